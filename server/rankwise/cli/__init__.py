@@ -1,0 +1,1 @@
+"""The command line. One module per command; it only parses arguments and prints."""

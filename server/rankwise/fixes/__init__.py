@@ -1,0 +1,1 @@
+"""Syntax-aware edits. Rules decide whether a fix is right; this package knows how to write it."""

@@ -1,0 +1,16 @@
+"""A quick fix, whose edits are built only when somebody asks for them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rankwise.source.source import Edit, Source
+
+
+@dataclass(frozen=True)
+class Fix:
+    """`safe` means that it cannot change a correct program. The edits do not overlap, and all belong to `source`."""
+
+    title: str
+    safe: bool
+    source: Source
+    build: Callable[[], Sequence[Edit]]

@@ -1,0 +1,1 @@
+"""Bytes and notebooks to syntax trees, with positions. Knows nothing about ranks."""

@@ -1,9 +1,22 @@
 """One file or notebook as one Python program."""
 
 import ast
-from dataclasses import dataclass
-from functools import cached_property
+import re
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
+
+from rankwise.source.magics import without_magics
+from rankwise.source.parsing import parse
+from rankwise.source.recovery import code_of, recover
+from rankwise.source.statements import Statement, is_blank, scan, statements, width
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+Content = str | Sequence[str | None]
+"""A script's text, or all of a notebook's cells, with None for each that is not Python code."""
 
 
 @dataclass(frozen=True, order=True)
@@ -24,29 +37,120 @@ class Edit:
     text: str
 
 
-class Source:
-    """The text of a program, with `\\n` line ends, and its syntax tree."""
+@dataclass(frozen=True)
+class Cell:
+    """The lines of `Source.text`, both included, that hold a code cell. `number` counts all cells, from 1."""
 
-    def __init__(self, path: Path, text: str) -> None:
+    number: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class SyntaxProblem:
+    message: str
+    span: Span
+
+
+@dataclass
+class _Reading:
+    tree: ast.Module
+    problems: list[SyntaxProblem] = field(default_factory=list)
+    damaged: set[int] = field(default_factory=set)
+    stand_ins: dict[int, str] = field(default_factory=dict)
+
+
+class Source:
+    """The text of a program, with `\\n` line ends, and its syntax tree.
+
+    The text is what the user wrote. The tree always exists: magics and broken statements are left out of it.
+    """
+
+    def __init__(self, path: Path, text: str, cells: Sequence[Cell] | None = None) -> None:
         self.path = path
         self.text = text
+        self.cells = tuple(cells or ())
+        self.is_notebook = cells is not None or path.suffix == ".ipynb"
+        self._earlier: tuple[list[str], dict[int, str]] | None = None
+
+    @classmethod
+    def of(cls, path: Path, content: Content) -> "Source":
+        """Takes any line ends."""
+        if isinstance(content, str):
+            return cls(path, _normalised(content))
+        texts: list[str] = []
+        cells: list[Cell] = []
+        for number, text in enumerate(content, 1):
+            if text is not None:
+                texts.append(_normalised(text))
+                first = cells[-1].last + 1 if cells else 1
+                cells.append(Cell(number, first, first + texts[-1].count("\n")))
+        return cls(path, "\n".join(texts), cells)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Parsing again is cheaper than sending a tree to another process.
+        return Source, (self.path, self.text, self.cells if self.is_notebook else None)
+
+    def succeeds(self, earlier: "Source") -> None:
+        """Says that the user typed this text over `earlier`, whose statements then stand in for half-typed ones."""
+        was_read = "_reading" in vars(earlier)
+        self._earlier = (earlier.lines, earlier._reading.stand_ins) if was_read else earlier._earlier
 
     @property
-    def is_notebook(self) -> bool:
-        return self.path.suffix == ".ipynb"
-
-    @cached_property
     def tree(self) -> ast.Module:
-        return ast.parse(self.text)
+        return self._reading.tree
+
+    @property
+    def problems(self) -> list[SyntaxProblem]:
+        """The first syntax error of the script, or of each cell."""
+        return self._reading.problems
+
+    @property
+    def damaged(self) -> set[int]:
+        """The lines whose code is not in the tree as written."""
+        return self._reading.damaged
 
     @cached_property
     def lines(self) -> list[str]:
         return self.text.split("\n")
 
+    @property
+    def parts(self) -> Sequence[Cell]:
+        """The ranges that are parsed and edited on their own: the code cells, or the whole script."""
+        return self.cells or (Cell(1, 1, len(self.lines)),)
+
+    def part_at(self, line: int) -> Cell:
+        parts = self.parts
+        return parts[max(bisect_right(parts, line, key=lambda part: part.first) - 1, 0)]
+
+    def place(self, line: int) -> tuple[int | None, int]:
+        """The cell, if there are cells, and the row in it."""
+        if not self.cells:
+            return None, line
+        cell = self.part_at(line)
+        return cell.number, line - cell.first + 1
+
+    def line_of(self, cell: int | None, row: int) -> int:
+        """The reverse of `place`. Gives 0, which no span holds, for a cell that is not code."""
+        if cell is None:
+            return row
+        return next((code.first + row - 1 for code in self.cells if code.number == cell), 0)
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        """The logical lines, with their comments, as indexes of `lines`."""
+        return [
+            statement
+            for part in self.parts
+            for statement in statements([""] * (part.first - 1) + self._python_of(part), part.first - 1)
+        ]
+
     def span(self, node: ast.expr | ast.stmt | ast.keyword | ast.excepthandler | ast.arg) -> Span:
         end_line = node.end_lineno or node.lineno
         end_offset = node.col_offset if node.end_col_offset is None else node.end_col_offset
-        return Span(node.lineno, self._column(node.lineno, node.col_offset), end_line, self._column(end_line, end_offset))
+        return Span(
+            node.lineno, self._column(node.lineno, node.col_offset), end_line, self._column(end_line, end_offset)
+        )
 
     def segment(self, node: ast.expr | ast.stmt) -> str:
         """The node's text as the user wrote it."""
@@ -58,4 +162,66 @@ class Source:
 
     def _column(self, line: int, offset: int) -> int:
         text = self.lines[line - 1]
-        return offset if text.isascii() else len(text.encode()[:offset].decode(errors="ignore"))
+        return min(offset, len(text)) if text.isascii() else len(text.encode()[:offset].decode(errors="ignore"))
+
+    def _python_of(self, part: Cell) -> list[str]:
+        lines = self.lines[part.first - 1 : part.last]
+        return without_magics(lines) if self.is_notebook else lines
+
+    @cached_property
+    def _reading(self) -> _Reading:
+        reading = _Reading(ast.Module([], []))
+        if self.is_notebook:
+            for part in self.parts:
+                self._read("\n".join(self._python_of(part)), part.first - 1, reading)
+        else:
+            self._read(self.text, 0, reading)
+        self._earlier = None
+        return reading
+
+    def _read(self, code: str, offset: int, reading: _Reading) -> None:
+        try:
+            reading.tree.body += parse("\n" * offset + code).body
+        except SyntaxError as error:
+            lines = code.split("\n")
+            recovered = recover(lines, offset, partial(self._earlier_code, offset) if self._earlier else None)
+            reading.tree.body += recovered.tree.body
+            reading.damaged.update(offset + index + 1 for index in recovered.damaged)
+            reading.stand_ins.update({offset + index: code for index, code in recovered.stand_ins.items()})
+            # IPython runs a cell that is indented as a whole.
+            indented = self.is_notebook and width(next((line for line in lines if not is_blank(line)), ""))
+            if recovered.damaged or not indented:
+                reading.problems.append(self._problem(error, offset + 1, offset + len(lines)))
+
+    def _problem(self, error: SyntaxError, first: int, last: int) -> SyntaxProblem:
+        line = min(max(error.lineno or first, first), last)
+        length = len(self.lines[line - 1])
+        column = min(max((error.offset or 1) - 1, 0), length)
+        end = (error.end_offset or 0) - 1 if error.end_lineno == line else 0
+        message = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) - first + 1), error.msg)
+        return SyntaxProblem(message, Span(line, column, line, min(max(end, column + 1), length)))
+
+    def _earlier_code(self, offset: int, first: int) -> str | None:
+        """The earlier version of the statement that starts on this line of a part, unless the line is new."""
+        assert self._earlier is not None
+        old, stand_ins = self._earlier
+        first += offset
+        added = len(self.lines) - len(old)
+        if added == 0 or old[:first] == self.lines[:first]:
+            start = first
+            # A line typed above an old statement is not a version of it.
+            if added > 0 and old[first:] == self.lines[first + added :]:
+                return None
+        else:
+            start = first - added
+            if not 0 <= start < len(old) or old[start] != self.lines[first]:
+                return None
+        if start >= len(old) or is_blank(old[start]):
+            return None
+        return stand_ins.get(start) or code_of(old, scan(old, start))
+
+
+def _normalised(text: str) -> str:
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 from rankwise.rules.catalogue import RULES
 
@@ -35,6 +36,12 @@ class Page:
         """What fits in a hover: Markdown with no title, headings or example."""
         sections = self.sections
         return f"{self.summary}\n\n{sections['What happens']}\n\n**Fix:** {sections['Fix']}"
+
+    @property
+    def quick_fix(self) -> Literal["safe", "unsafe"] | None:
+        """What the example's preferred quick fix is, if it has one: the first word of "Fix safety"."""
+        safety = self.sections["Fix safety"]
+        return "safe" if safety.startswith("Safe") else "unsafe" if safety.startswith("Unsafe") else None
 
     @property
     def bad(self) -> str:

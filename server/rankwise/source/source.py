@@ -87,9 +87,9 @@ class Source:
                 cells.append(Cell(number, first, first + texts[-1].count("\n")))
         return cls(path, "\n".join(texts), cells)
 
-    def __reduce__(self) -> tuple[object, ...]:
-        # Parsing again is cheaper than sending a tree to another process.
-        return Source, (self.path, self.text, self.cells if self.is_notebook else None)
+    def unparsed(self, path: Path | None = None) -> "Source":
+        """The same program, without the memory that its tree takes, and perhaps under another name."""
+        return Source(path or self.path, self.text, self.cells if self.is_notebook else None)
 
     def succeeds(self, earlier: "Source") -> None:
         """Says that the user typed this text over `earlier`, whose statements then stand in for half-typed ones."""
@@ -129,6 +129,11 @@ class Source:
             return None, line
         cell = self.part_at(line)
         return cell.number, line - cell.first + 1
+
+    def label(self, line: int) -> str:
+        """A line as it follows a file's name in a message: `12`, or `cell 3:2`."""
+        cell, row = self.place(line)
+        return str(row) if cell is None else f"cell {cell}:{row}"
 
     def line_of(self, cell: int | None, row: int) -> int:
         """The reverse of `place`. Gives 0, which no span holds, for a cell that is not code."""

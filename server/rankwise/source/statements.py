@@ -19,7 +19,7 @@ _BLANKS = " \t\f"
 
 @dataclass
 class Statement:
-    """A logical line: a simple statement, or the header of a compound one. Lines are indexes, and `last` is included."""
+    """A logical line: a simple statement, or the header of a compound one. Lines are indexes; `last` is included."""
 
     first: int
     last: int

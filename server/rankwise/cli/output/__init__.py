@@ -1,0 +1,1 @@
+"""The forms in which `rankwise check` prints findings: one module each."""

@@ -1,0 +1,60 @@
+/** The adapter's own requests and events, as docs/debug-protocol.md describes them. */
+
+import * as vscode from "vscode";
+
+export const DEBUG_TYPE = "rankwise";
+
+export type Stepping = "all" | "one";
+
+export interface Place {
+  filename: string;
+  row: number;
+  function: string;
+}
+
+export interface Rank {
+  rank: number;
+  threadId: number;
+  pid: number;
+}
+
+export interface Group {
+  label: string;
+  state: "running" | "stopped" | "blocked" | "exited";
+  description: string;
+  collective: string | null;
+  place: Place | null;
+  ranks: Rank[];
+}
+
+export interface Ranks {
+  worldSize: number;
+  stepping: Stepping;
+  groups: Group[];
+}
+
+export interface Comparison {
+  expression: string;
+  same: boolean;
+  summary: string;
+  columns: string[];
+  rows: { label: string; ranks: number[]; odd: boolean; cells: string[] }[];
+  notes: string[];
+}
+
+export interface Hang {
+  text: string;
+  report: { verdict: string; findings: { filename: string; location: { row: number; column: number } }[] };
+}
+
+export function activeSession(): vscode.DebugSession {
+  const session = vscode.debug.activeDebugSession;
+  if (session?.type !== DEBUG_TYPE) throw new Error("This needs a Rankwise debug session: run Debug All Ranks first.");
+  return session;
+}
+
+export function onEvent<T>(name: string, listener: (body: T, session: vscode.DebugSession) => void): vscode.Disposable {
+  return vscode.debug.onDidReceiveDebugSessionCustomEvent(({ session, event, body }) => {
+    if (session.type === DEBUG_TYPE && event === name) listener(body, session);
+  });
+}

@@ -1,0 +1,81 @@
+/** The Ranks view, and the switch between stepping all ranks and one. */
+
+import * as vscode from "vscode";
+import { command } from "../commands";
+import { activeSession, type Group, onEvent, type Rank, type Ranks, type Stepping } from "./protocol";
+
+/** A group of ranks, or one rank of it. */
+interface Row {
+  group: Group;
+  rank?: Rank;
+}
+
+const ICONS: Record<Group["state"], [string, string]> = {
+  running: ["play", "debugIcon.startForeground"],
+  stopped: ["debug-pause", "debugIcon.pauseForeground"],
+  blocked: ["watch", "list.warningForeground"],
+  exited: ["circle-slash", "disabledForeground"],
+};
+
+export function registerRanks(context: vscode.ExtensionContext): void {
+  const bySession = new Map<string | undefined, Ranks>();
+  const current = () => bySession.get(vscode.debug.activeDebugSession?.id);
+  const changed = new vscode.EventEmitter<undefined>();
+  const view = vscode.window.createTreeView<Row>("rankwise.ranks", {
+    treeDataProvider: {
+      onDidChangeTreeData: changed.event,
+      getChildren: (row) =>
+        row ? row.group.ranks.map((rank) => ({ ...row, rank })) : current()?.groups.map((group) => ({ group })),
+      getTreeItem: item,
+    },
+  });
+
+  function redraw(): void {
+    const ranks = current();
+    const thread = vscode.debug.activeStackItem?.threadId;
+    const focused = ranks?.groups.flatMap((group) => group.ranks).find((rank) => rank.threadId === thread);
+    const moved = ranks?.stepping === "one" ? (focused ? `rank ${focused.rank} only` : "one rank") : "all";
+    view.description = ranks && `steps move ${moved}`;
+    void vscode.commands.executeCommand("setContext", "rankwise.stepping", ranks?.stepping);
+    changed.fire(undefined);
+  }
+
+  const setStepping = (stepping: Stepping) => activeSession().customRequest("rankwise/setStepping", { stepping });
+  context.subscriptions.push(
+    view,
+    changed,
+    onEvent<Ranks>("rankwise/ranksChanged", (ranks, session) => {
+      bySession.set(session.id, ranks);
+      redraw();
+    }),
+    vscode.debug.onDidTerminateDebugSession((session) => bySession.delete(session.id) && redraw()),
+    vscode.debug.onDidChangeActiveDebugSession(redraw),
+    vscode.debug.onDidChangeActiveStackItem(redraw),
+    command("focusRank", (rank: number) => activeSession().customRequest("rankwise/focus", { rank })),
+    command("stepOneRank", () => setStepping("one")),
+    command("stepAllRanks", () => setStepping("all")),
+  );
+}
+
+function item({ group, rank }: Row): vscode.TreeItem {
+  const ranks = rank ? [rank] : group.ranks;
+  const focused = ranks.find(({ threadId }) => threadId === vscode.debug.activeStackItem?.threadId);
+  const row = new vscode.TreeItem(rank ? `rank ${rank.rank}` : group.label);
+  // Groups start folded, so that 32 ranks in two places take two lines.
+  if (ranks.length > 1) row.collapsibleState = vscode.TreeItemCollapsibleState.Collapsed;
+  row.id = rank ? `${group.label}/${rank.rank}` : group.label;
+  if (rank) {
+    row.description = `pid ${rank.pid}`;
+    row.iconPath = new vscode.ThemeIcon(focused ? "arrow-right" : "blank");
+  } else {
+    const [icon, color] = ICONS[group.state];
+    row.description = group.description;
+    row.iconPath = new vscode.ThemeIcon(icon, new vscode.ThemeColor(color));
+  }
+  const place = group.place && `${group.place.filename}:${group.place.row} in ${group.place.function}`;
+  row.tooltip = [`${row.label}: ${group.description}`, place].filter(Boolean).join("\n");
+  if (group.state === "stopped" || group.state === "blocked") {
+    row.command = { title: "Focus", command: "rankwise.focusRank", arguments: [(focused ?? ranks[0])?.rank] };
+  }
+  return row;
+}

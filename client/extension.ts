@@ -1,0 +1,36 @@
+/** The extension is thin: it finds Python, starts the server and the adapter, and draws what they say. */
+
+import * as vscode from "vscode";
+import { command } from "./commands";
+import { registerCompare } from "./debug/compare";
+import { registerHangReport } from "./debug/hang";
+import { registerLaunch } from "./debug/launch";
+import { registerRanks } from "./debug/ranks";
+import { registerDoctor } from "./doctor";
+import { watchInterpreter } from "./python/interpreter";
+import { Server } from "./server";
+
+let server: Server | undefined;
+
+export function activate(context: vscode.ExtensionContext): void {
+  const output = vscode.window.createOutputChannel("Rankwise", { log: true });
+  server = new Server(context, output);
+  const restart = () => server?.restart();
+  context.subscriptions.push(
+    output,
+    command("restartServer", restart),
+    command("showOutput", () => output.show(true)),
+    command("fixAll", () =>
+      vscode.commands.executeCommand("editor.action.sourceAction", { kind: "source.fixAll.rankwise", apply: "first" }),
+    ),
+  );
+  for (const register of [registerLaunch, registerRanks, registerCompare, registerHangReport, registerDoctor]) {
+    register(context);
+  }
+  watchInterpreter(context, restart);
+  void restart();
+}
+
+export function deactivate(): Promise<void> | undefined {
+  return server?.stop();
+}

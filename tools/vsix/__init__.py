@@ -1,0 +1,1 @@
+"""Builds the VSIX: `python -m tools.vsix [--target PLATFORM]`."""

@@ -1,0 +1,209 @@
+"""Puts statements under a rank guard."""
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rankwise.fixes.fix import Fix
+from rankwise.fixes.imports import QUALIFIED
+from rankwise.fixes.names import free_names, is_usable, means_the_same
+from rankwise.fixes.offer import offer
+from rankwise.fixes.patch import Patch, indented
+from rankwise.fixes.runs import Predicate, Runs, looks_at_disk, never
+from rankwise.fixes.scopes import bound_in, jumps_out, variable
+from rankwise.fixes.syntax import Syntax, conjuncts, parse_expression, root_of, same_code, syntax_of
+from rankwise.fixes.unwrap import Unwrapper
+from rankwise.source.source import Source
+
+Conditioned = tuple[ast.AST, str]
+"""A node, and the guard's condition as it is spelled there."""
+
+
+@dataclass(frozen=True)
+class _Guard:
+    run: list[ast.stmt]
+    condition: str
+
+
+def guard(
+    source: Source,
+    node: ast.AST,
+    condition: str,
+    *,
+    joinable: Predicate = never,
+    must_run_everywhere: Predicate = never,
+    barrier: str | None = None,
+    unwrap: Sequence[ast.expr] = (),
+    unwrapper: Unwrapper | None = None,
+    also: Sequence[Conditioned] = (),
+    safe: bool = True,
+) -> Fix | None:
+    """Puts the statement that holds the node under `if condition:`, with its `joinable` neighbours.
+
+    `joinable` is asked of simple statements and of `with open(...)` blocks, `must_run_everywhere` of any statement.
+    `barrier` follows the guard. Those of `unwrap` that land under a guard are unwrapped. `also` is guarded too.
+    """
+    syntax = syntax_of(source)
+    guards = _plan(syntax, [(node, condition), *also], joinable, must_run_everywhere)
+    if guards is None:
+        return None
+    main = next(each for each in guards if syntax.within(node, each.run))
+    # Ranks may disagree about what is on disk, and then only some of them would reach the barrier.
+    if barrier and any(looks_at_disk(parent) for _, parent in syntax.lineage(main.run[0])):
+        return None
+    guarded = [statement for each in guards for statement in each.run]
+    models = [model for model in dict.fromkeys(unwrap) if syntax.within(model, guarded)]
+    how = unwrapper or Unwrapper()
+    if any(how.around(syntax, model) is None for model in models):
+        return None
+
+    def write(patch: Patch) -> None:
+        for model in models:
+            how.write(patch, model)
+        for each in guards:
+            _write(patch, each, barrier=barrier if each is main else None)
+
+    title = f"{'Unwrap and guard' if models else 'Guard'} with {_shown(condition)}"
+    return offer(syntax, title + (", then wait for all ranks" if barrier else ""), safe, write)
+
+
+def guard_tracker(
+    source: Source,
+    node: ast.AST,
+    condition: str,
+    *,
+    must_run_everywhere: Predicate = never,
+    also: Sequence[Conditioned] = (),
+    safe: bool = True,
+) -> Fix | None:
+    """Guards the making of a tracker and each call on the name or attribute that holds it, which is None elsewhere.
+
+    None if the tracker is passed on, or if the result of a call on it is used.
+    """
+    syntax = syntax_of(source)
+    made = syntax.statement(node)
+    targets = made.targets if isinstance(made, ast.Assign) else [made.target] if isinstance(made, ast.AnnAssign) else []
+    wanted = [(node, condition), *also]
+    uses: list[ast.expr] = []
+    if targets:
+        holder = targets[0]
+        if len(targets) > 1 or not isinstance(holder, ast.Name | ast.Attribute):
+            return guard(source, node, condition, must_run_everywhere=must_run_everywhere, also=also, safe=safe)
+        uses = _uses_of(syntax, holder)
+        for use in uses:
+            if _is_protected(syntax, use, condition):
+                continue
+            call = getattr(syntax.statement(use), "value", None)
+            if not isinstance(syntax.statement(use), ast.Expr) or not isinstance(call, ast.Call):
+                return None
+            if not syntax.within(use, [call.func]):
+                return None
+            carries_over = means_the_same(source, condition, node, use) and is_usable(source, condition, use)
+            wanted.append((use, condition if carries_over else f"{syntax.code(use)} is not None"))
+    guards = _plan(syntax, wanted, never, must_run_everywhere, settled=[made] if targets else [])
+    if guards is None:
+        return None
+
+    def write(patch: Patch) -> None:
+        for each in guards:
+            needs_default = made in each.run and not all(syntax.within(use, each.run) for use in uses)
+            _write(patch, each, first=f"{syntax.code(targets[0])} = None" if needs_default else None)
+
+    if targets and not any(made in each.run for each in guards):
+        return None
+    return offer(syntax, f"Guard the tracker and its uses with {_shown(condition)}", safe, write)
+
+
+def _uses_of(syntax: Syntax, holder: ast.Name | ast.Attribute) -> list[ast.expr]:
+    if isinstance(holder, ast.Name):
+        return [*variable(syntax, holder.id, holder).uses]
+    named = syntax.attributes[holder.attr]
+    return [each for each in named if isinstance(each.ctx, ast.Load) and isinstance(root_of(each), ast.Name)]
+
+
+def _is_protected(syntax: Syntax, use: ast.expr, condition: str) -> bool:
+    """Whether the use tests the tracker for None, or is already under such a test or under the guard."""
+    holder = ast.unparse(use)
+    tests = {holder, f"{holder} is not None", ast.unparse(parse_expression(QUALIFIED.sub(r"\1", condition)))}
+    for child, parent in syntax.lineage(use):
+        if isinstance(parent, ast.If):
+            matching = [test for test in conjuncts(parent.test) if ast.unparse(test) in tests]
+            if matching and (child in parent.body or syntax.within(use, matching)):
+                return True
+    return False
+
+
+def _shown(condition: str) -> str:
+    return QUALIFIED.sub(r"\1", condition)
+
+
+def _plan(
+    syntax: Syntax,
+    wanted: Sequence[Conditioned],
+    joinable: Predicate,
+    must_run_everywhere: Predicate,
+    settled: Sequence[ast.stmt] = (),
+) -> list[_Guard] | None:
+    conditions = {syntax.statement(node): condition for node, condition in wanted}
+    guards: list[_Guard] = []
+    taken: set[ast.stmt] = set()
+    for node, condition in wanted:
+        if syntax.within(node, taken):
+            continue
+
+        def joins(statement: ast.stmt, condition: str = condition) -> bool:
+            if len(conditions) > 1 and statement in conditions:
+                return conditions[statement] == condition
+            return joinable(statement)
+
+        run = Runs(syntax, condition, joins, must_run_everywhere, settled).around(node)
+        if run is None:
+            return None
+        guards = [each for each in guards if not all(syntax.within(statement, run) for statement in each.run)]
+        if any(syntax.within(statement, run) for each in guards for statement in each.run):
+            return None
+        guards.append(_Guard(run, condition))
+        taken.update(run)
+    return guards
+
+
+def _write(patch: Patch, planned: _Guard, *, first: str | None = None, barrier: str | None = None) -> None:
+    syntax, run = patch.syntax, planned.run
+    condition = patch.spelled(planned.condition, run[0])
+    indent = syntax.indent(run[0])
+    start = syntax.start(run[0])
+    above = None if first else _same_guard(syntax, run[0], -1, condition)
+    below = None if first or barrier else _same_guard(syntax, run[-1], 1, condition)
+    existing = above or below
+    inner = syntax.indent(existing.body[0]) if existing else indent + syntax.unit(run[0])
+    if above:
+        patch.shift([], syntax.head(run[0]), syntax.line_start(start) - 1, indent, inner)
+        patch.claim(syntax.start(above), start)
+    elif below:
+        header_start, header_end = syntax.start(below), syntax.line_end(syntax.start(below))
+        patch.insert_before(run[0], [syntax.text[header_start:header_end]], above_comment=False)
+        patch.shift([], syntax.tail(run[-1]) + 1, syntax.line_start(header_start) - 1, indent, inner)
+        patch.replace(syntax.line_start(header_start), header_end + 1, "")
+        patch.claim(start, syntax.tail(below))
+    else:
+        patch.insert_before(run[0], [*filter(None, [first]), f"if {condition}:"], above_comment=False)
+    patch.indent(run, inner)
+    if barrier:
+        barrier = patch.spelled(barrier, run[0])
+        following = syntax.neighbour(run[-1], 1)
+        if following is None or not same_code(following, ast.parse(barrier).body[0]):
+            patch.insert(syntax.tail(run[-1]), "\n" + indented(barrier, indent))
+
+
+def _same_guard(syntax: Syntax, statement: ast.stmt, step: int, condition: str) -> ast.If | None:
+    """The `if` with this condition right above or below the statement, if the statement can join its body."""
+    other = syntax.neighbour(statement, step)
+    if not isinstance(other, ast.If) or other.orelse or not same_code(other.test, parse_expression(condition)):
+        return None
+    is_block = syntax.starts_line(other.body[0]) and syntax.indent(other.body[0]).startswith(syntax.indent(other))
+    if step > 0:
+        has_short_header = syntax.code(other).partition("\n")[0].partition("#")[0].rstrip().endswith(":")
+        return other if is_block and has_short_header else None
+    rebinds = not free_names(condition).isdisjoint(each.name for each in bound_in(syntax, [other]))
+    ends = jumps_out(syntax, [other]) or isinstance(other.body[-1], ast.Raise)
+    return other if is_block and not rebinds and not ends else None

@@ -39,7 +39,8 @@ export class Status implements vscode.Disposable {
     tooltip.isTrusted = {
       enabledCommands: ["workbench.action.openSettings", "rankwise.restartServer", "rankwise.showOutput"],
     };
-    Object.assign(this.item, { text, tooltip, backgroundColor: background });
+    const accessibilityInformation = { label: `Rankwise: ${detail}` };
+    Object.assign(this.item, { text, tooltip, accessibilityInformation, backgroundColor: background });
     this.item.show();
   }
 }

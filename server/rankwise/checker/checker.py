@@ -7,15 +7,14 @@ from pathlib import Path
 
 from rankwise.checker.batch import run_all
 from rankwise.checker.deep_stack import on_deep_stack
-from rankwise.checker.discovery import CONFIG_SUFFIXES, PROGRAM_SUFFIXES, Found
+from rankwise.checker.discovery import PROGRAM_SUFFIXES, Found
 from rankwise.checker.files import Files, real
 from rankwise.checker.fixing import Fixed, fix_until_done, verified_edits
 from rankwise.checker.layout import Layout
 from rankwise.checker.names import SYNTAX_ERROR
 from rankwise.checker.report import Report, merged_findings, merged_notes, with_severity
 from rankwise.checker.runs import Run, run_program
-from rankwise.checker.settings import SETTINGS_FILES, Overrides, Settings
-from rankwise.checker.strategies import may_name_strategy
+from rankwise.checker.settings import Overrides, Settings
 from rankwise.checker.suppression import Suppressions
 from rankwise.fixes.fix import Fix
 from rankwise.rules.finding import Finding
@@ -39,13 +38,10 @@ class Checker:
         self._files = Files()
         self._layout = Layout(self._files, self._folders, python)
         self._runs: dict[Path, Run] = {}
-        self._open: dict[Path, list[Run]] = {}
-        """For each buffer, by the name it was given, the runs behind its last report."""
 
     def open(self, path: Path, content: Content) -> None:
         """Lays an unsaved buffer over a file, which need not exist."""
         source = Source.of(real(path), content)
-        self._open.setdefault(path, [])
         earlier = self._files.buffers.get(source.path)
         if earlier is None or (earlier.text, earlier.cells) != (source.text, source.cells):
             if earlier is not None:
@@ -53,26 +49,17 @@ class Checker:
             self._lay(source.path, source)
 
     def close(self, path: Path) -> None:
-        self._open.pop(path, None)
-        if all(real(other) != real(path) for other in self._open):
-            self._lay(real(path), None)
+        self._lay(real(path), None)
 
     def changed(self, path: Path) -> None:
-        """Something was made, changed or deleted on disk."""
+        """Something was made, changed or deleted on disk. Most such things, like checkpoints, cost nothing."""
         path = real(path)
+        if path in self._files.buffers or self._layout.is_out_of_sight(path):
+            return
         if path.name.endswith(PROGRAM_SUFFIXES):
-            if path not in self._files.buffers:
-                self._forget(path)
-        elif path.name.endswith(CONFIG_SUFFIXES):
-            # Training writes such files all the time, and few say anything about strategies.
-            if may_name_strategy(path) or self._layout.takes_strategy_from(path):
-                self._forget_all()
-        elif path.name in (*SETTINGS_FILES, ".gitignore") or not os.path.isfile(path):
+            self._forget(path)
+        elif self._layout.depends_on(path):
             self._forget_all()
-
-    def affected(self, path: Path) -> set[Path]:
-        """The open files whose last report may no longer hold, now that this path has changed."""
-        return {name for name, runs in self._open.items() if name == path or runs != self._current_runs(name)}
 
     def discover(self, folder: Path) -> Found:
         return self._layout.discovery.walk(real(folder))
@@ -82,10 +69,7 @@ class Checker:
 
     def check(self, path: Path, interrupt: Callable[[], None] | None = None) -> Report:
         """`interrupt` is called before each program is run, and cancels the check by raising."""
-        report = on_deep_stack(partial(self._check, real(path), interrupt))
-        if path in self._open:
-            self._open[path] = [run for run in self._current_runs(path) if run]
-        return report
+        return on_deep_stack(partial(self._check, real(path), interrupt))
 
     def check_all(self, paths: Sequence[Path], progress: Callable[[int, int], None] | None = None) -> Iterator[Report]:
         """What `check` gives for each real path, sooner and in less memory, but without notes or buildable fixes."""
@@ -168,9 +152,6 @@ class Checker:
         report.distributed = any(path in outcome.distributed for outcome in outcomes)
         report.warnings = [f"{path}:{source.label(line)}: {mistake}" for line, mistake in suppressions.mistakes()]
         return report
-
-    def _current_runs(self, path: Path) -> list[Run | None]:
-        return [self._runs.get(entry) for entry in self._layout.entries(real(path))]
 
     def _is_excluded(self, path: Path) -> bool:
         return self._layout.settings.at(path.parent).excludes(path)

@@ -21,6 +21,8 @@ class Found:
     programs: dict[Path, Path] = field(default_factory=dict)
     """For each file's real path, the path at which it was met."""
     configs: list[Path] = field(default_factory=list)
+    skipped: set[Path] = field(default_factory=set)
+    """The folders that were not entered."""
     errors: list[str] = field(default_factory=list)
 
 
@@ -45,19 +47,19 @@ class Discovery:
                 continue
             seen += len(entries)
             if folder != top and any(sign in entries for sign in _ENVIRONMENT_SIGNS):
+                found.skipped.add(folder)
                 continue
             if ".gitignore" in entries and (own := self._gitignore(folder)):
                 ignores = (own, *ignores)
             for name, entry in sorted(entries.items()):
                 is_folder = entry.is_dir(follow_symlinks=False)
-                wanted = name not in _NEVER_ENTERED if is_folder else name.endswith(PROGRAM_SUFFIXES + CONFIG_SUFFIXES)
-                if not wanted or name.startswith("."):
+                if not is_folder and not name.endswith(PROGRAM_SUFFIXES + CONFIG_SUFFIXES):
                     continue
                 path = folder / name
-                if _is_ignored(path, is_folder, ignores) or self._settings.at(folder).excludes(path, is_folder):
-                    continue
-                if is_folder:
-                    queue.extend([(path, ignores)] if deep else [])
+                if (is_folder and not deep) or self._is_left_out(path, is_folder, ignores):
+                    found.skipped.update([path] if is_folder else [])
+                elif is_folder:
+                    queue.append((path, ignores))
                 elif name.endswith(CONFIG_SUFFIXES):
                     found.configs.append(path)
                 elif not entry.is_symlink():
@@ -65,6 +67,13 @@ class Discovery:
                 elif not os.path.isdir(path):
                     found.programs.setdefault(real(path), path)
         return found
+
+    def _is_left_out(self, path: Path, is_folder: bool, ignores: tuple[Patterns, ...]) -> bool:
+        if path.name.startswith(".") or path.name in _NEVER_ENTERED:
+            return True
+        verdicts = (patterns.verdict(path, is_folder) for patterns in ignores)
+        ignored = next((verdict for verdict in verdicts if verdict is not None), False)
+        return ignored or self._settings.at(path.parent).excludes(path, is_folder)
 
     def _inherited(self, top: Path) -> tuple[Patterns, ...]:
         """The .gitignore files above a folder, nearest first. One that ignores the folder itself was overruled."""
@@ -81,8 +90,3 @@ class Discovery:
             text = read_text(folder / ".gitignore")
             self._gitignores[folder] = Patterns(folder, text.split("\n")) if text else None
         return self._gitignores[folder]
-
-
-def _is_ignored(path: Path, is_folder: bool, ignores: tuple[Patterns, ...]) -> bool:
-    verdicts = (patterns.verdict(path, is_folder) for patterns in ignores)
-    return next((verdict for verdict in verdicts if verdict is not None), False)

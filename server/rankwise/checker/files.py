@@ -80,8 +80,8 @@ class Files:
             self._listings[folder] = names
         return self._listings[folder]
 
-    def was_listed(self, path: Path) -> bool:
-        return path.name in self.listing(path.parent)
+    def has_listed(self, folder: Path) -> bool:
+        return folder in self._listings
 
     def forget(self, path: Path) -> None:
         if path in self._saved:

@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 from rankwise.analysis.project import Strategy
-from rankwise.checker.discovery import Discovery, Found
+from rankwise.checker.discovery import CONFIG_SUFFIXES, Discovery, Found
 from rankwise.checker.files import Files
 from rankwise.checker.importers import Importers
 from rankwise.checker.modules import Modules
 from rankwise.checker.roots import Roots
-from rankwise.checker.settings import SettingsFinder
-from rankwise.checker.strategies import Configs
+from rankwise.checker.settings import SETTINGS_FILES, SettingsFinder
+from rankwise.checker.strategies import Configs, may_name_strategy
 
 MAX_IMPORTERS = 100
 MAX_PROJECT_ENTRIES = 100_000
@@ -23,14 +23,18 @@ class _Scope:
 
     def __init__(self, root: Path, found: Found, files: Files, modules: Modules) -> None:
         self._root = root
-        self._configs = found.configs
+        self.found = found
         unsaved = (path for path in files.buffers if path.is_relative_to(root) and not os.path.exists(path))
         self.programs = {*found.programs, *unsaved}
         self.importers = Importers(files, modules, self.programs)
 
     @cached_property
     def configs(self) -> Configs:
-        return Configs(self._root, self._configs, self.programs)
+        return Configs(self._root, self.found.configs, self.programs)
+
+    def has_used(self, path: Path) -> bool:
+        """Whether this is, or was, a folder with programs, or a strategy's file or folder."""
+        return path in self.configs.with_programs or self.configs.has_used(path)
 
 
 class Layout:
@@ -52,14 +56,28 @@ class Layout:
 
     def knows(self, path: Path) -> bool:
         """Whether nothing here was worked out while this program did not exist."""
-        return self._files.was_listed(path) and all(
+        return path.name in self._files.listing(path.parent) and all(
             path in scope.programs or path in self._ignored
             for root, scope in self._scopes.items()
             if root in path.parents
         )
 
-    def takes_strategy_from(self, path: Path) -> bool:
-        return any(scope.configs.has_used(path) for scope in self._scopes.values())
+    def is_out_of_sight(self, path: Path) -> bool:
+        """Whether a path lies in a folder that discovery skips, and into which no import has led."""
+        around = [scope for root, scope in self._scopes.items() if root in path.parents]
+        skipped = bool(around) and all(not scope.found.skipped.isdisjoint(path.parents) for scope in around)
+        return skipped and not self._files.has_listed(path.parent)
+
+    def depends_on(self, path: Path) -> bool:
+        """Whether it matters that this path, which is not a program, has changed."""
+        if path.name in (*SETTINGS_FILES, ".gitignore"):
+            return True
+        if os.path.isdir(path):
+            found = self.discovery.walk(path, max_entries=MAX_PROJECT_ENTRIES)
+            return bool(found.programs) or any(map(may_name_strategy, found.configs))
+        if path.name.endswith(CONFIG_SUFFIXES) and may_name_strategy(path):
+            return True
+        return any(scope.has_used(path) for scope in self._scopes.values())
 
     def strategies(self, program: Path) -> tuple[Strategy, ...]:
         return self.settings.at(program.parent).strategies or self._scope_of(program).configs.near(program)

@@ -16,7 +16,7 @@ from rankwise.source.saved import SourceError
 from rankwise.source.source import Source
 
 
-@dataclass(eq=False)
+@dataclass
 class Run:
     outcome: Outcome = field(default_factory=Outcome)
     reads: set[Path] = field(default_factory=set)
@@ -57,13 +57,24 @@ def run_program(path: Path, files: Files, layout: Layout) -> Run:
         return run
     try:
         problems = source.problems
-        run.outcome = check_program(source, _Project(files, layout, run.reads))
+        project = _Project(files, layout, run.reads)
+        run.outcome = check_program(source, project)
+        for script in source.scripts():
+            _add(run.outcome, check_program(script, project))
         run.outcome.findings += [Finding(SYNTAX_ERROR, "error", one.message, source, one.span) for one in problems]
     except RecursionError:
         run.unreadable = "its code or its calls are nested too deeply to follow"
     except Exception as error:
         run.outcome.failures.append(describe(error))
     return run
+
+
+def _add(outcome: Outcome, more: Outcome) -> None:
+    outcome.findings += more.findings
+    outcome.notes += more.notes
+    outcome.called |= more.called
+    outcome.distributed |= more.distributed
+    outcome.failures += more.failures
 
 
 def describe(error: Exception) -> str:

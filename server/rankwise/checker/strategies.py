@@ -29,7 +29,7 @@ class Configs:
 
     def __init__(self, root: Path, configs: Iterable[Path], programs: Iterable[Path]) -> None:
         self._root = root
-        with_programs = {root}
+        with_programs = self.with_programs = {root}
         for program in programs:
             folder = program.parent
             while folder not in with_programs:
@@ -56,7 +56,8 @@ class Configs:
         return ()
 
     def has_used(self, path: Path) -> bool:
-        return any(self._root / strategy.origin == path for read in self._read.values() for strategy in read)
+        origins = (self._root / strategy.origin for read in self._read.values() for strategy in read)
+        return any(origin.is_relative_to(path) for origin in origins)
 
     def _name(self, path: Path) -> str:
         return path.relative_to(self._root).as_posix()

@@ -136,7 +136,8 @@ class _Command:
         finally:
             progress.clear()
         for report in reports:
-            self._note("error", report.errors)
+            name = self._programs[report.path]
+            self._note("error", [error.replace(f"{report.path}: ", f"{name}: ", 1) for error in report.errors])
             self._note("warning", report.warnings)
         if not reports and "error" not in self._problems.values():
             why = "the settings exclude every file that was named" if self._programs else "no Python file was found"

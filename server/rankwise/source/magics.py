@@ -8,6 +8,7 @@ from rankwise.source.statements import indentation, is_blank, scan
 
 _CELL_MAGIC = re.compile(r"\s*%%(\w+)")
 _RUN_THEIR_CELL = {"time", "timeit", "capture", "prun", "debug", "memit", "wandb"}
+_WRITES_SCRIPT = re.compile(r"""\s*%%(?:write)?file\s+[^-].*\.py["']?\s*$""")
 _TIMED = re.compile(r"%time\s+(?=[A-Za-z_])(?!(?:for|while|if|with)\b)")
 _CAPTURED = re.compile(r"([\w.]+(?:\s*,\s*[\w.]+)*\s*=\s*)[!%]")
 _ESCAPED = re.compile(
@@ -16,6 +17,11 @@ _ESCAPED = re.compile(
     r"|(?:pip|conda|mamba|uv|cd|ls|cat|cp|mv|rm|mkdir|env|run|load_ext|matplotlib|autoreload)"
     r"\s+(?:[\w~$\"']|[-./]+\S|/\s*$)"
 )
+
+
+def writes_script(cell: Sequence[str]) -> bool:
+    """Whether the cell is a program of its own, which the notebook saves in order to start it with torchrun, say."""
+    return bool(_WRITES_SCRIPT.match(next((line for line in cell if line.strip()), "")))
 
 
 def without_magics(cell: Sequence[str]) -> list[str]:
@@ -28,7 +34,7 @@ def without_magics(cell: Sequence[str]) -> list[str]:
             index += 1
             continue
         magic = _CELL_MAGIC.match(line)
-        if magic and at_top and magic[1] not in _RUN_THEIR_CELL:
+        if magic and at_top and magic[1] not in _RUN_THEIR_CELL and not _WRITES_SCRIPT.match(line):
             return [""] * len(lines)
         at_top = at_top and magic is not None
         indent = indentation(line)

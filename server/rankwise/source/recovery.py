@@ -10,6 +10,7 @@ from rankwise.source.parsing import parse
 from rankwise.source.statements import Statement, by_indentation, indentation, is_blank, scan, width
 
 MAX_BROKEN_STATEMENTS = 500
+_MAX_DEPTH = 99
 UNKNOWN = "__unreadable__"
 """A name that nothing binds, so that the analysis knows nothing of what was lost."""
 
@@ -82,11 +83,11 @@ def recover(lines: Sequence[str], offset: int = 0, earlier: Earlier | None = Non
     """The tree's lines start at `offset + 1`."""
     result = Recovered(ast.Module([], []), set(), {})
     top = _nest(lines, _readable_lines(lines, earlier, result))
-    repaired = [""] * len(lines)
-    shifts: dict[int, int] = {}
-    _write(top, "", lines, repaired, shifts, result.damaged)
+    writer = _Writer(lines, result.damaged)
+    repaired, shifts = writer.repaired, writer.shifts
+    writer.write(top)
     starts = [line.first for line in top if line.keyword not in _FOLLOWS]
-    # Few faults get this far, such as blocks nested too deeply. Each costs its outermost statement.
+    # Few faults get this far, such as `except` mixed with `except*`. Each costs its outermost statement.
     for _ in range(5):
         try:
             result.tree = parse("\n" * offset + "\n".join(repaired))
@@ -221,31 +222,32 @@ def _fit(block: list[_Line], in_match: bool) -> Iterator[tuple[_Line, str | None
         yield line, None if orphan else code
 
 
-def _write(
-    block: list[_Line],
-    indent: str,
-    lines: Sequence[str],
-    repaired: list[str],
-    shifts: dict[int, int],
-    damaged: set[int],
-    in_match: bool = False,
-) -> bool:
-    """Writes a block with one indentation, and says whether it holds anything."""
-    written = False
-    for line, code in _fit(block, in_match):
-        if code is None or len(indent) > 1000:
-            damaged.update(range(line.first, by_indentation(lines, line.first).last + 1))
-            continue
-        if code.endswith(":"):
-            own = indentation(lines[line.block[0].first]) if line.block else ""
-            inner = own if own.startswith(indent) and own != indent and "\f" not in own else indent + " "
-            if not _write(line.block, inner, lines, repaired, shifts, damaged, line.keyword == "match"):
-                code += " pass"
-        parts = (indent + code).split("\n")
-        repaired[line.first : line.first + len(parts)] = parts
-        shifts[line.first] = len(indentation(lines[line.first])) - len(indent)
-        written = True
-    return written
+class _Writer:
+    """Writes each block with one indentation, and notes how far that moves each line."""
+
+    def __init__(self, lines: Sequence[str], damaged: set[int]) -> None:
+        self._lines = lines
+        self._damaged = damaged
+        self.repaired = [""] * len(lines)
+        self.shifts: dict[int, int] = {}
+
+    def write(self, block: list[_Line], indent: str = "", depth: int = 0, in_match: bool = False) -> bool:
+        """Says whether the block holds anything."""
+        written = False
+        for line, code in _fit(block, in_match):
+            if code is None or depth > _MAX_DEPTH:
+                self._damaged.update(range(line.first, by_indentation(self._lines, line.first).last + 1))
+                continue
+            if code.endswith(":"):
+                own = indentation(self._lines[line.block[0].first]) if line.block else ""
+                inner = own if own.startswith(indent) and own != indent and "\f" not in own else indent + " "
+                if not self.write(line.block, inner, depth + 1, line.keyword == "match"):
+                    code += " pass"
+            parts = (indent + code).split("\n")
+            self.repaired[line.first : line.first + len(parts)] = parts
+            self.shifts[line.first] = len(indentation(self._lines[line.first])) - len(indent)
+            written = True
+        return written
 
 
 def _restore_columns(tree: ast.Module, shifts: dict[int, int]) -> None:

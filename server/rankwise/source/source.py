@@ -4,11 +4,11 @@ import ast
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from rankwise.source.magics import without_magics
+from rankwise.source.magics import without_magics, writes_script
 from rankwise.source.parsing import parse
 from rankwise.source.recovery import code_of, recover
 from rankwise.source.statements import Statement, is_blank, scan, statements, width
@@ -58,6 +58,7 @@ class _Reading:
     problems: list[SyntaxProblem] = field(default_factory=list)
     damaged: set[int] = field(default_factory=set)
     stand_ins: dict[int, str] = field(default_factory=dict)
+    scripts: list[ast.Module] = field(default_factory=list)
 
 
 class Source:
@@ -71,6 +72,7 @@ class Source:
         self.text = text
         self.cells = tuple(cells or ())
         self.is_notebook = cells is not None or path.suffix == ".ipynb"
+        """Whether the tree is code that a notebook's kernel runs."""
         self._earlier: tuple[list[str], dict[int, str]] | None = None
 
     @classmethod
@@ -89,7 +91,7 @@ class Source:
 
     def unparsed(self, path: Path | None = None) -> "Source":
         """The same program, without the memory that its tree takes, and perhaps under another name."""
-        return Source(path or self.path, self.text, self.cells if self.is_notebook else None)
+        return Source(path or self.path, self.text, self.cells if self.cells or self.is_notebook else None)
 
     def succeeds(self, earlier: "Source") -> None:
         """Says that the user typed this text over `earlier`, whose statements then stand in for half-typed ones."""
@@ -109,6 +111,14 @@ class Source:
     def damaged(self) -> set[int]:
         """The lines whose code is not in the tree as written."""
         return self._reading.damaged
+
+    def scripts(self) -> list["Source"]:
+        """A notebook's `%%writefile` cells, which its tree leaves out. Each is this text with another tree."""
+        views = [self.unparsed() for _ in self._reading.scripts]
+        for view, tree in zip(views, self._reading.scripts, strict=True):
+            view._reading = replace(self._reading, tree=tree, scripts=[])
+            view.is_notebook = False
+        return views
 
     @cached_property
     def lines(self) -> list[str]:
@@ -171,32 +181,36 @@ class Source:
 
     def _python_of(self, part: Cell) -> list[str]:
         lines = self.lines[part.first - 1 : part.last]
-        return without_magics(lines) if self.is_notebook else lines
+        return without_magics(lines) if self.cells or self.is_notebook else lines
 
     @cached_property
     def _reading(self) -> _Reading:
         reading = _Reading(ast.Module([], []))
         if self.is_notebook:
             for part in self.parts:
-                self._read("\n".join(self._python_of(part)), part.first - 1, reading)
+                tree = self._read("\n".join(self._python_of(part)), part.first - 1, reading)
+                if writes_script(self.lines[part.first - 1 : part.last]):
+                    reading.scripts.append(tree)
+                else:
+                    reading.tree.body += tree.body
         else:
-            self._read(self.text, 0, reading)
+            reading.tree = self._read(self.text, 0, reading)
         self._earlier = None
         return reading
 
-    def _read(self, code: str, offset: int, reading: _Reading) -> None:
+    def _read(self, code: str, offset: int, reading: _Reading) -> ast.Module:
         try:
-            reading.tree.body += parse("\n" * offset + code).body
+            return parse("\n" * offset + code)
         except SyntaxError as error:
             lines = code.split("\n")
             recovered = recover(lines, offset, partial(self._earlier_code, offset) if self._earlier else None)
-            reading.tree.body += recovered.tree.body
             reading.damaged.update(offset + index + 1 for index in recovered.damaged)
             reading.stand_ins.update({offset + index: code for index, code in recovered.stand_ins.items()})
             # IPython runs a cell that is indented as a whole.
             indented = self.is_notebook and width(next((line for line in lines if not is_blank(line)), ""))
             if recovered.damaged or not indented:
                 reading.problems.append(self._problem(error, offset + 1, offset + len(lines)))
+            return recovered.tree
 
     def _problem(self, error: SyntaxError, first: int, last: int) -> SyntaxProblem:
         line = min(max(error.lineno or first, first), last)

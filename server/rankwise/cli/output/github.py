@@ -20,7 +20,7 @@ def show(findings: Sequence[Finding], terminal: Terminal) -> None:
             "file": (path.relative_to(repository) if path.is_relative_to(repository) else path).as_posix(),
         }
         # GitHub knows a notebook only as lines of JSON, and takes columns only within one line.
-        if not finding.source.is_notebook:
+        if not finding.source.cells:
             properties |= {"line": span.line, "endLine": span.end_line}
             if span.line == span.end_line:
                 properties |= {"col": span.column + 1, "endColumn": span.end_column + 1}

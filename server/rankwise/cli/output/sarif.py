@@ -55,7 +55,7 @@ def _result(finding: Finding, rule_index: int) -> dict[str, Any]:
 
 
 def _message(text: str, source: Source, span: Span) -> dict[str, str]:
-    return {"text": f"In {source.label(span.line)}: {text}" if source.is_notebook else text}
+    return {"text": f"In {source.label(span.line)}: {text}" if source.cells else text}
 
 
 def _location(source: Source, span: Span) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def _location(source: Source, span: Span) -> dict[str, Any]:
         artifact = {"uri": quote(path.relative_to(here).as_posix(), errors="surrogateescape"), "uriBaseId": _ROOT}
     # A cell's rows are not lines of the notebook's file.
     region = {"startLine": 1}
-    if not source.is_notebook:
+    if not source.cells:
         region = {"startLine": span.line, "endLine": span.end_line}
         region |= {"startColumn": span.column + 1, "endColumn": span.end_column + 1}
     return {"physicalLocation": {"artifactLocation": artifact, "region": region}}

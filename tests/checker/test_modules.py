@@ -1,0 +1,102 @@
+import subprocess
+import sys
+import venv
+
+import pytest
+
+from rankwise.checker.files import Files
+from rankwise.checker.layout import Layout
+from tests.checker.projects import write
+
+
+def find(folder, importer, name, python=None):
+    found = Layout(Files(), [folder], python).modules.find(
+        name.lstrip("."), len(name) - len(name.lstrip(".")), folder / importer
+    )
+    return found and found.relative_to(folder).as_posix()
+
+
+@pytest.mark.parametrize(
+    ("files", "name", "expected"),
+    [
+        ("scripts/train.py scripts/tools.py tools.py", "tools", "scripts/tools.py"),
+        ("scripts/train.py lib/io.py", "lib.io", "lib/io.py"),
+        ("scripts/train.py lib/io.py", "lib", "lib"),
+        ("scripts/train.py src/lib/__init__.py", "lib", "src/lib/__init__.py"),
+        ("train.py lib.py lib/__init__.py", "lib", "lib/__init__.py"),
+        ("train.py lib.py lib/data.py", "lib", "lib.py"),
+        ("a/pkg/sub/m.py a/pkg/__init__.py a/pkg/sub/__init__.py a/pkg/x.py", "pkg.x", "a/pkg/x.py"),
+        ("pkg/sub/m.py pkg/x.py", "..x", "pkg/x.py"),
+        ("pkg/m.py pkg/__init__.py", ".", "pkg/__init__.py"),
+        ("pkg/train.py pkg/__init__.py pkg/sibling.py", "sibling", "pkg/sibling.py"),
+        ("pkg/m.py pkg/__init__.py pkg/logging.py", "logging", None),
+        ("pkg/m.py pkg/__init__.py pkg/deepspeed.py", "deepspeed", None),
+        ("pkg/datasets.py pkg/__init__.py", "datasets", None),
+        ("train.py torch/example.py", "torch", None),
+        ("train.py datasets/a.csv", "datasets", None),
+        ("train.py", "." * 50 + "x", None),
+    ],
+)
+def test_an_import_means_the_file_that_python_would_take(tmp_path, files, name, expected):
+    write(tmp_path, dict.fromkeys(files.split(), ""))
+    assert find(tmp_path, files.split()[0], name) == expected
+
+
+@pytest.mark.parametrize(
+    "addition",
+    [
+        "sys.path.insert(0, os.path.join(os.path.dirname(__file__), '..', 'third', 'party'))",
+        "sys.path.append(os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + '/third/party')",
+        "FILE = Path(__file__).resolve()\nROOT = FILE.parents[1] / 'third'\nif x: sys.path.append(str(ROOT / 'party'))",
+        "sys.path.append('../third/party')  # relative to the script",
+        "sys.path += [\n    'third/party',\n]",
+        "sys.path = ['third/party'] + sys.path",
+    ],
+)
+def test_folders_added_to_sys_path_are_searched(tmp_path, addition):
+    write(tmp_path, {"scripts/train.py": addition, "scripts/other.py": "# " + addition[:20], "third/party/x.py": ""})
+    assert find(tmp_path, "scripts/train.py", "x") == "third/party/x.py"
+    assert find(tmp_path, "scripts/other.py", "x") is None
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """The interpreter and site-packages of an environment that is not ours."""
+    venv.create(tmp_path / "env", symlinks=True)
+    write(tmp_path, {"app/train.py": "", "elsewhere/kit/__init__.py": "raise SystemExit", "elsewhere/kit/io.py": ""})
+    return tmp_path / "env/bin/python", next(tmp_path.glob("env/lib/*/site-packages"))
+
+
+def test_an_editable_install_by_path_is_found(tmp_path, environment):
+    python, site = environment
+    write(site, {"kit.pth": f"# comment\n{tmp_path / 'elsewhere'}\n"})
+    assert find(tmp_path, "app/train.py", "kit.io", python) == "elsewhere/kit/io.py"
+
+
+def test_an_editable_install_by_import_hook_is_found_through_jedi(tmp_path, environment):
+    python, site = environment
+    hook = f"""
+import importlib.util, sys
+class Finder:
+    def find_spec(name, *_):
+        if name == 'kit':
+            return importlib.util.spec_from_file_location(name, {str(tmp_path / "elsewhere/kit/__init__.py")!r})
+sys.meta_path.append(Finder)
+"""
+    write(site, {"kit.pth": "import __editable___kit_finder\n", "__editable___kit_finder.py": hook})
+    assert find(tmp_path, "app/train.py", "kit.io", python) == "elsewhere/kit/io.py"
+
+
+def test_an_ordinary_install_is_found_only_on_request(tmp_path, environment):
+    python, site = environment
+    write(site, {"plain/__init__.py": "", "plain/base.py": ""})
+    modules = Layout(Files(), [tmp_path], python).modules
+    assert modules.find("plain.base", 0, tmp_path / "app/train.py") is None
+    assert modules.find_installed("plain.base", tmp_path / "app/train.py") == site / "plain/base.py"
+
+
+def test_a_plain_check_loads_no_heavy_library(tmp_path):
+    write(tmp_path, {"train.py": "import os, torch, pytest, absent\nabsent.run(pytest.x, os.x, torch.x)\n"})
+    script = "import sys; from rankwise.cli.main import main; main(['check']); print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert not {"jedi", "libcst", "pygls", "torch", "pathspec", "multiprocessing"} & set(output.split())

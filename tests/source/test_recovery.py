@@ -35,6 +35,8 @@ def assert_positions_are_true(source):
         ("model = wrap(model.\nmodel.save()\n", "model = ?\nmodel.save()"),
         ("x = 'open\ny()\n", "x = ?\ny()"),
         ('def f():\n    """open\n    y()\nz()', "def f():\n    pass\n    y()\nz()"),
+        ('"""\na()\n"""Doc\nstring."""\nb()', "pass\na()\n'Doc\\nstring.'\nb()"),
+        ("class A:\n [\n    def f():\n        a()\n", "class A:\n    pass\n    def f():\n        a()"),
         ("a())\nb()\n", "pass\nb()"),
         ("print 'old'\nb()\n", "pass\nb()"),
         ("if rank == 0\n    save()\nb()\n", "if rank == 0:\n    save()\nb()"),

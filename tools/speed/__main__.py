@@ -1,8 +1,6 @@
 """Prints tables of CPU time. Rankwise keeps no cache on disk, so every run is cold."""
 
 import argparse
-import io
-import itertools
 import subprocess
 import sys
 import venv
@@ -10,10 +8,7 @@ import zipfile
 from functools import partial
 from pathlib import Path
 
-from pyflakes import api, reporter
-
 from rankwise.checker.checker import Checker
-from rankwise.rules.finding import Finding
 from tools.speed import programs
 from tools.speed.measuring import call_seconds, command_seconds, least, peak_megabytes
 
@@ -23,7 +18,7 @@ _PYFLAKES = [sys.executable, "-m", "pyflakes", "."]
 
 
 def main() -> None:
-    parts = {"packages": packages, "editing": editing, "scaling": scaling}
+    parts = {"packages": packages, "scaling": scaling}
     parser = argparse.ArgumentParser(prog="python -m tools.speed", description=__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--folder", type=Path, default=Path("build/speed"), help="where downloads are kept")
@@ -51,48 +46,25 @@ def packages(arguments: argparse.Namespace) -> None:
         _row(name, f"{lines:,}", f"{theirs:.2f} s", f"{ours:.2f} s", f"{ours / theirs:.1f}", memory, torchfix)
 
 
-def editing(arguments: argparse.Namespace) -> None:
-    """What the server does after a keystroke, without the protocol around it."""
-    text = programs.long_file(2000)
-    recheck = _Recheck(arguments.folder, text)
-    silent = reporter.Reporter(io.StringIO(), io.StringIO())
-    calls = [partial(api.check, text, "train.py", silent), recheck, partial(recheck, "print(")]
-    theirs, *ours = least([partial(call_seconds, call) for call in calls], 5 * arguments.repeats)
-    _heading("2,000 lines, edited", "pyflakes", "Rankwise", "ratio")
-    for name, seconds in zip(("whole line", "half-typed line"), ours, strict=True):
-        _row(name, f"{theirs * 1000:.0f} ms", f"{seconds * 1000:.0f} ms", f"{seconds / theirs:.1f}")
-    fix = recheck().fixes[0]
-    print(f"\nThe first quick fix takes {call_seconds(partial(recheck.checker.edits, fix)) * 1000:.0f} ms.")
-
-
 def scaling(arguments: argparse.Namespace) -> None:
     """In one process, since start-up would hide the growth."""
     _heading("shape", "2,000 lines", "20,000 lines", "ratio")
     for shape in (programs.long_file, programs.deep_calls, programs.many_branches):
-        rechecks = [partial(call_seconds, _Recheck(arguments.folder, shape(lines))) for lines in (2000, 20_000)]
-        small, large = least(rechecks, arguments.repeats)
+        checks = [partial(_check, arguments.folder, shape(lines)) for lines in (2000, 20_000)]
+        small, large = least([partial(call_seconds, check) for check in checks], arguments.repeats)
         _row(
             shape.__name__.replace("_", " "), f"{small * 1000:.0f} ms", f"{large * 1000:.0f} ms", f"{large / small:.1f}"
         )
 
 
-class _Recheck:
-    """Each call edits a script, checks it, and gives its one finding."""
-
-    def __init__(self, folder: Path, text: str) -> None:
-        self._path = folder / "edited" / "train.py"
-        self._path.parent.mkdir(exist_ok=True)
-        self._path.with_name("rankwise.toml").touch()
-        self._text = text
-        self._edits = itertools.count()
-        self.checker = Checker()
-
-    def __call__(self, typed: str = "") -> Finding:
-        self.checker.open(self._path, f"{self._text}{typed}{next(self._edits)}\n")
-        report = self.checker.check(self._path)
-        if report.errors or [finding.rule for finding in report.findings] != ["wrapped-attribute"]:
-            raise SystemExit(f"the script was not analysed as expected: {report.errors or report.findings}")
-        return report.findings[0]
+def _check(folder: Path, text: str) -> None:
+    path = folder / "generated" / "train.py"
+    path.parent.mkdir(exist_ok=True)
+    path.with_name("rankwise.toml").touch()
+    path.write_text(text)
+    (report,) = Checker().check_all([path])
+    if report.errors or [finding.rule for finding in report.findings] != ["wrapped-attribute"]:
+        raise SystemExit(f"{path} was not analysed to its end: {report.errors or report.findings}")
 
 
 def _unpacked(folder: Path) -> Path:

@@ -58,7 +58,7 @@ def _in_processes(chunks: list[Sequence[Path]], processes: int, workspace: Works
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 
     try:
-        pool = ProcessPoolExecutor(processes, initializer=_start_worker, initargs=workspace)
+        pool = ProcessPoolExecutor(processes, initializer=_start_worker, initargs=(*workspace, processes))
     except (OSError, NotImplementedError):
         return
     try:
@@ -69,10 +69,10 @@ def _in_processes(chunks: list[Sequence[Path]], processes: int, workspace: Works
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker(folders: Sequence[Path], python: Path | None) -> None:
+def _start_worker(folders: Sequence[Path], python: Path | None, processes: int) -> None:
     global _worker
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    files = Files()
+    files = Files(processes)
     _worker = files, Layout(files, folders, python)
 
 

@@ -43,7 +43,9 @@ def read_text(path: Path, limit: int = 1_000_000) -> str:
 
 
 class Files:
-    def __init__(self) -> None:
+    def __init__(self, processes: int = 1) -> None:
+        """`processes` share one budget of memory."""
+        self._budget = _KEPT_CHARACTERS // processes
         self.buffers: dict[Path, Source] = {}
         self._saved: dict[Path, Source] = {}
         self._characters = 0
@@ -94,11 +96,11 @@ class Files:
 
     def trim(self, keep: Collection[Path]) -> bool:
         """Past a budget, lets the files that were used longest ago go, and says so."""
-        if self._characters <= _KEPT_CHARACTERS:
+        if self._characters <= self._budget:
             return False
         before = self._characters
         for path in [path for path in self._saved if path not in keep]:
-            if self._characters <= _KEPT_CHARACTERS // 2:
+            if self._characters <= self._budget // 2:
                 break
             self.forget(path)
-        return before - self._characters > _KEPT_CHARACTERS // 4
+        return before - self._characters > self._budget // 4

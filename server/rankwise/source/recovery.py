@@ -145,6 +145,9 @@ def _readable_lines(lines: Sequence[str], earlier: Earlier | None, result: Recov
             if broken > MAX_BROKEN_STATEMENTS:
                 result.damaged.update(range(index, len(lines)))
                 return
+            if index in statement.continued and not lines[index].endswith("\\"):
+                # A string that lacks its end runs on to the next docstring, and turns the rest inside out.
+                statement = Statement(index, index, closed=False)
             line = _stand_in(lines, statement, earlier, result) or _mend(lines, statement)
             result.damaged.update(range(index, line.last + 1))
         yield line

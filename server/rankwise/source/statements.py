@@ -52,7 +52,7 @@ def scan(lines: Sequence[str], first: int) -> Statement:
     for index in range(first, len(lines)):
         line = lines[index]
         if depth and not quote and _NEVER_IN_BRACKETS.match(line):
-            break
+            return by_indentation(lines, first, index)
         depth, quote, joined = _scan_line(line, index, depth, quote, statement)
         if len(quote) == 1 and not line.endswith("\\"):
             break
@@ -64,11 +64,11 @@ def scan(lines: Sequence[str], first: int) -> Statement:
     return by_indentation(lines, first)
 
 
-def by_indentation(lines: Sequence[str], first: int) -> Statement:
-    """A line with all that hangs under it, closing brackets included."""
+def by_indentation(lines: Sequence[str], first: int, end: int | None = None) -> Statement:
+    """A line with all that hangs under it, closing brackets included, up to `end`."""
     own = width(lines[first])
     last = first
-    for index in range(first + 1, len(lines)):
+    for index in range(first + 1, end or len(lines)):
         line = lines[index]
         if is_blank(line):
             continue

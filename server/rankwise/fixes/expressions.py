@@ -30,7 +30,7 @@ def needs_parentheses(syntax: Syntax, node: ast.expr, text: str) -> bool:
 
 
 def is_enclosed(elements: str) -> bool:
-    """Tells the tuple `(a, b)` from `a, b` and from `(a), (b)`: only the first does not take in what is put around it."""
+    """Tells the tuple `(a, b)` from `a, b` and from `(a), (b)`: these take in parentheses put around them."""
     return parse_expression(elements).col_offset > 0
 
 

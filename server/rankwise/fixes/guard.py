@@ -10,7 +10,7 @@ from rankwise.fixes.names import free_names, is_usable, means_the_same
 from rankwise.fixes.offer import offer
 from rankwise.fixes.patch import Patch, indented
 from rankwise.fixes.runs import Predicate, Runs, looks_at_disk, never
-from rankwise.fixes.scopes import bound_in, jumps_out, variable
+from rankwise.fixes.scopes import bound_in, jumps_out, uses_after, variable
 from rankwise.fixes.syntax import Syntax, conjuncts, parse_expression, root_of, same_code, syntax_of
 from rankwise.fixes.unwrap import Unwrapper
 from rankwise.source.source import Source
@@ -48,8 +48,7 @@ def guard(
     if guards is None:
         return None
     main = next(each for each in guards if syntax.within(node, each.run))
-    # Ranks may disagree about what is on disk, and then only some of them would reach the barrier.
-    if barrier and any(looks_at_disk(parent) for _, parent in syntax.lineage(main.run[0])):
+    if barrier and not _all_reach(syntax, main.run[0]):
         return None
     guarded = [statement for each in guards for statement in each.run]
     models = [model for model in dict.fromkeys(unwrap) if syntax.within(model, guarded)]
@@ -89,17 +88,17 @@ def guard_tracker(
         holder = targets[0]
         if len(targets) > 1 or not isinstance(holder, ast.Name | ast.Attribute):
             return guard(source, node, condition, must_run_everywhere=must_run_everywhere, also=also, safe=safe)
-        uses = _uses_of(syntax, holder)
-        for use in uses:
-            if _is_protected(syntax, use, condition):
-                continue
-            call = getattr(syntax.statement(use), "value", None)
-            if not isinstance(syntax.statement(use), ast.Expr) or not isinstance(call, ast.Call):
-                return None
-            if not syntax.within(use, [call.func]):
-                return None
-            carries_over = means_the_same(source, condition, node, use) and is_usable(source, condition, use)
-            wanted.append((use, condition if carries_over else f"{syntax.code(use)} is not None"))
+        found = _uses_of(syntax, holder)
+        if found is None:
+            return None
+        uses = found
+    for use in uses:
+        if _is_protected(syntax, use, condition, must_run_everywhere):
+            continue
+        if not _is_only_called_on(syntax, use):
+            return None
+        carries_over = means_the_same(source, condition, node, use) and is_usable(source, condition, use)
+        wanted.append((use, condition if carries_over else f"{syntax.code(use)} is not None"))
     guards = _plan(syntax, wanted, never, must_run_everywhere, settled=[made] if targets else [])
     if guards is None:
         return None
@@ -114,23 +113,50 @@ def guard_tracker(
     return offer(syntax, f"Guard the tracker and its uses with {_shown(condition)}", safe, write)
 
 
-def _uses_of(syntax: Syntax, holder: ast.Name | ast.Attribute) -> list[ast.expr]:
+def _uses_of(syntax: Syntax, holder: ast.Name | ast.Attribute) -> list[ast.expr] | None:
+    """None if another object has an attribute of that name, since it may or may not be the tracker."""
     if isinstance(holder, ast.Name):
         return [*variable(syntax, holder.id, holder).uses]
+
+    def is_of_a_module(use: ast.Attribute) -> bool:
+        root = root_of(use)
+        bindings = variable(syntax, root.id, root).bindings if isinstance(root, ast.Name) else []
+        return any(isinstance(binding, ast.alias) for binding in bindings)
+
     named = syntax.attributes[holder.attr]
-    return [each for each in named if isinstance(each.ctx, ast.Load) and isinstance(root_of(each), ast.Name)]
+    uses = [each for each in named if isinstance(each.ctx, ast.Load) and not is_of_a_module(each)]
+    is_sure = all(same_code(use, holder) and syntax.class_of(use) is syntax.class_of(holder) for use in uses)
+    return [*uses] if is_sure else None
 
 
-def _is_protected(syntax: Syntax, use: ast.expr, condition: str) -> bool:
-    """Whether the use tests the tracker for None, or is already under such a test or under the guard."""
-    holder = ast.unparse(use)
-    tests = {holder, f"{holder} is not None", ast.unparse(parse_expression(QUALIFIED.sub(r"\1", condition)))}
-    for child, parent in syntax.lineage(use):
-        if isinstance(parent, ast.If):
-            matching = [test for test in conjuncts(parent.test) if ast.unparse(test) in tests]
-            if matching and (child in parent.body or syntax.within(use, matching)):
-                return True
+def _is_only_called_on(syntax: Syntax, use: ast.expr) -> bool:
+    match syntax.statement(use):
+        case ast.Expr(value=ast.Call(func=ast.Attribute() as method)):
+            return use is not method and syntax.within(use, [method])
     return False
+
+
+def _is_protected(syntax: Syntax, use: ast.expr, condition: str, must_run_everywhere: Predicate) -> bool:
+    """Whether the use is already under the guard, or under a test for None that the other ranks can safely fail."""
+    holder = ast.unparse(use)
+    guarded = ast.unparse(parse_expression(_shown(condition)))
+    for child, parent in syntax.lineage(use):
+        if not isinstance(parent, ast.If):
+            continue
+        tests = {ast.unparse(test): test for test in conjuncts(parent.test)}
+        if guarded in tests and child in parent.body:
+            return True
+        matching = [tests[text] for text in (holder, f"{holder} is not None") if text in tests]
+        if matching and (child in parent.body or syntax.within(use, matching)):
+            escapes = any(uses_after(syntax, each, [parent]) for each in bound_in(syntax, [parent]))
+            return not (escapes or must_run_everywhere(parent) or jumps_out(syntax, [parent]))
+    return False
+
+
+def _all_reach(syntax: Syntax, statement: ast.stmt) -> bool:
+    """Ranks may disagree about what is on disk, and only the rank that writes can fail and go to a handler."""
+    is_tried = bool(getattr(syntax.parents[statement], "handlers", None))
+    return not is_tried and not any(looks_at_disk(parent) for _, parent in syntax.lineage(statement))
 
 
 def _shown(condition: str) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Collection
 from itertools import groupby
 
 from rankwise.fixes.concrete import Listing, item_ranges
-from rankwise.fixes.literals import comments_in
 from rankwise.fixes.patch import Patch
 
 _COMMA = re.compile(r"(?:[\s\\]|#[^\n]*\n)*,")
@@ -30,7 +29,7 @@ def remove_items(patch: Patch, node: Listing, unwanted: Collection[ast.AST]) -> 
             continue
         run = list(group)
         start, end = ranges[run[0]][0], ranges[run[-1]][1]
-        if comments_in(syntax, start, end):
+        if any("#" in syntax.text[ranges[index][1] : ranges[index + 1][0]] for index in run[:-1]):
             for index in run:
                 _cut(patch, node, *ranges[index], None, None)
         else:

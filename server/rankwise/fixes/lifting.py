@@ -29,7 +29,9 @@ def lift_callable(source: Source, node: ast.expr, name: str = "collate", *, safe
     captures = _captures(syntax, function, top, uses)
     if captures is None or (holder and any(syntax.within(use, [function]) for use in uses)):
         return None
-    is_unique = holder is not None and len(syntax.mentions[holder.name]) == len(uses) + 1
+    is_unique = holder is not None and (
+        holder.scope is syntax.tree or len(syntax.mentions[holder.name]) == len(uses) + 1
+    )
     new_name = holder.name if holder and is_unique else fresh_name(syntax, holder.name if holder else name)
 
     def write(patch: Patch) -> None:
@@ -63,9 +65,8 @@ def _definition(syntax: Syntax, node: ast.expr) -> tuple[Function, Variable | No
     if isinstance(binding, ast.FunctionDef):
         return (binding, holder) if syntax.parents[binding] is not syntax.tree else None
     match syntax.parents[binding]:
-        case ast.Assign(targets=[ast.Name()], value=ast.Lambda() as function) as statement:
-            # At module level the lambda itself becomes the function, since the assignment would be in its way.
-            return (function, None) if syntax.parents[statement] is syntax.tree else (function, holder)
+        case ast.Assign(targets=[ast.Name()], value=ast.Lambda() as function):
+            return function, holder
     return None
 
 

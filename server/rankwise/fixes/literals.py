@@ -96,7 +96,7 @@ def label_edits(syntax: Syntax, node: ast.AST) -> list[tuple[int, int, str]]:
     for child, field in syntax.lineage(node):
         if not isinstance(field, ast.FormattedValue) or child is not field.value:
             continue
-        equals = re.compile(r"[\s)]*(=\s*)(?=[!:}])").match(syntax.text, syntax.end(child))
+        equals = re.compile(r"(?:\s*\))*(\s*=\s*)(?=[!:}])").match(syntax.text, syntax.end(child))
         if equals:
             brace = syntax.text.rfind("{", 0, syntax.start(child))
             label = syntax.text[brace + 1 : equals.end()].replace("{", "{{").replace("}", "}}")

@@ -33,15 +33,12 @@ def conditions_at(source: Source, at: ast.AST) -> list[ast.expr]:
     """
     syntax = syntax_of(source)
 
-    def class_of(node: ast.AST) -> ast.AST | None:
-        return next((parent for _, parent in syntax.lineage(node) if isinstance(parent, ast.ClassDef)), None)
-
-    line, owner = syntax.statement(at).lineno, class_of(at)
+    line, owner = syntax.statement(at).lineno, syntax.class_of(at)
     bound: dict[str, bool] = {}
 
     def carries_over(name: ast.Name) -> bool:
         same = variable(syntax, name.id, name) is variable(syntax, name.id, at)
-        if not same and not (name.id == "self" and owner is not None and class_of(name) is owner):
+        if not same and not (name.id == "self" and owner is not None and syntax.class_of(name) is owner):
             return False
         if name.id not in bound:
             bound[name.id] = is_bound(syntax, name.id, at)

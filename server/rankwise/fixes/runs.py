@@ -50,9 +50,8 @@ class Runs:
         """The statement that runs the node, or the `with` that opened the file that it writes to."""
         syntax = self.syntax
         statement = syntax.statement(node)
-        if hasattr(statement, "body") or isinstance(statement, ast.Match):
-            if not isinstance(statement, ast.With):
-                return None
+        if not _is_simple(statement) and not isinstance(statement, ast.With):
+            return None
         if node is not statement and frame_of(syntax, node) is not frame_of(syntax, statement):
             return None
         names = {each.id for each in ast.walk(statement) if isinstance(each, ast.Name)}
@@ -104,7 +103,7 @@ class Runs:
             return _opens_file(statement) and (self.joinable(statement) or any(map(self._joins, statement.body)))
         if isinstance(statement, ast.If | ast.For):
             return self._holds_only(statement, statement.body) and all(map(self._joins, statement.body))
-        return not hasattr(statement, "body") and not isinstance(statement, ast.Match) and self.joinable(statement)
+        return _is_simple(statement) and self.joinable(statement)
 
     def _holds_only(self, parent: ast.AST, run: list[ast.stmt]) -> bool:
         if not isinstance(parent, ast.If | ast.For) or parent.orelse or parent.body != run:
@@ -141,6 +140,10 @@ def looks_at_disk(node: ast.AST) -> bool:
     """Whether an `if` or a loop goes by what is on disk, which ranks may see differently while one of them writes."""
     header = node.test if isinstance(node, ast.If | ast.While) else node.iter if isinstance(node, ast.For) else None
     return header is not None and any(called_name(each) in _LOOKS_AT_DISK for each in ast.walk(header))
+
+
+def _is_simple(statement: ast.stmt) -> bool:
+    return not hasattr(statement, "body") and not isinstance(statement, ast.Match)
 
 
 def _opens_file(statement: ast.With) -> bool:

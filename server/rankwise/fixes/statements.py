@@ -11,7 +11,7 @@ from rankwise.source.source import Source
 
 
 def outer_statement(syntax: Syntax, node: ast.AST) -> ast.stmt:
-    """The statement that holds the node. Nothing can go beside an `elif`, so that gives the `if` which it belongs to."""
+    """The statement that holds the node. Nothing can go beside an `elif`, so that gives its `if`."""
     statement = syntax.statement(node)
     while syntax.is_elif(statement):
         statement = syntax.statement(syntax.parents[statement])

@@ -81,6 +81,9 @@ class Syntax:
     def top_statement(self, node: ast.AST) -> ast.stmt:
         return self.statement([*self.lineage(node)][-1][0])
 
+    def class_of(self, node: ast.AST) -> ast.ClassDef | None:
+        return next((parent for _, parent in self.lineage(node) if isinstance(parent, ast.ClassDef)), None)
+
     def place(self, statement: ast.stmt) -> tuple[list[ast.stmt], int]:
         """The block that holds the statement, and its index there."""
         return self._blocks[statement]
@@ -136,7 +139,7 @@ class Syntax:
         return not damaged or damaged.isdisjoint(range(node.lineno, (node.end_lineno or node.lineno) + 1))
 
     def is_plain(self, statement: ast.stmt) -> bool:
-        """Whether the statement can be indented, moved or given neighbours: it is intact, and no magic is on its line."""
+        """Whether the statement can be indented, moved or given neighbours: intact, with no magic on its line."""
         is_magic = self.source.is_notebook and (
             _MAGIC.match(self.source.lines[statement.lineno - 1])
             or (isinstance(statement, ast.Pass) and self.code(statement) != "pass")

@@ -4,6 +4,7 @@ import ast
 import random
 import sysconfig
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -81,29 +82,55 @@ KEEPING_STRINGS = [
 OTHERS = [(ast.Call, remove_last), (ast.ExceptHandler, statements.reraise), (ast.Call, statements.add_main_guard)]
 
 
-def try_fixes(path, seed):
-    source = Source.of(path, path.read_text(encoding="utf-8"))
+def verify(entry, fix):
+    before, after = fix.source.text, fixed(fix).text
+    compile(after, "fixed", "exec", dont_inherit=True)
+    if entry in REVERSIBLE:
+        assert code_of(Undo().visit(ast.parse(after))) == code_of(ast.parse(before)), after
+    elif entry in KEEPING_STRINGS:
+        assert strings_of(ast.parse(after)) <= strings_of(ast.parse(before)), after
+
+
+def try_fixes(source, seed, limit):
+    """Checks up to `limit` fixes of each kind, and returns how many it checked."""
     chance = random.Random(seed)
     nodes = list(ast.walk(source.tree))
-    code, strings = code_of(ast.parse(source.text)), strings_of(ast.parse(source.text))
     tried = 0
     for entry in REVERSIBLE + KEEPING_STRINGS + OTHERS:
         kind, make = entry
         places = [node for node in nodes if isinstance(node, kind)]
         offered = (make(source, node) for node in chance.sample(places, len(places)))
-        if (fix := next(filter(None, offered), None)) is None:
-            continue
-        tried += 1
-        text = fixed(fix).text
-        compile(text, str(path), "exec", dont_inherit=True)
-        if entry in REVERSIBLE:
-            assert code_of(Undo().visit(ast.parse(text))) == code
-        elif entry in KEEPING_STRINGS:
-            assert strings_of(ast.parse(text)) <= strings
+        for fix in islice(filter(None, offered), limit):
+            verify(entry, fix)
+            tried += 1
     return tried
 
 
 @pytest.mark.parametrize("path", corpus(SEED, FILES), ids=lambda path: path.name)
 def test_fixes_change_only_what_they_say(path):
-    if not try_fixes(path, SEED):
+    if not try_fixes(Source.of(path, path.read_text(encoding="utf-8")), SEED, 1):
         pytest.skip("nothing to fix in this file")
+
+
+AWKWARD = [
+    "def f():\n\tif a.b(1): c.d(2); e.f(3);  # one\n\telif g.h(): i.j()\n\telse: k.l()",
+    "if a.b(): \\\n    c.d()\nx = 1; \\\n  e.f(1, \\\n 2)\n",
+    "try: a.b()\nexcept E as e: c.d(); pass\nelse: e.f()\nfinally: g.h()  # end",
+    "match a.b():\n    case 1: c.d(); e.f()\n    case {'k': v} if g.h():\n        i.j(v)\n",
+    "class A(b.c(), m=d.e()): f.g()\nclass B:\n    @ (h.i())\n    async def j(k=l.m()): await n.o(); p.q()\n",
+    "(a  # one\n . b  # two\n (  # three\n (c)  # four\n , (  # five\n d\n ),  # six\n ))\n",
+    "a.b(k=1, *c)\nd.e(x for x in y)\nf.g((x for x in y))\nh.i(  # one\n)\nj.k(l\n  , m  # two\n  )\n",
+    "(a, b).c()\n(yield_ := d).e()\n(1).f()\n(lambda: g).h()\n(not i).j(k := 1)\n(x for x in y).l()\n",
+    "def f():\n    (yield).a()\n    (yield b, c).d()\n    print(f'{e, f}')\n",
+    "def f():\n  a.b('x\\\n  y', b'''\n  z''', 'p'\n   f'''{c.d}\n  q''')  # é\n\n# low\n  é.ü('模')\n",
+    "print(f'{a.b!r:>{c.d}} {e.f()} {{g}}' f\"{h.i['k']}\" rf'\\d{j.k}')\n",
+    "def f(a):\n    g.h(lambda *b, c=1, **d: (a, b), lambda: (\n        a), lambda e, /: '''\n    x''')\n",
+    "def f(a):\n    def g(  # one\n        b,\n    ): return a\n    h = lambda: a; i.j(g, h)  # two\n",
+    "for a in b:\n    if (c and  # one\n        d.e()):  # two\n        # three\n        f.g(); h.i()  # four\n    if j: break",
+    "#!/bin/python\n# one\na.b(c.d())\n\x0c\nwith (e.open() as f, g.h()): f.i()\n",
+]
+
+
+@pytest.mark.parametrize("text", AWKWARD, ids=range(len(AWKWARD)))
+def test_every_fix_at_every_place_in_awkward_code(text):
+    assert try_fixes(Source(Path("train.py"), text), SEED, None)

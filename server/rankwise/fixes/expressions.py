@@ -121,9 +121,10 @@ def use_accelerator_backward(source: Source, call: ast.Call, accelerator: str, *
     method = call.func
     if not isinstance(method, ast.Attribute) or not can_write(syntax, call, accelerator):
         return None
-    if len(call.args) > 1 or any(isinstance(argument, ast.Starred) for argument in call.args):
-        return None
     loss = method.value
+    unfit = (ast.Starred, ast.GeneratorExp, ast.NamedExpr)
+    if len(call.args) > 1 or any(isinstance(each, unfit) for each in call.args) or is_bare(syntax, loss):
+        return None
     arguments: list[ast.AST] = [*call.args, *call.keywords]
     opening = syntax.text.index("(", syntax.end(method))
     if "#" in syntax.text[syntax.start(call) : syntax.start(loss)] + syntax.text[syntax.end(loss) : opening]:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rankwise.fixes.expressions import PRIMARIES, can_replace, can_write, shares_parentheses, write_expression
+from rankwise.fixes.expressions import PRIMARIES, can_replace, can_write, is_bare, shares_parentheses, write_expression
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.literals import has_comment
 from rankwise.fixes.names import is_usable, means_the_same
@@ -29,6 +29,8 @@ class Unwrapper:
 
     def around(self, syntax: Syntax, model: ast.expr) -> tuple[str, str] | None:
         """The text to put before and after the model."""
+        if is_bare(syntax, model):
+            return None
         if self.accelerator:
             affixes = f"{self.accelerator}.unwrap_model(", ")"
         elif self.always_wrapped:

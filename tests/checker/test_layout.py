@@ -57,6 +57,12 @@ def test_a_home_folder_is_never_searched(tmp_path, monkeypatch):
     assert entries(tmp_path, "a.py", [tmp_path]) == ["a.py", "b.py"]
 
 
+def test_scripts_in_a_home_folder_count_as_importers_for_one_who_works_there(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path, {"lib/io.py": "", "train.py": "import lib.io"})
+    assert entries(tmp_path, "lib/io.py", [tmp_path]) == ["lib/io.py", "train.py"]
+
+
 def test_a_folder_that_git_ignores_is_its_own_project(tmp_path):
     write(tmp_path, {".git/HEAD": "", ".gitignore": "scratch", "scratch/a.py": "", "scratch/b.py": "import a"})
     assert entries(tmp_path, "scratch/a.py") == ["scratch/a.py", "scratch/b.py"]

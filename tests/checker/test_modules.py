@@ -71,6 +71,9 @@ def test_an_editable_install_by_path_is_found(tmp_path, environment):
     python, site = environment
     write(site, {"kit.pth": f"# comment\n{tmp_path / 'elsewhere'}\n"})
     assert find(tmp_path, "app/train.py", "kit.io", python) == "elsewhere/kit/io.py"
+    write(tmp_path, {"app/train.py": "import kit.io"})
+    entries = Layout(Files(), [tmp_path / "app"], python).entries(tmp_path / "elsewhere/kit/io.py")
+    assert entries[1:] == [tmp_path / "app/train.py"]
 
 
 def test_an_editable_install_by_import_hook_is_found_through_jedi(tmp_path, environment):

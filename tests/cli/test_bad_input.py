@@ -68,12 +68,13 @@ def test_deep_code_is_followed(check, deep):
     assert (result.status, result.places) == (1, ["a.py:6"])
 
 
-def test_checking_a_hostile_project_runs_none_of_it(tmp_path):
+@pytest.mark.parametrize("program", [[Path(sys.executable).with_name("rankwise")], [sys.executable, "-m", "rankwise"]])
+def test_checking_a_hostile_project_runs_none_of_it(tmp_path, program):
     marker = tmp_path / "ran"
     payload = f"open({str(marker)!r}, 'w')\n"
     site = f"lib/python3.{sys.version_info.minor}/site-packages"
     hook = {"kit.pth": f"import __editable___kit_finder; {payload}", "__editable___kit_finder.py": payload + "'kit'"}
-    names = "gi jedi libcst pathspec tomllib json torch rankwise sitecustomize usercustomize conftest setup __init__"
+    names = "gi jedi libcst pathspec tomllib json torch argparse sitecustomize usercustomize conftest setup __init__"
     project = write(tmp_path / "project", {f"{name}.py": payload for name in names.split()})
     write(project / ".venv" / site, hook)
     write(
@@ -90,7 +91,7 @@ def test_checking_a_hostile_project_runs_none_of_it(tmp_path):
         },
     )
     (project / ".venv/bin/python").chmod(0o755)
-    command = [Path(sys.executable).with_name("rankwise"), "check", "--fix", "--unsafe-fixes"]
+    command = [*program, "check", "--fix", "--unsafe-fixes"]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True)
     assert "Checked 16 files" in done.stdout and done.stderr == ""
     assert not marker.exists()

@@ -3,6 +3,8 @@
 import gc
 import os
 import signal
+import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -56,9 +58,14 @@ def _cores() -> int:
 def _in_processes(chunks: list[Sequence[Path]], processes: int, workspace: Workspace) -> Iterator[dict[Path, Run]]:
     """Ends early where processes cannot start or are killed, and leaves the rest to the caller."""
     from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+    from multiprocessing import get_context
 
+    context = get_context("fork" if sys.platform == "linux" else "spawn")
+    if context.get_start_method() == "spawn":
+        # A new interpreter would look for its modules in the working folder, among the project's files.
+        os.environ["PYTHONSAFEPATH"] = "1"
     try:
-        pool = ProcessPoolExecutor(processes, initializer=_start_worker, initargs=(*workspace, processes))
+        pool = ProcessPoolExecutor(processes, context, initializer=_start_worker, initargs=(*workspace, processes))
     except (OSError, NotImplementedError):
         return
     try:
@@ -72,8 +79,18 @@ def _in_processes(chunks: list[Sequence[Path]], processes: int, workspace: Works
 def _start_worker(folders: Sequence[Path], python: Path | None, processes: int) -> None:
     global _worker
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     files = Files(processes)
     _worker = files, Layout(files, folders, python)
+
+
+def _end_with_parent() -> None:
+    """The workers of a killed parent would wait for more work for ever."""
+    from multiprocessing import parent_process
+
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _run_in_worker(chunk: Sequence[Path]) -> dict[Path, Run]:

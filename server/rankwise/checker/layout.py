@@ -108,8 +108,15 @@ class Layout:
         return sorted(entries)
 
     def _scopes_of(self, path: Path) -> list[_Scope]:
-        users = (self._roots.project(folder) for folder in self._folders if not path.is_relative_to(folder))
-        return [self._scope_of(path), *(self._scope(root) for root in users if self.modules.is_editable(path, root))]
+        """Its own project, and those in which the user works, if they can import it."""
+        roots = (self._roots.project(folder) for folder in self._folders)
+        others = (
+            root
+            for root in roots
+            if root != self._roots.project(path.parent)
+            and ((self._roots.is_shared(root) and root in path.parents) or self.modules.is_editable(path, root))
+        )
+        return [self._scope_of(path), *map(self._scope, others)]
 
     def _scope_of(self, path: Path) -> _Scope:
         scope = self._scope(self._roots.project(path.parent))

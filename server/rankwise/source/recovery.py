@@ -7,9 +7,16 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from rankwise.source.parsing import parse
-from rankwise.source.statements import Statement, by_indentation, indentation, is_blank, scan, width
+from rankwise.source.statements import (
+    MAX_BROKEN_STATEMENTS,
+    Statement,
+    by_indentation,
+    indentation,
+    is_blank,
+    scan,
+    width,
+)
 
-MAX_BROKEN_STATEMENTS = 500
 _MAX_DEPTH = 99
 UNKNOWN = "__unreadable__"
 """A name that nothing binds, so that the analysis knows nothing of what was lost."""

@@ -4,6 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+MAX_BROKEN_STATEMENTS = 500
+"""Text with more is hardly Python, and the rest of it is not read."""
+
 _TOKEN = re.compile(r"""[#()\[\]{}]|'''|\"\"\"|['"]|\\$""")
 _STRING_REST = {
     "'": re.compile(r"(?:[^'\\]|\\.)*'"),
@@ -14,6 +17,8 @@ _STRING_REST = {
 _NEVER_IN_BRACKETS = re.compile(
     r"\s*(?:@\w+\S*$|(?:def|class|return|import|try|except|finally|while|with|elif|raise|assert|pass|del)\b)"
 )
+# Lines in brackets hang under their statement. After this many that do not, the search for the end is given up.
+_MAX_OUTDENTED = 30
 _BLANKS = " \t\f"
 
 
@@ -48,11 +53,14 @@ def is_blank(line: str) -> bool:
 def scan(lines: Sequence[str], first: int) -> Statement:
     """The statement that starts at `first`. If it never closes, it ends where its indentation says."""
     statement = Statement(first, first)
-    depth, quote = 0, ""
+    depth, outdented, quote = 0, 0, ""
+    hanging = tuple(indentation(lines[first]) + character for character in " \t)]}")
     for index in range(first, len(lines)):
         line = lines[index]
-        if depth and not quote and _NEVER_IN_BRACKETS.match(line):
-            return by_indentation(lines, first, index)
+        if depth and not quote:
+            outdented += not line.startswith(hanging) and not is_blank(line)
+            if outdented > _MAX_OUTDENTED or _NEVER_IN_BRACKETS.match(line):
+                return by_indentation(lines, first, index)
         depth, quote, joined = _scan_line(line, index, depth, quote, statement)
         if len(quote) == 1 and not line.endswith("\\"):
             break
@@ -80,8 +88,10 @@ def by_indentation(lines: Sequence[str], first: int, end: int | None = None) -> 
 
 def statements(lines: Sequence[str], index: int = 0) -> Iterator[Statement]:
     """The statements from `index` on. A comment on a line of its own counts as one."""
-    while index < len(lines):
+    broken = 0
+    while index < len(lines) and broken <= MAX_BROKEN_STATEMENTS:
         statement = scan(lines, index)
+        broken += not statement.closed
         if lines[index].strip():
             yield statement
         index = statement.last + 1

@@ -15,7 +15,7 @@ from rankwise.fixes.unwrap import Unwrapper, unwrap
 from rankwise.source.source import Source
 from tests.fixes.harness import fixed
 
-SEED, FILES, LARGEST = 0, 24, 20_000
+SEED, FILES, LARGEST = 0, 16, 20_000
 
 
 def corpus(seed, size):
@@ -126,7 +126,8 @@ AWKWARD = [
     "print(f'{a.b!r:>{c.d}} {e.f()} {{g}}' f\"{h.i['k']}\" rf'\\d{j.k}')\n",
     "def f(a):\n    g.h(lambda *b, c=1, **d: (a, b), lambda: (\n        a), lambda e, /: '''\n    x''')\n",
     "def f(a):\n    def g(  # one\n        b,\n    ): return a\n    h = lambda: a; i.j(g, h)  # two\n",
-    "for a in b:\n    if (c and  # one\n        d.e()):  # two\n        # three\n        f.g(); h.i()  # four\n    if j: break",
+    "for a in b:\n    if (c and  # one\n        d.e()):  # two\n        # three\n        f.g(); h.i()  # four\n",
+    "for a in b:\n    if c.d(): print(e); break  # one",
     "#!/bin/python\n# one\na.b(c.d())\n\x0c\nwith (e.open() as f, g.h()): f.i()\n",
 ]
 

@@ -22,7 +22,7 @@ lint: .venv/installed-for-lint $(NODE_MODULES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 	npm run --silent lint
 
 # TARGET is linux-x64, linux-arm64, darwin-arm64 or win32-x64; by default this machine's.

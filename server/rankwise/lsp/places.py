@@ -18,7 +18,7 @@ class Places:
 
     def location(self, source: Source, span: Span) -> types.Location:
         buffer = self._buffer(source, span.line)
-        if buffer is None and source.is_notebook:
+        if buffer is None and source.cells:
             # Only an open notebook's cells have addresses.
             return types.Location(_uri(source), types.Range(types.Position(0, 0), types.Position(0, 0)))
         start = self._position(source, span.line, span.column)
@@ -42,7 +42,7 @@ class Places:
         by_uri: dict[str, tuple[int | None, list[types.TextEdit]]] = {}
         for edit in edits:
             buffer, location = self._buffer(source, edit.span.line), self.location(source, edit.span)
-            if buffer is None and source.is_notebook:
+            if buffer is None and source.cells:
                 return []
             text = edit.text.replace("\n", buffer.line_end) if buffer else edit.text
             _, text_edits = by_uri.setdefault(location.uri, (buffer.version if buffer else None, []))

@@ -13,6 +13,8 @@ COMMANDS = {
     "rule": "explain one rule, or list them",
     "server": "run the language server on standard input and output",
     "adapter": "run the debug adapter on standard input and output",
+    "run": "run a job unchanged, and explain it if it hangs or fails",
+    "doctor": "check that this machine can run a job on several ranks",
 }
 
 

@@ -1,0 +1,157 @@
+"""Every change that we make to torch. Collectives are never wrapped: that would break `torch.compile`."""
+
+import datetime
+import functools
+import inspect
+import socket
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from . import stacks
+from .imports import Patch
+
+if TYPE_CHECKING:
+    from .process import Process
+
+# Long enough for any pause, and short of the 24 days at which milliseconds overflow a C int.
+_FOR_EVER = datetime.timedelta(days=20)
+_DEFAULT_PORT = ":29500"
+
+
+def _around(owner: Any, name: str, wrapper: Callable[[Callable[[], Any], dict[str, Any]], Any]) -> None:
+    """Replaces a function. `wrapper` gets a function that goes on with the call, and the arguments, to change."""
+    original = getattr(owner, name)
+    signature = inspect.signature(original)
+
+    @functools.wraps(original)  # `_wrap` is pickled by name.
+    def replacement(*args: Any, **kwargs: Any) -> Any:
+        try:
+            call = signature.bind(*args, **kwargs)
+        except TypeError:
+            call = None
+        if call is None:
+            return original(*args, **kwargs)
+        return wrapper(lambda: original(*call.args, **call.kwargs), call.arguments)
+
+    setattr(owner, name, replacement)
+
+
+def patches(process: "Process") -> dict[str, Patch]:
+    """By the module that each applies to."""
+    hooks = {
+        "torch.multiprocessing.spawn": _patch_spawn,
+        "torch.distributed.distributed_c10d": _patch_groups,
+        "torch.nn.parallel.data_parallel": _patch_data_parallel,
+    }
+    if process.settings.debugging:
+        hooks |= {
+            "torch.distributed": _patch_breakpoint,
+            "torch.distributed.launcher.api": _patch_port,
+            "torch._dynamo": _patch_compiler,
+        }
+    return {name: functools.partial(hook, process) for name, hook in hooks.items()}
+
+
+def _patch_spawn(process: "Process", module: Any) -> None:
+    def in_child(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+        target = arguments["fn"]
+
+        def run(index: int, *args: Any) -> Any:
+            process.become_rank(index)
+            try:
+                return target(index, *args)
+            except Exception as error:  # torch catches it, so it never reaches `sys.excepthook`.
+                process.fail(error)
+                raise
+
+        arguments["fn"] = run
+        try:
+            return proceed()
+        finally:
+            process.leave()  # A forked child runs no exit handlers.
+
+    def in_parent(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+        process.become_launcher(arguments.get("nprocs", 1))
+        return proceed()
+
+    _around(module, "_wrap", in_child)
+    _around(module, "start_processes", in_parent)
+
+
+def _patch_groups(process: "Process", module: Any) -> None:
+    debugging = process.settings.debugging
+
+    def initialize(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+        process.join_group(arguments.get("rank", -1), arguments.get("world_size", -1))
+        if debugging and debugging.cpu_only and arguments.get("backend") == "nccl":
+            arguments["backend"] = "gloo"
+            process.notify("There is no GPU, so the ranks use gloo in place of NCCL.")
+        result = proceed()
+        process.join_group(module.get_rank(), module.get_world_size())
+        return result
+
+    def without_timeout(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+        arguments["timeout"] = _FOR_EVER
+        return proceed()
+
+    def destroy(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+        # In a `finally` this would crash the peers before the exception that is on its way could stop the rank.
+        error = sys.exc_info()[1]
+        if isinstance(error, Exception) and arguments.get("group") is None:
+            process.stop_at(error)
+        return proceed()
+
+    _around(module, "init_process_group", initialize)
+    if debugging:
+        # At creation, because `_set_pg_timeout` misses the store, `recv` and work in flight.
+        for name in ("init_process_group", "_new_process_group_helper", "monitored_barrier"):
+            _around(module, name, without_timeout)
+        _around(module, "destroy_process_group", destroy)
+
+
+def _patch_data_parallel(process: "Process", module: Any) -> None:
+    def construct(proceed: Callable[[], Any], arguments: dict[str, Any]) -> None:
+        proceed()
+        if stacks.module_of(stacks.from_frame(sys._getframe())[0][0]).startswith("transformers."):
+            process.notify(
+                "One process drives several GPUs: Trainer fell back on DataParallel, which is slow and fills GPU 0. "
+                "Start the script with torchrun or accelerate launch, or set CUDA_VISIBLE_DEVICES to one GPU."
+            )
+
+    _around(module.DataParallel, "__init__", construct)
+
+
+def _patch_breakpoint(process: "Process", module: Any) -> None:
+    calls = 0
+
+    def stop_here(rank: int = 0, skip: int = 0, timeout_s: float | None = None) -> None:
+        nonlocal calls
+        calls += skip > 0
+        if not skip or calls > skip:
+            sys.breakpointhook()
+
+    module.breakpoint = stop_here
+
+
+def _patch_port(process: "Process", module: Any) -> None:
+    """torchrun, accelerate and `notebook_launcher` all start here, also from a script that we cannot edit."""
+
+    def launch(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+        config = arguments["config"]
+        if config.max_nodes == 1 and config.rdzv_endpoint.endswith(_DEFAULT_PORT):
+            config.rdzv_endpoint = f"{config.rdzv_endpoint.removesuffix(_DEFAULT_PORT)}:{free_port()}"
+        return proceed()
+
+    _around(module, "launch_agent", launch)
+
+
+def _patch_compiler(process: "Process", module: Any) -> None:
+    """Compiled code runs no Python, so it would pass every breakpoint."""
+    module.set_stance("force_eager")
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

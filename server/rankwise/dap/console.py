@@ -1,0 +1,147 @@
+"""Evaluates expressions: in the debug console on all ranks that stand together, elsewhere on the focused one."""
+
+import asyncio
+import re
+from collections.abc import Callable
+
+from rankwise.dap import moves
+from rankwise.dap.inspection import FrameHandle, Inspection, ask_agent
+from rankwise.dap.member import Member
+from rankwise.dap.threads import Threads
+from rankwise.dap.wire import Message, RequestError
+from rankwise.job.labels import grouped, ranks_label
+from rankwise.job.rank import RankError
+from rankwise.job.status import without_plumbing
+
+_PICK = re.compile(r"\s*@(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\s+(.*)", re.DOTALL)
+_STRANDED_AFTER = 2.0
+
+
+def split_pick(text: str) -> tuple[list[range] | None, str]:
+    """`@0,2-3 expression`"""
+    pick = _PICK.fullmatch(text)
+    if pick is None:
+        return None, text
+    ends = [part.split("-") for part in pick[1].split(",")]
+    return [range(int(each[0]), int(each[-1]) + 1) for each in ends], pick[2]
+
+
+class Console:
+    def __init__(self, threads: Threads, inspection: Inspection, focused: Callable[[], Member | None]) -> None:
+        self._threads, self._inspection, self._focused = threads, inspection, focused
+
+    async def frame_for(self, arguments: Message) -> FrameHandle:
+        if arguments.get("frameId") is not None:
+            return self._inspection.frame(arguments["frameId"])
+        member = next((each for each in (self._focused(), *self._threads.members) if each and self._stands(each)), None)
+        frames = await self._inspection.frames_of(member, member.stop) if member else []
+        if not frames:
+            raise RequestError("The ranks are running. Pause them first.")
+        return frames[0][0]
+
+    def _stands(self, member: Member) -> bool:
+        return bool(member.stops) or self._threads.shown.get(member.thread_id) is member
+
+    async def counterpart(self, member: Member, origin: FrameHandle, or_top: bool = False) -> FrameHandle | None:
+        """The frame of the same function on another rank."""
+        if member is origin.member:
+            return origin
+        if not self._stands(member):
+            return None
+        handles = [handle for handle, _ in await self._inspection.frames_of(member, member.stop)]
+        wanted = (origin.frame.filename, origin.frame.function)
+        alike = [handle for handle in handles if (handle.frame.filename, handle.frame.function) == wanted]
+        fallback = handles[0] if or_top and handles else None
+        return min(alike, key=lambda handle: abs(handle.depth - origin.depth), default=fallback)
+
+    async def evaluate(self, arguments: Message) -> Message:
+        origin = await self.frame_for(arguments)
+        picked, expression = split_pick(arguments["expression"])
+        arguments = arguments | {"expression": expression}
+        if arguments.get("context", "repl") != "repl" and picked is None:
+            return await self._evaluate_in(origin, arguments, party=[])
+        members = self._beside(origin) if picked is None else self._picked(picked)
+        found = await asyncio.gather(*(self.counterpart(member, origin, or_top=True) for member in members))
+        frames = sorted(filter(None, found), key=lambda frame: frame.member.number)
+        # A watch is evaluated again at every stop, so it never communicates.
+        in_console = arguments.get("context", "repl") == "repl"
+        party = [frame.member.number for frame in frames if in_console and frame.native_id is not None]
+        tasks = {frame.member: asyncio.create_task(self._outcome(frame, arguments, party)) for frame in frames}
+        return self._merge(origin.member, await self._outcomes(tasks))
+
+    def _beside(self, origin: FrameHandle) -> list[Member]:
+        def is_beside(member: Member) -> bool:
+            if origin.native_id is not None:
+                return bool(member.stops) and moves.same_place(member.stack, origin.member.stack)
+            place = without_plumbing(origin.member.stack)
+            return not member.stops and self._stands(member) and moves.same_place(without_plumbing(member.stack), place)
+
+        return [member for member in self._threads.members if member is origin.member or is_beside(member)]
+
+    def _picked(self, picked: list[range]) -> list[Member]:
+        known = {member.number: member for member in self._threads.members}
+        for span in picked:
+            # Looks no further than the first that is missing, however long the span.
+            absent = next((number for number in span or [span.start] if number not in known or not span), None)
+            if absent is not None:
+                raise RequestError(f"There is no rank {absent} to evaluate on. There are {ranks_label(known)}.")
+        members = [member for number, member in known.items() if any(number in span for span in picked)]
+        if running := [member.number for member in members if not self._stands(member)]:
+            raise RequestError(f"Still running: {ranks_label(running)}. Pause first.")
+        return members
+
+    async def _evaluate_in(self, frame: FrameHandle, arguments: Message, party: list[int]) -> Message:
+        member = frame.member
+        if frame.native_id is not None:
+            body = await member.request("evaluate", **arguments | {"frameId": frame.native_id, "party": party})
+            return self._inspection.adopt(member, body)
+        try:
+            compile(arguments["expression"].strip(), "<console>", "eval")
+        except (SyntaxError, ValueError) as error:
+            raise RequestError(f"rank {member.number} is blocked, so it evaluates only expressions: {error}") from error
+        found = await ask_agent(member, "evaluate", expression=arguments["expression"], depth=frame.depth)
+        variable = self._inspection.adopt_read_only(member, found)
+        return {
+            "result": variable["value"],
+            "type": variable["type"],
+            "variablesReference": variable["variablesReference"],
+        }
+
+    async def _outcome(self, frame: FrameHandle, arguments: Message, party: list[int]) -> Message:
+        try:
+            return await self._evaluate_in(frame, arguments | {"context": arguments.get("context", "repl")}, party)
+        except (RequestError, RankError) as error:
+            return {"result": _without_traceback(str(error)), "failed": True}
+
+    async def _outcomes(self, tasks: dict[Member, asyncio.Task[Message]]) -> dict[Member, Message]:
+        """If the expression took some ranks into a collective and not others, those will never answer."""
+        while (await asyncio.wait(tasks.values(), timeout=_STRANDED_AFTER / 4))[1]:
+            busy = [member.rank for member, task in tasks.items() if not task.done()]
+            await asyncio.gather(*(rank.observe("recorder") for rank in busy))
+            if len(busy) < len(tasks) and all(
+                rank.snapshot.collective and rank.still_for > _STRANDED_AFTER for rank in busy
+            ):
+                break
+        stranded = {"result": "still waits in a collective that the other ranks did not call", "failed": True}
+        return {member: task.result() if task.done() else stranded for member, task in tasks.items()}
+
+    def _merge(self, owner: Member, outcomes: dict[Member, Message]) -> Message:
+        groups = grouped(outcomes, lambda member: outcomes[member]["result"])
+        rows = [(ranks_label(member.number for member in group), outcomes[group[0]]) for group in groups]
+        text = "\n".join(f"{label}: {outcome['result']}" for label, outcome in rows if outcome["result"])
+        if all(outcome.get("failed") for outcome in outcomes.values()):
+            raise RequestError(text)
+        if len(rows) == 1:
+            return rows[0][1] | {"result": text}
+        children = [
+            {"name": label, "value": outcome["result"], "variablesReference": outcome.get("variablesReference", 0)}
+            for label, outcome in rows
+        ]
+        expandable = any(child["variablesReference"] for child in children)
+        return {"result": text, "variablesReference": self._inspection.remember(owner, children) if expandable else 0}
+
+
+def _without_traceback(text: str) -> str:
+    """A refusal is ours, and the frames that led to it are noise."""
+    _, refused, reason = text.rpartition("CollectiveRefusedError: ")
+    return reason.strip() if refused else text.rstrip()

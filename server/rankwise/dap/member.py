@@ -1,0 +1,128 @@
+"""One rank as a member of the session: its debugger, and its suspended threads."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from rankwise.dap import wire
+from rankwise.dap.wire import Message, RequestError
+from rankwise.job.rank import Rank
+from rankwise.job.status import Stack, read_stack
+
+
+@dataclass(eq=False)
+class Stop:
+    """A thread that pydevd has suspended."""
+
+    member: "Member"
+    native_id: int
+    thread_id: int
+    """As the editor knows it."""
+    thread_name: str | None
+    """None for the main thread."""
+    stack: Stack
+    event: Message
+    frames: list[Message] | None = None
+    """pydevd's, once asked for."""
+    announced: bool = False
+    """The editor has been shown it, though a step by other ranks may hide it for a while."""
+
+    @property
+    def reason(self) -> str:
+        return str(self.event["reason"])
+
+
+class Member:
+    def __init__(self, rank: Rank, thread_id: int, new_thread_id: Callable[[], int]) -> None:
+        self.rank, self.thread_id = rank, thread_id
+        self.stops: dict[int, Stop] = {}
+        """By pydevd's id of the thread."""
+        self.ready = False
+        """Its debugger has our breakpoints."""
+        self.expected = False
+        """We have asked it to stop, by a step or a pause, and it has not yet."""
+        self.blocked: str | None = None
+        """What it waits in, once that is sure."""
+        self.values: dict[int, Any] = {}
+        """What the numbers mean that the editor was given for frames and variables, until the rank moves."""
+        self._new_thread_id = new_thread_id
+        self._thread_ids: dict[int, int] = {}
+        self._writer: asyncio.StreamWriter | None = None
+        self._numbers = itertools.count(1)
+        self._responses: dict[int, asyncio.Future[Message]] = {}
+        self._arrivals: dict[int, Message] = {}
+
+    @property
+    def number(self) -> int:
+        return self.rank.number
+
+    @property
+    def stop(self) -> Stop | None:
+        """The one that the agent too takes for the rank's place: the main thread's, else the first."""
+        return min(self.stops.values(), key=lambda stop: stop.thread_name is not None, default=None)
+
+    @property
+    def stack(self) -> Stack:
+        return self.stop.stack if self.stop else self.rank.snapshot.stack
+
+    def connect(self, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+
+    def send(self, command: str, /, **arguments: Any) -> asyncio.Future[Message]:
+        """Sends at once, so requests keep their order. The future holds the whole response, even a failed one."""
+        number = next(self._numbers)
+        response: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
+        if self._writer is None or self._writer.is_closing():
+            response.set_result(self._gone())
+        else:
+            self._responses[number] = response
+            self._writer.write(
+                wire.encode({"seq": number, "type": "request", "command": command, "arguments": arguments})
+            )
+        return response
+
+    async def request(self, command: str, /, **arguments: Any) -> Message:
+        response = await self.send(command, **arguments)
+        body: Message = response.get("body") or {}
+        if not response["success"]:
+            raise RequestError(response.get("message") or body.get("result") or f"{command} failed")
+        return body
+
+    def _gone(self) -> Message:
+        return {"success": False, "message": f"rank {self.number} has exited"}
+
+    async def listen(
+        self, reader: asyncio.StreamReader, on_stop: Callable[[Stop], None], on_output: Callable[[Message], None]
+    ) -> None:
+        try:
+            with contextlib.suppress(wire.MalformedMessageError, wire.BrokenStreamError):
+                while message := await wire.read(reader):
+                    if message["type"] == "response":
+                        response = self._responses.pop(message["request_seq"], None)
+                        if response and not response.done():
+                            response.set_result(message)
+                    elif message.get("event") == "arrived":
+                        self._arrivals[message["body"]["threadId"]] = message["body"]
+                    elif message.get("event") == "stopped" and message["body"]["threadId"] in self._arrivals:
+                        on_stop(self._record_stop(message["body"]))
+                    elif message.get("event") == "output":
+                        on_output(message["body"])
+        finally:
+            self._writer, self.ready = None, False
+            for response in self._responses.values():
+                if not response.done():
+                    response.set_result(self._gone())
+
+    def _record_stop(self, event: Message) -> Stop:
+        native_id = event["threadId"]
+        arrival = self._arrivals.pop(native_id)
+        if arrival["written"]:
+            event["reason"] = "breakpoint"  # pydevd carries out `breakpoint()` as a step.
+        if arrival["name"] is not None and native_id not in self._thread_ids:
+            self._thread_ids[native_id] = self._new_thread_id()
+        thread_id = self._thread_ids.get(native_id, self.thread_id)
+        self.stops[native_id] = Stop(self, native_id, thread_id, arrival["name"], read_stack(arrival["stack"]), event)
+        return self.stops[native_id]

@@ -1,0 +1,53 @@
+"""The data behind the Ranks view: ranks grouped by state and place."""
+
+from rankwise.dap.threads import Threads
+from rankwise.dap.wire import Message
+from rankwise.job.causes import signal_name
+from rankwise.job.job import Job
+from rankwise.job.labels import grouped, ranks_label
+from rankwise.job.rank import Rank
+from rankwise.job.status import Frame, State, place_of
+
+_WAITING_AFTER = 1.0
+"""A rank in a collective is listed as running until it has stood there this long, or the view would flicker."""
+
+_Standing = tuple[State, str, str | None, Frame | None]
+"""State, description, collective and place."""
+
+
+def overview(job: Job, threads: Threads) -> list[Message]:
+    standings = {rank: _standing(rank, threads) for rank in sorted(job.ranks, key=lambda rank: rank.number)}
+    groups = []
+    for ranks in grouped(standings, standings.__getitem__):
+        state, description, collective, place = standings[ranks[0]]
+        members = [(rank, threads.member_of(rank)) for rank in ranks]
+        groups.append(
+            {
+                "label": ranks_label(rank.number for rank in ranks),
+                "state": state,
+                "description": f"{description}, {place.line}" if place else description,
+                "collective": collective,
+                "place": place and place.as_json(),
+                "ranks": [
+                    {"rank": rank.number, "threadId": member and member.thread_id, "pid": rank.arrival.pid}
+                    for rank, member in members
+                ],
+            }
+        )
+    return groups
+
+
+def _standing(rank: Rank, threads: Threads) -> _Standing:
+    member, collective = threads.member_of(rank), rank.snapshot.collective
+    if rank.exited:
+        code = rank.exit_code or 0
+        how = f"killed by {signal_name(code)}" if code < 0 else f"exited with code {code}" if code else "exited"
+        return "exited", f"raised {rank.raised.kind}" if rank.raised else how, None, None
+    if member and member.stop:
+        raised = member.stop.reason == "exception"
+        return "stopped", f"raised {member.stop.event.get('text')}" if raised else "stopped", None, member.stack[0]
+    if member and member.blocked:
+        return "blocked", member.blocked, collective.name if collective else None, place_of(rank.snapshot.stack)
+    if collective and rank.still_for >= _WAITING_AFTER:
+        return "blocked", f"waiting in {collective.name}", collective.name, place_of(rank.snapshot.stack)
+    return "running", "running", None, None

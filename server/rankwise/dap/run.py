@@ -1,0 +1,206 @@
+"""One run of the job within a session, from its launch to its end. A restart makes a new one."""
+
+import asyncio
+import importlib.util
+import os
+from collections.abc import Awaitable, Callable
+
+from rankwise.agent.settings import Debugging
+from rankwise.dap import comparison
+from rankwise.dap.breakpoints import Breakpoints
+from rankwise.dap.conductor import Conductor
+from rankwise.dap.console import Console
+from rankwise.dap.editor import Editor
+from rankwise.dap.inspection import Inspection, ask_agent
+from rankwise.dap.member import Member
+from rankwise.dap.options import Options
+from rankwise.dap.overview import overview
+from rankwise.dap.threads import Threads
+from rankwise.dap.wire import Message, RequestError
+from rankwise.doctor.checks import quick_warnings
+from rankwise.job.job import Job, Listener
+from rankwise.job.labels import ranks_label
+from rankwise.job.launch import Command, LaunchError
+from rankwise.job.output import labelled
+from rankwise.job.rank import Arrival, Rank, RankError
+from rankwise.job.report import Report
+from rankwise.job.tethered import Tether
+from rankwise.job.watch import Watch
+
+_VIEW_INTERVAL = 0.25
+_COMPARE_WITHIN = 120.0
+_ATTACH = {"justMyCode": False, "isOutputRedirected": True, "steppingResumesAllThreads": False, "showReturnValue": True}
+
+
+class Run(Listener):
+    def __init__(self, options: Options, editor: Editor, breakpoints: Breakpoints, configured: asyncio.Event) -> None:
+        self.options, self.stepping = options, options.stepping
+        self._editor, self._breakpoints, self._configured = editor, breakpoints, configured
+        self.job = Job(self)
+        self.threads = Threads(editor, breakpoints)
+        self._tether = Tether(self.job, editor.output)
+        self.conductor = Conductor(self.job, self.threads, options.sync_timeout, self._tether.drain)
+        self.inspection = Inspection(self.threads, options.just_my_code)
+        self.console = Console(self.threads, self.inspection, lambda: self.conductor.focus)
+        self.watch = Watch(self.job, options.hang_after, options.launch.cwd, self._publish, self._is_held)
+        self._last_view: Message | None = None
+
+    async def start(self, command: Command) -> None:
+        try:
+            await self._tether.start(self._for_debugging(command), self._debugging(command))
+        except BaseException:
+            self._close()
+            raise
+
+    def _for_debugging(self, command: Command) -> Command:
+        if self.options.debug:
+            # NCCL's monitor ends a process whose watchdog has not been heard from.
+            command.environment["TORCH_NCCL_ENABLE_MONITORING"] = "0"
+        return command
+
+    def _debugging(self, command: Command) -> Debugging | None:
+        options, launch = self.options, self.options.launch
+        if not options.debug:
+            return None
+        spec = importlib.util.find_spec("debugpy")
+        if spec is None or spec.origin is None:
+            raise LaunchError("debugpy is missing from Rankwise's own installation. Install Rankwise again.")
+        single = not launch.uses_shell and launch.launcher == "accelerate" and launch.nproc == 1
+        folder = os.path.dirname(spec.origin)
+        return Debugging(folder, options.ranks, options.just_my_code, options.stop_on_entry, command.cpu_only, single)
+
+    async def supervise(self, command: Command, on_error: Callable[[BaseException], None]) -> int:
+        """Returns the job's exit code, when nothing of it is left."""
+        duties = [self.conductor.run(), self.watch.run(), self._keep_view_fresh(), self._check_machine(command)]
+
+        async def reporting_faults(duty: Awaitable[None]) -> None:
+            try:
+                await duty
+            except Exception as error:
+                on_error(error)
+
+        tasks = [asyncio.create_task(reporting_faults(duty)) for duty in duties]
+        try:
+            exit_code = await self._tether.wait()
+            await self.job.until_gone()
+            self._tether.drain()
+            await self.watch.conclude(exit_code)
+            self._send_view()
+            return exit_code
+        finally:
+            for task in tasks:
+                task.cancel()
+            self._close()
+
+    def end(self) -> None:
+        self._tether.end()
+
+    def _close(self) -> None:
+        self._tether.close()
+        self.job.close()
+
+    async def _check_machine(self, command: Command) -> None:
+        launch = self.options.launch
+        nproc = None if launch.uses_shell or launch.launcher == "python" else launch.nproc
+        words = launch.command.split() if launch.command else command.words
+        for warning in self.options.warnings + await asyncio.to_thread(
+            quick_warnings, words, command.environment, launch.cwd, nproc
+        ):
+            self.job.notify(warning)
+
+    def say(self, text: str) -> None:
+        self._editor.output("console", text)
+
+    def pipes_for(self, arrival: Arrival) -> list[str]:
+        return self._tether.pipes_for(arrival)
+
+    def joined(self, rank: Rank) -> None:
+        if rank.arrival.debugged:
+            self.threads.add(rank)
+
+    def changed(self, rank: Rank) -> None:
+        member = self.threads.member_of(rank)
+        if member and (rank.exited or rank not in self.job.ranks):
+            self._breakpoints.forget(member)
+            self.threads.remove(member)
+            self.conductor.left()
+
+    async def restarting(self) -> None:
+        await self.watch.explain_failure()
+        self.say("rankwise: new ranks are starting, and attach in place of the old.\n")
+
+    async def debug(self, rank: Rank, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        member = self.threads.member_of(rank)
+        if member is None:
+            return
+        member.connect(writer)
+        configuring = asyncio.create_task(self._configure(member))
+        try:
+            await member.listen(reader, self.conductor.stopped, lambda body: self._show_output(member, body))
+        finally:
+            configuring.cancel()
+
+    async def _configure(self, member: Member) -> None:
+        await self._configured.wait()
+        # pydevd takes requests in order, so none needs waiting for.
+        member.send("initialize", adapterID="rankwise")
+        member.send("setDebuggerProperty", multiThreadsSingleNotification=False)
+        member.send("attach", **_ATTACH)
+        self._breakpoints.give_to(member)
+        await member.send("configurationDone")
+        member.ready = True
+        self.conductor.joined(member)
+
+    def _show_output(self, member: Member, body: Message) -> None:
+        """Logpoints, and errors in conditions."""
+        if body.get("category") != "telemetry" and body["output"].strip():
+            self._tether.drain()
+            self._editor.output(body.get("category") or "console", labelled(body["output"], member.number))
+
+    def _is_held(self) -> bool:
+        return bool(self.threads.stops())
+
+    def _publish(self, report: Report) -> None:
+        self._tether.drain()
+        self._editor.output("stderr" if report.verdict == "failure" else "console", report.text)
+        if report.verdict != "failure":
+            self._editor.event("rankwise/hang", text=report.text, report=report.as_json())
+        if report.verdict == "deadlock" and not self.threads.shown:
+            self.conductor.pause(None, reason="deadlock")
+
+    def view(self) -> Message:
+        return {"worldSize": self.job.world_size, "stepping": self.stepping, "groups": overview(self.job, self.threads)}
+
+    def _send_view(self) -> None:
+        if (view := self.view()) != self._last_view:
+            self._last_view = view
+            self._editor.event("rankwise/ranksChanged", **view)
+
+    async def _keep_view_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(_VIEW_INTERVAL)
+            self._send_view()
+
+    def focus(self, number: int) -> None:
+        member = next((member for member in self.threads.members if member.number == number), None)
+        if member is None:
+            raise RequestError(f"rank {number} has exited, or is not being debugged.")
+        self.conductor.show_focused(member)
+
+    async def compare(self, arguments: Message) -> Message:
+        origin, expression = await self.console.frame_for(arguments), arguments["expression"].strip()
+        fingerprints: dict[int, Message] = {}
+
+        async def take(member: Member) -> None:
+            try:
+                if frame := await self.console.counterpart(member, origin):
+                    fingerprints[member.number] = await ask_agent(
+                        member, "fingerprint", _COMPARE_WITHIN, expression=expression, depth=frame.depth
+                    )
+            except (RankError, RequestError) as error:
+                fingerprints[member.number] = {"kind": "error", "value": str(error)}
+
+        await asyncio.gather(*map(take, list(self.threads.members)))
+        left_out = set(range(self.job.world_size)) - fingerprints.keys()
+        notes = [f"Left out, as not stopped or blocked in {origin.frame.function}: {ranks_label(left_out)}."]
+        return comparison.compare(expression, fingerprints, notes if left_out else [])

@@ -1,0 +1,268 @@
+"""Python's built-in functions."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+
+from rankwise.analysis import attributes, containers, data, iteration, mixing, models, operators, texts, unknown_calls
+from rankwise.analysis import marks as marking
+from rankwise.analysis.marks import Marks
+from rankwise.analysis.run import Run
+from rankwise.analysis.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNBOUND,
+    Arguments,
+    Class,
+    Const,
+    External,
+    Mixed,
+    Super,
+    Thing,
+    Value,
+    atoms,
+    by_rank,
+    instance,
+    marks_of,
+    marks_of_all,
+    sequence,
+    unknown,
+)
+from rankwise.libraries import index, types
+
+Builtin = Callable[[Run, str, list[Value], ast.expr], Value | None]
+_LONGEST_RANGE = 4
+
+
+def call(run: Run, callee: External, arguments: Arguments, node: ast.expr) -> Value:
+    name = callee.name.rpartition(".")[2]
+    values = [argument.value for argument in arguments.positional]
+    receiver = callee.receiver
+    if isinstance(receiver, Thing):
+        return containers.method(run, receiver, name, arguments, node)
+    if isinstance(receiver, Const):
+        everything = [argument.value for argument in arguments.every()]
+        if name == "format" and isinstance(receiver.value, str):
+            return texts.filled(receiver.value, "{", everything)
+        return unknown(marks_of_all([receiver, *everything]))
+    if name == "print":
+        return NONE
+    if name == "dict":
+        entries: dict[object, Value] = {key: argument.value for key, argument in arguments.keywords.items()}
+        result = containers.table(run, entries, is_exact=not values and arguments.spread is None)
+        result.marks = marking.combined(result.marks, marks_of_all(values))
+        return result
+    if name == "enumerate" and values:
+        return iteration.iterator("enumerate from" if values[1:] or arguments.keywords else name, values[:1])
+    builtin = _BUILTINS.get(name)
+    known = builtin(run, name, values, node) if builtin is not None and arguments.spread is None else None
+    return known or unknown_calls.call(run, callee, arguments, node)
+
+
+def _convert(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    def convert(atom: Value) -> Value:
+        if not isinstance(atom, Const):
+            return (
+                atom
+                if name in ("str", "bool") and isinstance(atom, Thing) and (name == "str" or not atom.certain)
+                else unknown(atom.marks)
+            )
+        try:
+            converted = operators.folded({"int": int, "float": float, "bool": bool, "str": str}[name](atom.value), atom)
+        except (TypeError, ValueError, OverflowError):
+            return unknown(atom.marks)
+        converted.literal, converted.source = atom.literal, atom.source
+        return converted
+
+    return mixing.mapped(values[0], run.live, convert) if len(values) == 1 else None
+
+
+def _extreme(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    def pick(a: Value, b: Value) -> Value:
+        if isinstance(a, Const) and isinstance(b, Const) and isinstance(a.value, int) and isinstance(b.value, int):
+            return operators.folded((max if name == "max" else min)(a.value, b.value), a, b)
+        marks = marking.combined(a.marks, b.marks)
+        return unknown(marks._replace(uneven=None, doubt=True) if marks.uneven else marks)
+
+    return mixing.paired(values[0], values[1], run.live, pick) if len(values) == 2 else None
+
+
+def _length(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    def length(atom: Value) -> Value:
+        if isinstance(atom, Thing) and atom.is_a(types.LOADER):
+            return data.length(run, atom, node)
+        marks = atom.marks
+        if not marks.may_differ:
+            return Thing()
+        return unknown(Marks(uneven=marks.uneven, ranked=marks.ranked, doubt=marks.doubt))
+
+    found = atoms(values[0]) if values else []
+    return length(found[0]) if len(found) == 1 else unknown(marks_of_all([length(atom) for atom in found]))
+
+
+def _range(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    result = instance(types.TUPLE)
+    bounds = [by_rank(value) for value in values]
+    known = [bound for bound in bounds if bound is not None and all(type(each) is int for each in bound)]
+    marks = marks_of_all(values)
+    if values and len(known) == len(values) <= 3 and 0 not in (known[2] if known[2:] else ()):
+        ranges = [range(*numbers) for numbers in zip(*known, strict=True)]  # type: ignore[call-overload]
+        if len({len(each) for each in ranges}) > 1:
+            result.marks = Marks(ranked=marks.ranked, uneven=run.origin("this range", node))
+        elif len(set(ranges)) == 1:
+            result.size = len(ranges[0])
+            is_written_out = isinstance(node, ast.Call) and all(isinstance(each, ast.Constant) for each in node.args)
+            over_ranks = any(isinstance(atom, Const) and atom.world for value in values for atom in atoms(value))
+            # A named bound such as EPOCHS is a setting, and what it is today must not rule code out.
+            if (is_written_out or over_ranks) and result.size <= _LONGEST_RANGE:
+                result.items = tuple(Const(number) for number in ranges[0])
+        else:
+            result.marks = Marks(ranked=marks.ranked)
+    elif len(values) == 3 and bounds[0] == (0, 1, 2, 3) and bounds[2] == (4, 4, 4, 4):
+        result.marks = Marks(ranked=marks.ranked, uneven=run.origin("this range", node))
+    elif marks.may_differ:
+        result.marks = Marks(ranked=marks.ranked, doubt=marks.doubt, uneven=marks.uneven)
+    return result
+
+
+def _copy(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    type_name = types.TUPLE if name == "tuple" else types.LIST
+    if not values:
+        return sequence(type_name, ())
+    source = values[0]
+    if isinstance(source, Thing) and source.items and name in ("list", "tuple"):
+        return sequence(type_name, source.items)
+    result = instance(type_name, marks_of(source))
+    if isinstance(source, Thing):
+        result.size, result.holds = source.size, source.items or source.holds
+    return result
+
+
+def _iterator(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    return iteration.iterator(name, values if name == "zip" else values[:1]) if values else None
+
+
+def _next(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    return iteration.start(run, values[0], node.args[0], None) if values and isinstance(node, ast.Call) else None
+
+
+def _is_instance(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    if len(values) != 2:
+        return None
+    classes = values[1].items if isinstance(values[1], Thing) and values[1].items else (values[1],)
+
+    def test(atom: Value) -> Value:
+        answers = [_is_a(atom, cls) for cls in classes]
+        return TRUE if any(answers) else Thing() if None in answers else FALSE
+
+    return _decided(run, values[0], test)
+
+
+def _decided(run: Run, value: Value, test: Callable[[Value], Value]) -> Value:
+    """Keeps the alternatives of an answer apart, so that testing it narrows the value."""
+    answer = mixing.mapped(value, run.live, test)
+    return unknown(marking.DOUBT) if not isinstance(answer, Const | Mixed) and marks_of(value).doubt else answer
+
+
+def _is_a(atom: Value, cls: Value) -> bool | None:
+    if isinstance(cls, External):
+        wanted = index.type_of_class(cls.name)
+        if isinstance(atom, Const):
+            builtin = cls.name.removeprefix("builtins.")
+            return (
+                builtin in (base.__name__ for base in type(atom.value).__mro__)
+                if builtin != cls.name or wanted
+                else None
+            )
+        return models.is_instance(atom, wanted) if isinstance(atom, Thing) and wanted else None
+    if isinstance(cls, Class) and isinstance(atom, Thing):
+        if atom.cls is not None:
+            return cls in atom.cls.lineage
+        return False if models.is_wrapper(atom) and not cls.base.endswith("Parallel") else None
+    return False if isinstance(atom, Const) and isinstance(cls, Class) else None
+
+
+def _has_attribute(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    wanted = values[1].value if len(values) == 2 and isinstance(values[1], Const) else None
+    if not isinstance(wanted, str):
+        return None
+    return _decided(run, values[0], lambda atom: _has(run, atom, wanted))
+
+
+def _has(run: Run, atom: Value, name: str) -> Value:
+    if isinstance(atom, Const):
+        return TRUE if hasattr(atom.value, name) else FALSE
+    if not isinstance(atom, Thing):
+        return Thing()
+    stored = atom.store.values.get(name) if atom.store is not None and atom.cls is not None else None
+    if isinstance(stored, Mixed) and UNBOUND in atoms(stored):
+        return mixing.mapped(run.narrow(stored), run.live, lambda each: FALSE if each is UNBOUND else TRUE)
+    known = models.has_attribute(atom, name)
+    return Thing() if known is None else TRUE if known else FALSE
+
+
+def _get_attribute(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    wanted = values[1].value if len(values) > 1 and isinstance(values[1], Const) else None
+    if not isinstance(wanted, str):
+        return unknown(marks_of(values[0])) if values else None
+    if len(values) == 2:
+        return attributes.read(run, values[0], wanted, node)
+
+    def get(atom: Value) -> Value:
+        default = atom if values[2] is values[0] else values[2]
+        has = _has(run, atom, wanted)
+        if has is FALSE or (wanted == "module" and has is not TRUE):
+            return default
+        return (
+            unknown(marking.DOUBT)
+            if isinstance(has, Mixed)
+            else attributes.read(run, atom, wanted, ast.copy_location(ast.Constant(None), node))
+        )
+
+    return mixing.mapped(values[0], run.live, get)
+
+
+def _set_attribute(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    if len(values) == 3 and isinstance(values[1], Const) and isinstance(values[1].value, str):
+        attributes.write(run, values[0], values[1].value, values[2], node)
+    elif values:
+        for atom in atoms(values[0]):
+            if isinstance(atom, Thing):
+                atom.is_dynamic = True
+    return NONE
+
+
+def _super(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    function = run.frame.function
+    if function is None or function.owner is None or not function.node.args.args:
+        return None
+    receiver = run.frame.scope.store.values.get(function.node.args.args[0].arg)
+    return Super(function.owner, receiver) if receiver is not None else None
+
+
+def _execute(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    """`exec` and `globals()` let a script's settings be overridden, so its constants are no longer known."""
+    store = run.scope.module.scope.store
+    for variable, value in list(store.values.items()):
+        if isinstance(value, Const):
+            run.memory.write(store, variable, Thing())
+    return Thing()
+
+
+_BUILTINS: dict[str, Builtin] = {
+    **dict.fromkeys(("int", "float", "bool", "str"), _convert),
+    **dict.fromkeys(("min", "max"), _extreme),
+    **dict.fromkeys(("list", "tuple", "set", "sorted"), _copy),
+    **dict.fromkeys(("iter", "zip", "reversed"), _iterator),
+    "len": _length,
+    "range": _range,
+    "next": _next,
+    "isinstance": _is_instance,
+    "hasattr": _has_attribute,
+    "getattr": _get_attribute,
+    "setattr": _set_attribute,
+    "super": _super,
+    "exec": _execute,
+}

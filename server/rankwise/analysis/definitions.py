@@ -1,0 +1,138 @@
+"""`def`, `class`, decorators and annotations."""
+
+from __future__ import annotations
+
+import ast
+import copy
+
+from rankwise.analysis import assignments, calls, expressions, mixing, modules, statements, syntax
+from rankwise.analysis import marks as marking
+from rankwise.analysis.memory import Store
+from rankwise.analysis.run import Run
+from rankwise.analysis.values import (
+    Argument,
+    Arguments,
+    Bound,
+    Class,
+    External,
+    Function,
+    Partial,
+    Scope,
+    Thing,
+    Value,
+    atoms,
+    unknown,
+)
+from rankwise.libraries import index, types
+
+_BINDINGS = {
+    **dict.fromkeys(("property", "cached_property"), "property"),
+    "staticmethod": "staticmethod",
+    "classmethod": "classmethod",
+}
+_TRANSPARENT = frozenset({"wraps", "abstractmethod", "override", "dataclass", "cache", "lru_cache"})
+_CLOSED_BASES = frozenset({"object", "ABC", "Generic", "Protocol"})
+
+
+def define_function(run: Run, node: ast.FunctionDef | ast.AsyncFunctionDef) -> None:
+    function = Function(node, _enclosing(run.scope))
+    value: Value = function
+    for decorator in reversed(node.decorator_list):
+        name = syntax.last_name(decorator.func if isinstance(decorator, ast.Call) else decorator)
+        if name in ("setter", "deleter", "overload"):
+            return
+        if name in _BINDINGS:
+            if isinstance(value, Function):
+                value.binding = _BINDINGS[name]
+        elif name not in _TRANSPARENT:
+            value = _decorate(run, decorator, name, value)
+    if run.scope.module.is_entry:
+        run.definitions[node] = value if isinstance(value, Function) and value.node is node else function
+    assignments.bind(run, node.name, value)
+
+
+def _enclosing(scope: Scope) -> Scope:
+    """A method does not see the names of its class."""
+    return scope.parent if scope.parent is not None and "__qualname__" in scope.store.values else scope
+
+
+def _decorate(run: Run, node: ast.expr, name: str, value: Value) -> Value:
+    decorator = expressions.evaluate(run, node)
+    live, result = run.live, value
+    found = atoms(decorator, live)
+    if any(isinstance(atom, Function | Bound | Partial) or calls.is_tabled(atom) for atom in found):
+        result = calls.call(run, decorator, Arguments([Argument(value)]), node)
+    elif isinstance(value, Function) and len(found) == 1 and isinstance(found[0], Thing) and found[0].traits:
+        value.region = found[0].traits
+    run.live = live
+    result = next((atom for atom in atoms(result, live) if isinstance(atom, Function | Class)), value)
+    if result is value and isinstance(value, Function) and value.only_on is None and syntax.meaning_of(name).ranks:
+        value.only_on = unknown(marking.DOUBT)
+    return result
+
+
+def restricted(function: Function, condition: Value) -> Function:
+    limited = copy.copy(function)
+    limited.only_on = condition
+    return limited
+
+
+def define_class(run: Run, node: ast.ClassDef) -> None:
+    cls = Class(node, _enclosing(run.scope), Store(run.memory.clock))
+    lineage = [cls]
+    for base_node in node.bases:
+        base_node = base_node.value if isinstance(base_node, ast.Subscript) else base_node
+        base = next(iter(atoms(expressions.evaluate(run, base_node))), None)
+        if isinstance(base, External) and not index.type_of_class(base.name):
+            base = modules.installed_class(run, base.name) or base
+        if isinstance(base, Class):
+            lineage += base.lineage
+            cls.type, cls.base = cls.type or base.type, cls.base or base.base
+            cls.is_open = cls.is_open or base.is_open
+        elif syntax.last_name(base_node) not in _CLOSED_BASES:
+            found = index.type_of_class(base.name) if isinstance(base, External) else ""
+            if found and not cls.type and isinstance(base, External):
+                cls.type, cls.base = found, base.name
+            cls.is_open = cls.is_open or found != types.MODULE
+    # A class that several bases share comes after all of them.
+    cls.lineage = list(reversed(dict.fromkeys(reversed(lineage))))
+    outer, live, guard = run.scope, run.live, run.guard
+    run.scope = Scope(cls.store, cls.scope, outer.module)
+    cls.store.values["__qualname__"] = Thing()
+    statements.block(run, node.body)
+    run.scope, run.live, run.guard = outer, live, guard
+    for statement in node.body:
+        for member in (run.definitions.get(statement), cls.store.values.get(getattr(statement, "name", None))):
+            if isinstance(member, Function):
+                member.owner = member.owner or cls
+    if outer.module.is_entry:
+        run.definitions[node] = cls
+    assignments.bind(run, node.name, cls)
+
+
+def annotated(run: Run, value: Value, annotation: ast.expr | None) -> Value:
+    """Gives an unknown value the type that its annotation names."""
+    if annotation is None or not isinstance(value, Thing) or not (mixing.is_plain(value) or value.is_parameter):
+        return value
+    named = _named_type(run, annotation)
+    if isinstance(named, External):
+        found = index.type_of_class(named.name)
+        if found and not value.type:
+            # Code that is annotated with a wrapper is often called with the bare model too.
+            value.type = types.MODULE if found in (types.DDP, types.DATA_PARALLEL, types.FSDP) else found
+    elif isinstance(named, Class) and not value.type:
+        value.type = named.type
+    return value
+
+
+def _named_type(run: Run, node: ast.expr) -> Value | None:
+    match node:
+        case ast.Constant(value=str(text)) if text.isidentifier():
+            return _named_type(run, ast.Name(text, ast.Load()))
+        case ast.BinOp(left=inner, right=ast.Constant(value=None)):
+            return _named_type(run, inner)
+        case ast.Subscript(value=outer, slice=inner) if syntax.last_name(outer) == "Optional":
+            return _named_type(run, inner)
+        case ast.Name() | ast.Attribute() if syntax.last_name(node)[:1].isupper():
+            return expressions.peek(run, node)
+    return None

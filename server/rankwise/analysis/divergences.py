@@ -1,0 +1,348 @@
+"""Finds where the ranks' sequences of collectives part, and why. One cause gives one divergence."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from rankwise.analysis.facts import Collective, Facts, Site
+from rankwise.analysis.lanes import MAIN, RANKS, Lanes, each
+from rankwise.analysis.paths import Decision, Exit, Guard, Region, are_exclusive, guards
+from rankwise.analysis.sequences import Step, first_difference
+from rankwise.libraries.vocabulary import Trait
+
+Kind = Literal["main-first", "save", "forward", "swallowed", "uneven", "local", "order", "guarded"]
+_WIDEST_WINDOW = 6
+_MOST_PENDING = 8
+
+
+@dataclass(eq=False)
+class Divergence:
+    kind: Kind
+    collective: Collective
+    decision: Decision | None = None
+    region: Region | None = None
+    exit: Exit | None = None
+    """The `return`, `break` or `continue` by which the others skip it."""
+    other: Collective | None = None
+    """What the other ranks call in its place."""
+    leaves_loop: bool = False
+    others_may_join: bool = False
+    """The others do reach it under some further condition."""
+
+
+@dataclass(eq=False)
+class Matching:
+    divergences: list[Divergence] = field(default_factory=list)
+    staggered: list[tuple[Site, Site]] = field(default_factory=list)
+    """Between these two barriers rank 0 goes first, and the others wait."""
+
+
+def matching(facts: Facts) -> Matching:
+    found = facts.memo.get(Matching)
+    if not isinstance(found, Matching):
+        found = facts.memo[Matching] = _Matcher(facts).match()
+    return found
+
+
+class _Difference(NamedTuple):
+    collective: Collective
+    other: Collective | None
+    others_may_join: bool
+
+
+@dataclass(eq=False)
+class _Cluster:
+    """The collectives, of one group, that hang on one decision."""
+
+    decision: Decision
+    members: Lanes
+    collectives: list[Collective] = field(default_factory=list)
+
+    def of_kind(self, kind: str) -> list[Collective]:
+        return [collective for collective in self.collectives if collective.kind == kind]
+
+
+def _parts(decision: Decision, members: Lanes) -> bool:
+    if not decision.parts_ranks:
+        return False
+    yes, no = decision.truth.yes.lanes & members, decision.truth.no.lanes & members
+    return len(each(yes | no)) > 1 and (decision.local is not None or bool(yes and no and yes != no))
+
+
+def _outermost(guard: Guard | None, members: Lanes) -> Decision | None:
+    found = None
+    while guard is not None and guard.is_split:
+        if _parts(guard.decision, members):
+            found = guard.decision
+        guard = guard.parent
+    return found
+
+
+def _skipping(collective: Collective) -> list[Exit]:
+    """The exits by which some ranks may have left before it."""
+    site = collective.site
+    return [
+        departure for departure in site.pending[:_MOST_PENDING] if not are_exclusive(departure.path.guard, site.guard)
+    ]
+
+
+class _Matcher:
+    def __init__(self, facts: Facts) -> None:
+        self.all = [
+            collective
+            for collective in facts.collectives
+            if collective.site.ranks & collective.members
+            and not any(guard.decision.is_handler for guard in collective.site.guards)
+        ]
+        self.result = Matching()
+        self.cause: dict[Collective, Decision] = {}
+        self.reported: set[object] = set()
+
+    def match(self) -> Matching:
+        self._inside_regions()
+        clusters: dict[tuple[Decision, Lanes], _Cluster] = {}
+        for collective in self.all:
+            members = collective.members
+            causes = [_outermost(collective.site.guard, members)]
+            causes += [_outermost(departure.path.guard, members) for departure in _skipping(collective)]
+            cause = min((each for each in causes if each), key=lambda decision: decision.serial, default=None)
+            if cause is not None:
+                self.cause[collective] = cause
+                clusters.setdefault((cause, members), _Cluster(cause, members)).collectives.append(collective)
+        unbalanced = [cluster for cluster in clusters.values() if self._differs(cluster, cluster.of_kind("plain"))]
+        unpaired = self._pair(unbalanced) if unbalanced else set()
+        for cluster in clusters.values():
+            self._judge(cluster, cluster in unpaired)
+        self._around_loops()
+        return self.result
+
+    def _report(self, cause: object, divergence: Divergence) -> None:
+        if cause not in self.reported and divergence.collective not in self.reported:
+            self.reported.update((cause, divergence.collective))
+            self.result.divergences.append(divergence)
+
+    def _inside_regions(self) -> None:
+        for collective in self.all:
+            region = collective.site.within(Trait.MAIN_FIRST)
+            is_sure = collective.kind != "opaque" and collective.is_certain and collective.members == RANKS
+            if region is not None and is_sure and collective.operation != "barrier":
+                self._report(region, Divergence("main-first", collective, region=region))
+
+    def _steps(self, collectives: Sequence[Collective], side: Lanes | bool) -> list[tuple[Collective, Step]]:
+        """What one rank goes through; or, under a rank-local decision, a rank with that outcome."""
+        found = []
+        for collective in collectives:
+            site, cause = collective.site, self.cause.get(collective)
+            above = [guard for guard in site.guards if cause is not None and guard.decision.serial >= cause.serial]
+            exits = _skipping(collective)
+            if isinstance(side, bool):
+                if any(guard.decision is cause and guard.outcome is not side for guard in above):
+                    continue
+                lane, above = RANKS, [guard for guard in above if guard.decision is not cause]
+                exits = [
+                    each
+                    for each in exits
+                    if any(g.decision is cause and g.outcome is side for g in guards(each.path.guard))
+                ]
+            else:
+                lane = side
+            if not site.lanes & lane:
+                continue
+            choices: set[tuple[Hashable, bool]] = {
+                (guard.decision, guard.outcome) for guard in above if guard.decision.undecided & lane
+            }
+            # An exit that no guard of the collective accounts for is one more way to miss it.
+            decided = {guard.decision for guard in site.guards}
+            for departure in exits:
+                innermost = departure.path.guard
+                if departure.path.lanes & lane and innermost is not None and innermost.decision not in decided:
+                    choices.add((departure, False))
+            loops = sum(not loop.is_unrolled for loop in site.loops)
+            found.append((collective, Step(collective.operation, loops, frozenset(choices))))
+        return found
+
+    def _differs(self, cluster: _Cluster, collectives: Sequence[Collective]) -> _Difference | None:
+        if not collectives:
+            return None
+        decision = cluster.decision
+        sides: Sequence[Lanes | bool] = (True, False) if decision.local else each(decision.lanes & cluster.members)
+        steps = [self._steps(collectives, side) for side in sides]
+        for position, theirs in enumerate(steps[1:], 1):
+            ours = steps[0]
+            at = first_difference([step for _, step in ours], [step for _, step in theirs])
+            if at is None:
+                continue
+            one, other = (sequence[at][0] if at < len(sequence) else None for sequence in (ours, theirs))
+            lacking = sides[position] if len(ours) >= len(theirs) else sides[0]
+            if self._steps(cluster.of_kind("opaque"), lacking):
+                continue
+            if len(ours) == len(theirs) and one is not None and other is not None and one.operation == other.operation:
+                return _Difference(one, None, others_may_join=True)
+            return _blame(ours, theirs, at)
+        return None
+
+    def _pair(self, clusters: list[_Cluster]) -> set[_Cluster]:
+        """Collectives pair by count, so what one guard leaves open a later one may close. Gives those left over."""
+        unpaired: set[_Cluster] = set()
+        for members in {cluster.members for cluster in clusters}:
+            group = [cluster for cluster in clusters if cluster.members == members]
+            unpaired.update(cluster for cluster in group if cluster.decision.local)
+            ranked = [cluster for cluster in group if not cluster.decision.local]
+            plain = [
+                collective for collective in self.all if collective.kind == "plain" and collective.members == members
+            ]
+            left = self._windows(ranked, plain)
+            if left and len(left) > 1 and not self._differs(left[0], plain):
+                continue
+            unpaired.update(left)
+        return unpaired
+
+    def _windows(self, clusters: list[_Cluster], plain: list[Collective]) -> list[_Cluster]:
+        positions = {collective: position for position, collective in enumerate(plain)}
+        left: list[_Cluster] = []
+        start = 0
+        while start < len(clusters):
+            opening = clusters[start]
+            first = opening.of_kind("plain")[0]
+            later = clusters[start + 1 : start + _WIDEST_WINDOW]
+            for count, closing in enumerate(later, 1):
+                last = closing.of_kind("plain")[-1]
+                window = plain[positions[first] : positions[last] + 1]
+                if first.site.root is not last.site.root:
+                    window = [*opening.of_kind("plain"), *closing.of_kind("plain")]
+                if not self._differs(opening, window):
+                    self.result.staggered.append((first.site, last.site))
+                elif self._encloses(opening, closing, window):
+                    left += later[: count - 1]
+                else:
+                    continue
+                start += count
+                break
+            else:
+                left.append(opening)
+            start += 1
+        return left
+
+    def _encloses(self, opening: _Cluster, closing: _Cluster, window: list[Collective]) -> bool:
+        """Whether two barriers let rank 0 go first, and something between them is what goes wrong."""
+        pair = [*opening.of_kind("plain"), *closing.of_kind("plain")]
+        if (
+            any(collective.operation != "barrier" for collective in pair)
+            or pair[0].site.lanes & MAIN
+            or self._differs(opening, pair)
+        ):
+            return False
+        self.result.staggered.append((pair[0].site, pair[-1].site))
+        for collective in window:
+            if collective.operation != "barrier" and collective not in self.cause:
+                self._report(opening.decision, Divergence("main-first", collective, opening.decision))
+        return True
+
+    def _judge(self, cluster: _Cluster, is_unpaired: bool) -> None:
+        decision = cluster.decision
+        plain = self._differs(cluster, cluster.of_kind("plain")) if is_unpaired else None
+        if (
+            plain is not None
+            and plain.collective.operation == "barrier"
+            and self._may_pair_unseen(cluster, plain.collective)
+        ):
+            plain = None
+        trains = any(collective.operation == "backward" for collective in cluster.collectives)
+        candidates: list[tuple[Kind, _Difference | None]] = [("save", self._differs(cluster, cluster.of_kind("save")))]
+        if decision.is_ranked and not trains:
+            candidates.append(("forward", self._differs(cluster, cluster.of_kind("forward"))))
+        found = [(kind, difference) for kind, difference in candidates if difference and not difference.others_may_join]
+        if plain is not None:
+            is_diverged = decision.local is not None or (decision.undecided and not decision.truth.marks.ranked)
+            kind: Kind = "local" if is_diverged else "order" if plain.other else "guarded"
+            found.insert(sum(difference.collective.is_certain for _, difference in found), (kind, plain))
+        # What surely hangs comes first, and of the rest a forward pass, which needs no special set-up to hang.
+        found.sort(
+            key=lambda pair: (
+                not pair[1].collective.is_certain,
+                pair[0] == "save" and not pair[1].collective.is_certain,
+            )
+        )
+        for kind, (collective, other, may_join) in found[:1]:
+            exits = [
+                each for each in collective.site.pending if _outermost(each.path.guard, cluster.members) is decision
+            ]
+            self._report(
+                decision,
+                Divergence(
+                    kind, collective, decision, None, exits[0] if exits else None, other, others_may_join=may_join
+                ),
+            )
+
+    def _may_pair_unseen(self, cluster: _Cluster, barrier: Collective) -> bool:
+        """A barrier's partner may be in code that is not followed, or behind a test that is not understood."""
+        return any(
+            other.site.root is barrier.site.root
+            and self.cause.get(other) is not cluster.decision
+            and not other.site.lanes & barrier.site.lanes & RANKS
+            if other.kind == "opaque"
+            else other.operation == "barrier" and not other.site.sure_ranks and other not in cluster.collectives
+            for other in self.all
+        )
+
+    def _around_loops(self) -> None:
+        for collective in self.all:
+            if collective.kind == "plain" and len(each(collective.site.ranks & collective.members)) > 1:
+                for cause, divergence in self._loop_faults(collective):
+                    self._report(cause, divergence)
+
+    def _loop_faults(self, collective: Collective) -> Iterator[tuple[object, Divergence]]:
+        site = collective.site
+        lanes = site.ranks & collective.members
+        if site.within(Trait.JOIN):
+            return
+        attempt = None
+        for region in site.regions:
+            if region.swallows is not None and collective.operation != "barrier":
+                attempt = attempt or region
+            if region.kind != "loop":
+                continue
+            attempt = attempt or next((each for order, each in region.skipping if order < site.order), None)
+            if attempt is not None and region.count != 1 and collective.operation not in ("train", "fit"):
+                yield attempt, Divergence("swallowed", collective, region=attempt)
+            if region.uneven is not None and not region.has_break:
+                yield region, Divergence("uneven", collective, region=region)
+            leaving = region.left_by
+            covered = 0
+            for departure in leaving:
+                covered |= departure.path.lanes
+            for departure in leaving:
+                decision = next(
+                    (
+                        guard.decision
+                        for guard in reversed(list(guards(departure.path.guard, region.guard)))
+                        if _parts(guard.decision, lanes)
+                    ),
+                    None,
+                )
+                if decision is not None and (decision.local or lanes & ~covered):
+                    innermost = departure.path.guard
+                    is_open = decision.local is not None or (
+                        innermost is not None and bool(innermost.decision.undecided)
+                    )
+                    kind: Kind = (
+                        "local"
+                        if decision.local or (is_open and not innermost.decision.truth.marks.ranked)
+                        else "guarded"
+                    )  # type: ignore[union-attr]
+                    yield decision, Divergence(kind, collective, decision, region, departure, leaves_loop=True)
+
+
+def _blame(ours: list[tuple[Collective, Step]], theirs: list[tuple[Collective, Step]], at: int) -> _Difference:
+    """Of two sides that differ at a position: a collective that one has too many, or else the two that clash."""
+    longer, shorter = (ours, theirs) if len(ours) >= len(theirs) else (theirs, ours)
+    remaining = iter(step.operation for _, step in longer[at:])
+    is_extra = len(longer) > len(shorter) and all(step.operation in remaining for _, step in shorter[at:])
+    if not is_extra:
+        return _Difference(ours[at][0], theirs[at][0], others_may_join=False)
+    shared = {collective for collective, _ in shorter}
+    own = [collective for collective, _ in longer if collective not in shared]
+    culprit = longer[at][0]
+    return _Difference(own[0] if culprit in shared and own else culprit, None, others_may_join=False)

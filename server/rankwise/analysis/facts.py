@@ -1,0 +1,303 @@
+"""What the analysis records, and rules read."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from rankwise.analysis.lanes import RANKS, Lanes
+from rankwise.analysis.paths import Decision, Exit, Frame, Guard, Region, guards, regions
+from rankwise.analysis.project import Project, Strategy
+from rankwise.analysis.values import Argument, Arguments, Function, Thing, Value
+from rankwise.libraries.vocabulary import Action, Call, Role, Trait
+from rankwise.source.source import Source
+
+FunctionId = tuple[Path, int]
+
+
+class Sign(IntEnum):
+    """How sure it is that code runs on several ranks."""
+
+    NONE = 0
+    TRAINER = 1
+    DISTRIBUTED = 2
+
+
+@dataclass(eq=False)
+class Unit:
+    """What runs as one: a script, a function that nobody calls, or a class that nobody instantiates."""
+
+    is_script: bool = False
+    sign: Sign = Sign.NONE
+    is_guarded_by_caller: bool = False
+    """Its unseen caller may well run it on one rank only."""
+    launches: bool = False
+    """It starts the ranks itself, so the rest of it runs in one process."""
+    is_one_node: bool = False
+    picks_devices: bool = False
+    """It sets `CUDA_VISIBLE_DEVICES` per rank, so every rank's GPU is number 0."""
+    pads_to_one_length: bool = False
+    accelerators: list[LibraryCall] = field(default_factory=list)
+    shards: LibraryCall | None = None
+    start_method: LibraryCall | None = None
+    start: LibraryCall | None = None
+    may_have_started: bool = False
+
+
+@dataclass(eq=False)
+class Root:
+    """One start of the interpreter."""
+
+    unit: Unit
+    assumed_call: FunctionId | None = None
+
+
+@dataclass(eq=False)
+class Site:
+    """A place in the code, reached in a certain way."""
+
+    source: Source
+    node: ast.AST
+    statement: ast.AST
+    lanes: Lanes
+    guard: Guard | None
+    region: Region | None
+    frame: Frame
+    pending: tuple[Exit, ...]
+    """The exits that only some ranks may have taken to skip this place."""
+    root: Root
+    launch: LibraryCall | None
+    order: int
+    group: Value | None
+    """The state of the process group: true while it is up, or what ended it."""
+
+    @property
+    def unit(self) -> Unit:
+        return self.root.unit
+
+    @cached_property
+    def guards(self) -> list[Guard]:
+        """Innermost first."""
+        return list(guards(self.guard))
+
+    @cached_property
+    def regions(self) -> list[Region]:
+        """Innermost first."""
+        return list(regions(self.region))
+
+    @cached_property
+    def ranks(self) -> Lanes:
+        """The ranks that may get here, in a job of several."""
+        in_parent = self.unit.launches and self.launch is None
+        alone = any(guard.decision.single_process is guard.outcome for guard in self.guards)
+        return 0 if in_parent or alone else self.lanes & RANKS
+
+    @cached_property
+    def sure_ranks(self) -> Lanes:
+        """Those of them that get here if any does; none if a test on the way may hide a rank."""
+        lanes = self.ranks
+        for guard in self.guards:
+            if guard.decision.doubt or guard.decision.is_handler:
+                return 0
+            if guard.decision.is_ranked and guard.favoured != RANKS ^ 1:
+                lanes &= guard.favoured
+        return lanes
+
+    @cached_property
+    def topics(self) -> int:
+        """What the tests on the way are about."""
+        topics = 0
+        for guard in self.guards:
+            topics |= guard.decision.truth.marks.topics
+        return topics
+
+    @property
+    def loops(self) -> list[Region]:
+        return [region for region in self.regions if region.kind == "loop"]
+
+    def within(self, trait: Trait) -> Region | None:
+        return next((region for region in self.regions if region.traits & trait), None)
+
+    def callers(self) -> Iterator[tuple[Source, ast.AST, Function]]:
+        """The calls that lead here, innermost first, each with the function that it entered."""
+        frame = self.frame
+        while frame.caller is not None:
+            if frame.call is not None and frame.function is not None:
+                yield frame.caller.scope.module.source, frame.call, frame.function
+            frame = frame.caller
+
+
+@dataclass(eq=False)
+class LibraryCall:
+    site: Site
+    name: str
+    spec: Call
+    arguments: Arguments
+    named: dict[str, Argument]
+    """The arguments by parameter, with the receiver as `self`."""
+    result: Value | None = None
+    is_dropped: bool = False
+    targets: Sequence[ast.expr] | None = None
+    """What the result is unpacked into."""
+
+    def value(self, parameter: str) -> Value | None:
+        argument = self.named.get(parameter)
+        return argument.value if argument else None
+
+    def node(self, parameter: str) -> ast.expr | None:
+        argument = self.named.get(parameter)
+        return argument.node if argument else None
+
+    @property
+    def title(self) -> str:
+        return self.name.rpartition(".")[2]
+
+
+@dataclass(eq=False)
+class Collective:
+    site: Site
+    title: str
+    """As the user knows it: `gather_for_metrics`."""
+    operation: str
+    """What must match on the other ranks: `all_gather`."""
+    kind: Literal["plain", "save", "forward", "opaque"] = "plain"
+    """A save or a forward is a collective only in some set-ups; of an opaque call nothing is known."""
+    members: Lanes = RANKS
+    is_certain: bool = True
+    call: LibraryCall | None = None
+    model: Thing | None = None
+
+
+@dataclass(eq=False)
+class Forward:
+    site: Site
+    model: Value
+    bypasses: Thing | None
+    """The wrapper that the model had by then, if the call does not go through it."""
+
+
+@dataclass(eq=False)
+class Backward:
+    site: Site
+    call: LibraryCall
+    forwards: tuple[Forward, ...]
+
+
+@dataclass(eq=False)
+class FileAccess:
+    site: Site
+    call: LibraryCall
+    action: Action | Literal["read"]
+    paths: list[Value]
+    main_only: bool = False
+    is_tolerant: bool = False
+    """Doing it twice at once is harmless, as with `exist_ok=True`."""
+
+
+@dataclass(eq=False)
+class HiddenAttribute:
+    """An attribute is read from a wrapper that lacks it, by the program or by a library that it calls."""
+
+    site: Site
+    expression: ast.expr
+    model: Value
+    wrapper: Thing
+    attribute: str
+    reader: LibraryCall | None = None
+    forward: Forward | None = None
+
+
+@dataclass(eq=False)
+class ModuleAttribute:
+    """`.module` is read from a model that is not wrapped on these lanes."""
+
+    site: Site
+    model: Value
+    bare: Lanes
+
+
+@dataclass(eq=False)
+class Rebinding:
+    """A name for a wrapper is given the model inside it."""
+
+    site: Site
+    wrapper: Thing
+
+
+@dataclass(eq=False)
+class PartialState:
+    """Something that only the `having` ranks set is used by others."""
+
+    site: Site
+    name: str
+    having: Lanes
+    problem: Literal["unset", "none", "changed"]
+    cause: Site | None = None
+
+
+@dataclass(eq=False)
+class DeviceUse:
+    site: Site
+    device: Value
+
+
+@dataclass(eq=False)
+class Iteration:
+    site: Site
+    loader: Thing
+    loop: Region
+
+
+@dataclass(eq=False)
+class OutsideGroup:
+    """A call that needs the process group, which `stop` has ended, or which has not been started."""
+
+    site: Site
+    title: str
+    stop: Site | None
+    is_certain: bool = True
+
+
+@dataclass(eq=False)
+class Facts:
+    entry: Source
+    project: Project
+    calls: defaultdict[Role | None, list[LibraryCall]] = field(default_factory=lambda: defaultdict(list))
+    collectives: list[Collective] = field(default_factory=list)
+    forwards: list[Forward] = field(default_factory=list)
+    backwards: list[Backward] = field(default_factory=list)
+    files: list[FileAccess] = field(default_factory=list)
+    hidden_attributes: list[HiddenAttribute] = field(default_factory=list)
+    module_attributes: list[ModuleAttribute] = field(default_factory=list)
+    rebindings: list[Rebinding] = field(default_factory=list)
+    bare_uses: list[Site] = field(default_factory=list)
+    """After a rebinding: the expressions from which an attribute is read that the wrapper would hide."""
+    partial_state: list[PartialState] = field(default_factory=list)
+    devices: list[DeviceUse] = field(default_factory=list)
+    iterations: list[Iteration] = field(default_factory=list)
+    outside_group: list[OutsideGroup] = field(default_factory=list)
+    cuda_uses: list[LibraryCall] = field(default_factory=list)
+    decisions: list[tuple[Decision, Root]] = field(default_factory=list)
+    """Those in which some rank takes part."""
+    seeded: dict[LibraryCall, bool | None] = field(default_factory=dict)
+    """For each split and loader: whether all ranks' random generators then agreed, if that is known."""
+    escaped: set[Value] = field(default_factory=set)
+    """What was handed to code that is not followed."""
+    entered: Counter[ast.AST] = field(default_factory=Counter)
+    """How often each function was called."""
+    mentions: list[tuple[Site, Value]] = field(default_factory=list)
+    """Where the path of a written file is handed to code that is not followed."""
+    called: set[FunctionId] = field(default_factory=set)
+    distributed: set[Path] = field(default_factory=set)
+    memo: dict[object, object] = field(default_factory=dict)
+    """What several rules work out from the facts, done once."""
+
+    @cached_property
+    def strategies(self) -> Sequence[Strategy]:
+        return self.project.strategies(self.entry)

@@ -1,0 +1,208 @@
+"""Runs a program: first its top level, and then whatever in it nobody called."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from rankwise.analysis import attributes, calls, guesses, mixing, models, parameters, statements, syntax
+from rankwise.analysis.facts import Facts, LibraryCall, Root, Sign, Unit
+from rankwise.analysis.lanes import EVERY, RANKS, SOLO
+from rankwise.analysis.memory import Store
+from rankwise.analysis.paths import Frame
+from rankwise.analysis.project import Project
+from rankwise.analysis.run import Run
+from rankwise.analysis.values import (
+    UNCONDITIONAL,
+    Alternative,
+    Argument,
+    Arguments,
+    Class,
+    Const,
+    Function,
+    Thing,
+    Value,
+    atoms,
+    instance,
+)
+from rankwise.libraries import conventions, index, types
+from rankwise.libraries.vocabulary import Call, Role, Trait
+from rankwise.source.source import Source
+
+_USES = re.compile(r"(?<![\w])(\w+)\(")
+_GLOBALS = re.compile(r"^[ \t]+global[ \t]+([\w, ]+)", re.M)
+_SETS_UP = re.compile(r"_*(setup|set_up|prepare|build|init|configure)")
+_OWN_ATTRIBUTES = re.compile(r"self\.(\w+)\s*(?:[-+*/|]?=(?!=)|,|:)")
+
+
+def analyse(entry: Source, project: Project) -> Facts:
+    run = Run(entry, project)
+    statements.block(run, entry.tree.body)
+    script = run.unit
+    if _is_declared(run):
+        run.saw(Sign.DISTRIBUTED)
+    if syntax.is_relevant(entry):
+        _Uncalled(run, script).run_all()
+    return run.facts
+
+
+def _is_declared(run: Run) -> bool:
+    does_anything = run.facts.files or run.facts.devices or run.facts.calls
+    return (
+        bool(does_anything) and run.unit.sign < Sign.DISTRIBUTED and any(each.declared for each in run.facts.strategies)
+    )
+
+
+class _Uncalled:
+    def __init__(self, run: Run, script: Unit) -> None:
+        self.run = run
+        self.script = script
+        self.source = run.entry.source
+        self.uses = Counter(_USES.findall(self.source.text))
+        self.done: set[ast.AST] = set()
+        self.relevant: set[str] = set()
+
+    def run_all(self) -> None:
+        run = self.run
+        self._settle()
+        self._forget(
+            run.entry.scope.store,
+            {name.strip() for names in _GLOBALS.findall(self.source.text) for name in names.split(",")},
+        )
+        while waiting := [(node, value) for node, value in run.definitions.items() if node not in self.done]:
+            self._find_relevant([node for node, _ in waiting])
+            # What nothing in the file mentions goes first, and so reaches the rest the way the program does.
+            for node, value in sorted(waiting, key=lambda pair: self._mentions(pair[0])):
+                if node in self.done or (isinstance(value, Function) and value.owner is not None):
+                    self.done.add(node)
+                    continue
+                self.done.add(node)
+                if getattr(node, "name", "") not in self.relevant:
+                    continue
+                if isinstance(value, Class):
+                    self._run_class(value)
+                elif not self._was_called(value):
+                    self._run_function(value)
+
+    def _mentions(self, node: ast.AST) -> bool:
+        return self.uses[getattr(node, "name", "")] > 1
+
+    def _was_called(self, function: Function) -> bool:
+        account = self.run.accounts.get(function.node)
+        return account is not None and account.runs > 0
+
+    def _find_relevant(self, nodes: list[ast.AST]) -> None:
+        texts = [
+            (node.name, syntax.text_of(self.source, node))
+            for node in nodes
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
+        ]
+        direct = {name for name, text in texts if conventions.RELEVANT.search(text)}
+        self.relevant |= direct
+        callable_names = self.relevant - {"__init__", "forward"}
+        self.relevant |= {
+            name for name, text in texts if name not in direct and not callable_names.isdisjoint(_USES.findall(text))
+        }
+
+    def _forget(self, store: Store, names: set[str]) -> None:
+        """Constants that other code may have replaced before the call."""
+        for name in names:
+            value = store.values.get(name)
+            if value is not None and all(isinstance(atom, Const) and not atom.marks.ranked for atom in atoms(value)):
+                self.run.memory.write(store, name, guesses.named(self.run, name.lower().lstrip("_"), self.source.tree))
+
+    def _settle(self) -> None:
+        run = self.run
+        for departure in reversed(run.exits):
+            run.memory.release(departure.path.snapshot)
+        run.exits, run.pending = [], ()
+        run.live, run.guard, run.region, run.launch = EVERY, None, None, None
+        run.frame, run.scope = Frame(run.entry.scope), run.entry.scope
+
+    def _start(self, unit: Unit, function: Function | None, action: Callable[[], object], keep: bool = False) -> None:
+        run = self.run
+        run.root = Root(unit, (function.scope.module.source.path, function.node.lineno) if function else None)
+        run.world = Store()
+        before = run.memory.snapshot()
+        action()
+        self._settle()
+        if not keep:
+            # The frames of this call stay as they are, for the functions defined in them.
+            run.memory.restore(before)
+        run.memory.release(before)
+
+    def _new_unit(self) -> Unit:
+        unit = Unit(may_have_started=True)
+        unit.is_one_node, unit.start_method = self.script.is_one_node, self.script.start_method
+        return unit
+
+    def _run_function(self, function: Function) -> None:
+        unit = self._new_unit()
+        self._start(unit, function, lambda: self._call(function, Arguments(spread=parameters.UNSEEN)))
+
+    def _call(self, function: Function, arguments: Arguments) -> None:
+        calls.follow(self.run, function, arguments, None, (lambda value: None) if function.is_context_manager else None)
+
+    def _run_class(self, cls: Class) -> None:
+        run = self.run
+        methods = [method for method in self._methods(cls) if not self._was_called(method)]
+        if not methods:
+            return
+        unit = self._new_unit()
+        if types.TRAINER in index.lineage(cls.type) or cls.type == types.CALLBACK:
+            unit.sign = Sign.TRAINER
+        initialiser = attributes.find(cls, "__init__")
+        thing = cls.instance
+        before = run.memory.snapshot()
+        if thing is None or thing.cls is not cls:
+            thing = instance(cls.type)
+            thing.cls, thing.store = cls, Store()
+            if isinstance(initialiser, Function):
+                arguments = Arguments([Argument(thing)], spread=parameters.UNSEEN)
+                self._start(unit, initialiser, lambda: self._call(initialiser, arguments), keep=True)
+            else:
+                parameters.fill_fields(run, thing, cls, Arguments(spread=parameters.UNSEEN))
+        later = "\n".join(
+            syntax.text_of(self.source, method.node) for method in self._methods(cls) if method is not initialiser
+        )
+        if thing.store is not None:
+            self._forget(thing.store, set(_OWN_ATTRIBUTES.findall(later)))
+        for method in sorted(methods, key=lambda each: (self._mentions(each.node), not _SETS_UP.match(each.name))):
+            if not self._was_called(method):
+                self._run_method(unit, cls, thing, method)
+        run.memory.restore(before)
+        run.memory.release(before)
+
+    def _methods(self, cls: Class) -> Iterator[Function]:
+        for statement in cls.node.body:
+            method = self.run.definitions.get(statement)
+            if isinstance(method, Function):
+                yield method
+
+    def _run_method(self, unit: Unit, cls: Class, thing: Thing, method: Function) -> None:
+        wrapped_parameter = index.override(cls.type, method.name)
+        is_private = method.name.startswith("_") and not method.name.endswith("__")
+        if wrapped_parameter is None and (cls.type in (types.TRAINER, types.CALLBACK) or is_private):
+            unit = self._new_unit()  # Its library, or a subclass, may call it on one rank only.
+            unit.is_guarded_by_caller = True
+        receiver: list[Argument] = (
+            [] if method.binding == "staticmethod" else [Argument(cls if method.binding == "classmethod" else thing)]
+        )
+
+        def call() -> None:
+            arguments = Arguments(receiver, spread=parameters.UNSEEN)
+            if wrapped_parameter:
+                arguments.keywords[wrapped_parameter] = Argument(self._model_from_trainer(method))
+            self._call(method, arguments)
+
+        self._start(unit, method, call, keep=bool(_SETS_UP.match(method.name)))
+
+    def _model_from_trainer(self, method: Function) -> Value:
+        run = self.run
+        made = LibraryCall(run.site(method.node), types.TRAINER, Call(role=Role.PREPARE), Arguments(), {})
+        model = Thing()
+        model.type = types.MODULE
+        wrapper = models.wrap(run, made, model, types.DDP, Trait.NONE)
+        return mixing.mix([Alternative(RANKS, UNCONDITIONAL, wrapper), Alternative(SOLO, UNCONDITIONAL, model)], EVERY)

@@ -1,0 +1,158 @@
+"""`prepare`, `backward`, gathers and `Trainer`."""
+
+from __future__ import annotations
+
+from rankwise.analysis import collectives, data, job, library_calls, mixing, models, randomness, syntax
+from rankwise.analysis.facts import Backward, LibraryCall, Sign
+from rankwise.analysis.lanes import RANKS, SOLO
+from rankwise.analysis.run import Run
+from rankwise.analysis.values import (
+    NONE,
+    UNCONDITIONAL,
+    Argument,
+    Thing,
+    Value,
+    is_surely,
+    marks_of,
+    sequence,
+    things,
+    unknown,
+)
+from rankwise.libraries import conventions, types
+from rankwise.libraries.vocabulary import Role, Trait
+
+_PREPARED = (types.MODULE, types.OPTIMIZER, types.SCHEDULER, types.LOADER, types.TRAINER)
+
+
+def type_by_name(name: str) -> str:
+    return next((type_name for pattern, type_name in conventions.PREPARED if pattern.search(name)), "")
+
+
+def kind_of(argument: Argument) -> str:
+    """What `prepare` takes an argument for: one of its types, `other`, or nothing if that is not known."""
+    found = things(argument.value)
+    for type_name in _PREPARED:
+        if any(thing.is_a(type_name) for thing in found):
+            return type_name
+    if all(thing.type or (thing.cls is not None and not thing.cls.is_open) for thing in found):
+        return "other"
+    return type_by_name(syntax.last_name(argument.node))
+
+
+def _prepare(run: Run, made: LibraryCall) -> Value:
+    given = made.arguments.positional if not made.spec.makes else [Argument(library_calls.first(made))]
+    if made.arguments.spread is not None and not made.spec.makes:
+        collectives.record(run, made.site.node, "", "", "opaque")
+        return Thing()
+    if made.spec.makes and given:
+        given = [made.named.get(made.spec.parameters.partition(" ")[0], given[0])]
+    count = len(run.wrappers)
+    results = tuple(_prepared(run, made, argument, made.spec.makes or kind_of(argument)) for argument in given)
+    if any(wrapper.certain for wrapper in run.wrappers[count:]):
+        collectives.record(run, made.site.node, "`prepare`", "DDP").call = made
+    return results[0] if len(results) == 1 else sequence(types.TUPLE, results)
+
+
+def _prepared(run: Run, made: LibraryCall, argument: Argument, kind: str) -> Value:
+    value = argument.value
+    if kind == types.LOADER:
+        return mixing.mapped(value, run.live, data.prepared)
+    if kind not in (types.MODULE, ""):
+        for thing in things(value):
+            thing.traits |= Trait.PREPARED
+            if not thing.type and thing.cls is None and kind in (types.OPTIMIZER, types.SCHEDULER):
+                thing.type = kind
+        return value
+    evaluation_mode = made.value("evaluation_mode")
+    if evaluation_mode is not None and not is_surely(evaluation_mode, False):
+        return value
+    shards = run.unit.shards
+    is_fsdp = shards is not None and "fsdp_plugin" in shards.named
+    strategies = run.facts.strategies
+    never_ddp = shards is not None or (
+        any(each.declared for each in strategies) and all(each.name != "ddp" for each in strategies)
+    )
+    traits = (
+        made.spec.traits
+        | (Trait.FORWARDS_ATTRIBUTES if never_ddp else Trait.NONE)
+        | (Trait.SHARDED if is_fsdp else Trait.NONE)
+    )
+
+    def wrapped(atom: Value) -> Value:
+        # accelerate leaves a model alone if it has nothing to train.
+        if not isinstance(atom, Thing) or atom.traits & Trait.FROZEN or models.is_wrapper(atom):
+            return atom
+        wrapper = models.wrap(run, made, atom, types.FSDP if is_fsdp else types.DDP, traits)
+        wrapper.certain = bool(kind)
+        return wrapper
+
+    several = mixing.mapped(value, run.live & RANKS, wrapped) if run.live & RANKS else value
+    options = [
+        *mixing.under(several, run.live & RANKS, UNCONDITIONAL),
+        *mixing.under(value, run.live & SOLO, UNCONDITIONAL),
+    ]
+    return mixing.mix([option for option in options if option.lanes], run.live)
+
+
+def _backward(run: Run, made: LibraryCall) -> Value:
+    loss = made.value("loss") or made.value("tensor") or made.value("self") or Thing()
+    forwards = marks_of(loss).forwards
+    run.facts.backwards.append(Backward(made.site, made, forwards))
+    through = [
+        thing
+        for forward in forwards
+        for thing in things(forward.model)
+        if thing.inner is not None or thing.traits & Trait.SHARDED
+    ]
+    is_accelerate = (
+        made.name.startswith(types.ACCELERATOR) and not forwards and (bool(run.wrappers) or not run.unit.is_script)
+    )
+    communicates = is_accelerate or any(thing.type != types.DATA_PARALLEL for thing in through)
+    if communicates and not made.spec.collective and not made.site.within(Trait.NO_SYNC):
+        collectives.record(run, made.site.node, "`backward`", "backward").call = made
+        if not made.name.startswith(types.ACCELERATOR) or forwards:
+            job.check_ended(run, made)
+    return NONE
+
+
+def _pad(run: Run, made: LibraryCall) -> Value:
+    padded = unknown(marks_of(library_calls.first(made)))
+    if made.value("dim") is None and len(made.arguments.positional) < 2:
+        padded.traits = next((thing.traits for thing in things(library_calls.first(made))), Trait.NONE)
+    return padded
+
+
+def _trainer(run: Run, made: LibraryCall) -> Value:
+    run.saw(Sign.TRAINER)
+    run.unit.may_have_started = True
+    trainer = library_calls.new(made)
+    model = made.value("model")
+    for thing in things(model):
+        models.is_model(thing)
+        run.facts.escaped.add(thing)
+    trainer.derived = {
+        name: value for name in ("model", "args") if (value := made.value(name)) is not None and things(value)
+    }
+    if isinstance(trainer.derived.get("model"), Thing) and model is not None:
+        trainer.derived["model"] = models.unwrapped(run, model)
+    for settings in things(made.value("args")):
+        if settings.made is not None and any(_is_set(settings.made.value(name)) for name in ("fsdp", "deepspeed")):
+            run.unit.shards = settings.made
+    randomness.forget(run)  # It seeds every generator.
+    return trainer
+
+
+def _is_set(value: Value | None) -> bool:
+    return (
+        value is not None
+        and all(not isinstance(atom, Thing) or atom.certain for atom in [*things(value), value])
+        and not is_surely(value, None, "", False)
+    )
+
+
+HANDLERS: dict[Role, library_calls.Handler] = {
+    Role.PREPARE: _prepare,
+    Role.BACKWARD: _backward,
+    Role.PAD: _pad,
+    Role.TRAINER: _trainer,
+}

@@ -1,0 +1,95 @@
+"""DeepSpeed and Lightning, with Fabric: their rank tests, collectives and wrappers."""
+
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Call, Library, Meaning, Role, Trait
+
+_E = types.ENGINE
+_F = types.FABRIC
+_TRAINER = "lightning.Trainer"
+_MODULE = "lightning.LightningModule"
+_STRATEGY = "lightning.pytorch.strategies.Strategy"
+
+DEEPSPEED = Library(
+    packages=("deepspeed",),
+    calls={
+        "deepspeed.init_distributed": Call(role=Role.START),
+        "deepspeed.initialize": Call("args model", Role.WRAP, _E, Trait.FORWARDS_ATTRIBUTES, collective="initialize"),
+        f"{_E}.backward": Call("loss", Role.BACKWARD, collective="backward"),
+        f"{_E}.step": Call(collective="step"),
+        f"{_E}.save_checkpoint": Call(collective="save_checkpoint", if_sharded=True, traits=Trait.SHARDED),
+        f"{_E}.load_checkpoint": Call(collective="load_checkpoint", if_sharded=True, traits=Trait.SHARDED),
+        f"{_E}.save_16bit_model": Call(collective="state_dict", if_sharded=True),
+        "deepspeed.zero.GatheredParameters": Call(
+            collective="GatheredParameters", if_sharded=True, traits=Trait.SHARDED
+        ),
+    },
+    attributes={
+        f"{_E}.global_rank": Meaning.RANK,
+        f"{_E}.local_rank": Meaning.LOCAL_RANK,
+        f"{_E}.world_size": Meaning.WORLD_SIZE,
+    },
+    bases={_E: types.MODULE},
+    aliases={"deepspeed.comm": "torch.distributed"},
+)
+
+LIGHTNING = Library(
+    packages=("lightning", "pytorch_lightning", "lightning_fabric", "lightning_utilities"),
+    calls={
+        _F: Call(role=Role.ACCELERATOR, makes=_F),
+        f"{_F}.setup": Call("module", Role.PREPARE, traits=Trait.FORWARDS_ATTRIBUTES),
+        f"{_F}.setup_module": Call("module", Role.PREPARE, types.MODULE, Trait.FORWARDS_ATTRIBUTES),
+        f"{_F}.setup_dataloaders": Call(role=Role.PREPARE, traits=Trait.FORWARDS_ATTRIBUTES),
+        f"{_F}.backward": Call("tensor", Role.BACKWARD, collective="backward"),
+        f"{_F}.no_backward_sync": Call(role=Role.REGION, traits=Trait.NO_SYNC),
+        f"{_F}.rank_zero_first": Call(role=Role.REGION, traits=Trait.MAIN_FIRST, collective="barrier"),
+        f"{_F}.save": Call(collective="barrier"),
+        f"{_F}.load": Call(collective="barrier"),
+        f"{_F}.all_reduce": Call("data group", collective="all_reduce", syncs="return"),
+        f"{_F}.seed_everything": Call("seed", Role.SEED, generators="torch numpy random"),
+        **{f"{owner}.barrier": Call(collective="barrier") for owner in (_F, _STRATEGY)},
+        **{f"{owner}.broadcast": Call("obj", collective="broadcast", syncs="return") for owner in (_F, _STRATEGY)},
+        **{
+            f"{owner}.all_gather": Call("data group", collective="all_gather", syncs="return")
+            for owner in (_F, _STRATEGY, _MODULE)
+        },
+        f"{_STRATEGY}.reduce": Call("tensor group", collective="all_reduce", syncs="return"),
+        _TRAINER: Call(makes=_TRAINER),
+        **{
+            f"{_TRAINER}.{name}": Call(collective=name, syncs="return")
+            for name in ("fit", "validate", "test", "predict")
+        },
+        f"{_TRAINER}.save_checkpoint": Call(collective="barrier"),
+        f"{_MODULE}.log": Call(collective="all_reduce"),
+        f"{_MODULE}.log_dict": Call(collective="all_reduce"),
+        "lightning.seed_everything": Call("seed", Role.SEED, generators="torch numpy random"),
+        "lightning.pytorch.utilities.rank_zero_only": Call("fn", Role.ONLY_ON, gives=Meaning.IS_MAIN),
+    },
+    attributes={
+        **{f"{owner}.is_global_zero": Meaning.IS_MAIN for owner in (_F, _TRAINER, _STRATEGY)},
+        **{f"{owner}.global_rank": Meaning.RANK for owner in (_F, _TRAINER, _MODULE)},
+        **{f"{owner}.local_rank": Meaning.LOCAL_RANK for owner in (_F, _TRAINER, _MODULE)},
+        **{f"{owner}.world_size": Meaning.WORLD_SIZE for owner in (_F, _TRAINER)},
+        f"{_F}.device": Meaning.OWN_DEVICE,
+        f"{_MODULE}.trainer": _TRAINER,
+        f"{_TRAINER}.strategy": _STRATEGY,
+    },
+    bases={_MODULE: types.MODULE},
+    aliases={"pytorch_lightning": "lightning", "lightning_fabric": "lightning", "lightning_utilities": "lightning"},
+    overrides={
+        f"{_MODULE}.{name}": ""
+        for name in (
+            *(
+                "training_step",
+                "validation_step",
+                "test_step",
+                "predict_step",
+                "setup",
+                "on_train_start",
+                "on_train_end",
+            ),
+            *("on_train_epoch_end", "on_validation_epoch_end", "on_test_epoch_end"),
+        )
+    },
+)
+
+SWITCHES = {f"{_MODULE}.log": ("sync_dist", True), f"{_MODULE}.log_dict": ("sync_dist", True)}

@@ -1,0 +1,168 @@
+"""The words in which the tables describe a library."""
+
+from dataclasses import dataclass, field
+from enum import Enum, IntFlag, auto
+from typing import Literal, NamedTuple
+
+
+class Meaning(Enum):
+    """A value that says where in the job a process stands."""
+
+    RANK = auto()
+    LOCAL_RANK = auto()
+    NODE = auto()
+    WORLD_SIZE = auto()
+    IS_MAIN = auto()
+    IS_LOCAL_MAIN = auto()
+    IS_LAST = auto()
+    IS_DISTRIBUTED = auto()
+    IS_STARTED = auto()
+    TRUE = auto()
+    STRATEGY = auto()
+    SYNCS_GRADIENTS = auto()
+    OWN_DEVICE = auto()
+    WORLD_GROUP = auto()
+
+
+class Role(Enum):
+    """What a call is for. The analysis has at most one handler per role, and rules ask for calls by role."""
+
+    # The job
+    START = auto()
+    STOP = auto()
+    ACCELERATOR = auto()
+    NEW_GROUP = auto()
+    SPAWN = auto()
+    NOTEBOOK_LAUNCH = auto()
+    START_METHOD = auto()
+    ENVIRONMENT = auto()
+    ONLY_ON = auto()
+    EXIT = auto()
+    # Models
+    MODEL = auto()
+    ADAPT = auto()
+    WRAP = auto()
+    SHARD = auto()
+    PREPARE = auto()
+    UNWRAP = auto()
+    TRAIT = auto()
+    FREEZE = auto()
+    PARAMETERS = auto()
+    RESHAPE = auto()
+    STATE_DICT = auto()
+    LOAD_STATE = auto()
+    GENERATE = auto()
+    # Training
+    TRAINER = auto()
+    SCHEDULER = auto()
+    BACKWARD = auto()
+    STEP = auto()
+    CLIP = auto()
+    GATHER = auto()
+    PAD = auto()
+    # Data
+    LOADER = auto()
+    SAMPLER = auto()
+    SET_EPOCH = auto()
+    COLLATOR = auto()
+    TRANSFORM = auto()
+    SPLIT = auto()
+    PARTITION = auto()
+    SEED = auto()
+    RANDOM = auto()
+    CLOCK = auto()
+    PER_PROCESS = auto()
+    # Files, devices and trackers
+    PATH = auto()
+    OPEN = auto()
+    EXISTS = auto()
+    LOAD = auto()
+    DEVICE = auto()
+    MOVE = auto()
+    TRACKER = auto()
+    TRACK = auto()
+    # Plumbing
+    FIRST_ARGUMENT = auto()
+    RECEIVER = auto()
+    ITERATE = auto()
+    INVOKE = auto()
+    PARTIAL = auto()
+    CONTEXT_MANAGER = auto()
+    REGION = auto()
+
+
+class Trait(IntFlag):
+    NONE = 0
+    # Of models
+    BUFFERS = auto()
+    NO_BUFFERS = auto()
+    PER_TOKEN = auto()
+    HOOKS = auto()
+    FROZEN = auto()
+    SHARDED = auto()
+    FORWARDS_ATTRIBUTES = auto()
+    # Of data
+    PADS_INPUTS = auto()
+    PADS_LABELS = auto()
+    ITERABLE = auto()
+    RAGGED = auto()
+    PREPARED = auto()
+    TRIMMED = auto()
+    # Of regions
+    NO_GRAD = auto()
+    NO_SYNC = auto()
+    MAIN_FIRST = auto()
+    JOIN = auto()
+    ACCUMULATE = auto()
+    LOCKED = auto()
+    # Of calls
+    TOUCHES_CUDA = auto()
+    NEEDS_GROUP = auto()
+    PER_SAMPLE = auto()
+
+
+Action = Literal["write", "delete", "create", "upload"]
+
+
+class Call(NamedTuple):
+    """One function, class or method. Fields that name parameters separate them by spaces; `self` is the receiver."""
+
+    parameters: str = ""
+    """The leading parameters, in order."""
+    role: Role | None = None
+    makes: str = ""
+    """The type of the result."""
+    traits: Trait = Trait.NONE
+    gives: Meaning | None = None
+    collective: str = ""
+    """The operation in which the caller waits for the other ranks."""
+    if_sharded: bool = False
+    """It is a save, and a collective only when the model is sharded."""
+    syncs: str = ""
+    """The parameters that are the same on all ranks afterwards; `return` is the result."""
+    writes: str = ""
+    action: Action = "write"
+    main_only: bool = False
+    """The library itself lets only the main process write."""
+    reads: str = ""
+    needs_bare: str = ""
+    """The parameters from which it reads attributes that a wrapper lacks; `*` is all of them."""
+    devices: str = ""
+    generators: str = ""
+    """The global random generators that it seeds or draws from."""
+
+
+@dataclass(frozen=True)
+class Library:
+    packages: tuple[str, ...]
+    calls: dict[str, Call] = field(default_factory=dict)
+    """By qualified name. `*.name` is a method of an object whose type is not known."""
+    patterns: dict[str, Call] = field(default_factory=dict)
+    """For families of names, by regular expression; the first that matches counts."""
+    attributes: dict[str, Meaning | str] = field(default_factory=dict)
+    """A meaning, or the attribute's type."""
+    bases: dict[str, str] = field(default_factory=dict)
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Other spellings of a module or name."""
+    overrides: dict[str, str] = field(default_factory=dict)
+    """Methods that the library calls on all ranks, each with the parameter that receives the wrapped model, if any."""

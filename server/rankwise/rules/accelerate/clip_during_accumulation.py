@@ -1,0 +1,64 @@
+"""Gradients are clipped on steps that only accumulate."""
+
+import ast
+from collections.abc import Iterator
+
+from rankwise.analysis import marks
+from rankwise.analysis.facts import Facts, LibraryCall, Sign, Site
+from rankwise.analysis.paths import Guard
+from rankwise.analysis.values import Const, is_surely
+from rankwise.fixes.guard import guard
+from rankwise.fixes.moving import move_under_condition
+from rankwise.libraries.vocabulary import Role, Trait
+from rankwise.rules import idioms
+from rankwise.rules.finding import Finding, Related
+from rankwise.rules.reporting import finding, here, span_of
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for clip in facts.calls[Role.CLIP]:
+        site = clip.site
+        if not site.loops or site.unit.sign is Sign.NONE or _periodic(site) or site.topics & marks.GRADIENT_SYNC:
+            continue
+        steps = [
+            each.site
+            for each in facts.calls[Role.STEP]
+            if each.site.order > site.order and each.site.loops[:1] == site.loops[:1]
+        ]
+        conditions = [_periodic(step) for step in steps]
+        if steps and all(conditions) and conditions[0] is not None:
+            branch = conditions[0].decision.statement
+            is_near = (
+                conditions[0].outcome and isinstance(branch, ast.If) and conditions[0].decision.frame is site.frame
+            )
+            fix = (
+                move_under_condition(site.source, site.node, branch) if is_near and isinstance(branch, ast.If) else None
+            )
+            related = here("the optimiser steps only here", steps[0])
+        elif (region := site.within(Trait.ACCUMULATE)) and any(map(_accumulates, site.unit.accelerators)):
+            accelerator = idioms.accelerator(site)
+            fix = guard(site.source, site.node, f"{accelerator}.sync_gradients") if accelerator else None
+            related = Related("gradients are accumulated here", region.source, span_of(region.source, region.node))
+        else:
+            continue
+        yield finding(
+            "clip-during-accumulation",
+            site,
+            "This clips the half-summed gradients of every micro-step, which changes the update, and raises under fp16. "
+            "Clip only on the steps at which the optimiser steps.",
+            related=[related],
+            fixes=[fix],
+        )
+
+
+def _periodic(site: Site) -> Guard | None:
+    """The test inside the innermost loop that holds only every so many steps."""
+    floor = site.loops[0].guard.depth if site.loops and site.loops[0].guard else 0
+    topics = marks.PERIOD | marks.GRADIENT_SYNC
+    return next(
+        (each for each in site.guards if each.depth > floor and each.decision.truth.marks.topics & topics), None
+    )
+
+
+def _accumulates(accelerator: LibraryCall) -> bool:
+    return not is_surely(accelerator.value("gradient_accumulation_steps") or Const(1), 1)

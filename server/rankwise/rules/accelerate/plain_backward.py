@@ -1,0 +1,54 @@
+"""`loss.backward()` goes around the accelerator."""
+
+import ast
+from collections.abc import Iterator
+
+from rankwise.analysis.facts import Facts, LibraryCall, Site
+from rankwise.analysis.models import is_prepared, is_wrapper
+from rankwise.analysis.values import Const, is_surely, things
+from rankwise.fixes.expressions import use_accelerator_backward
+from rankwise.libraries import types
+from rankwise.rules import idioms
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import finding
+from rankwise.rules.unwrapping import wrapped_here
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for backward in facts.backwards:
+        site = backward.site
+        wrappers = [
+            thing
+            for forward in backward.forwards
+            for thing in things(forward.model)
+            if is_wrapper(thing) and is_prepared(thing)
+        ]
+        if backward.call.name != "*.backward" or not any(
+            each.made and each.made.name.startswith(types.ACCELERATOR) for each in wrappers
+        ):
+            continue
+        if any(map(_needs_nothing, site.unit.accelerators)) or _is_scaled_by_hand(site):
+            continue
+        accelerator = idioms.accelerator(site)
+        yield finding(
+            "plain-backward",
+            site,
+            "`loss.backward()` skips the accelerator's scaling, so gradients are wrong under accumulation or mixed "
+            "precision, which a launch option can turn on. Call `accelerator.backward(loss)`.",
+            related=[wrapped_here(wrappers[0])],
+            fixes=[
+                use_accelerator_backward(site.source, site.node, accelerator, safe=False)
+                if accelerator and isinstance(site.node, ast.Call)
+                else None
+            ],
+        )
+
+
+def _needs_nothing(accelerator: LibraryCall) -> bool:
+    return is_surely(accelerator.value("mixed_precision"), "no") and is_surely(
+        accelerator.value("gradient_accumulation_steps") or Const(1), 1
+    )
+
+
+def _is_scaled_by_hand(site: Site) -> bool:
+    return isinstance(site.node, ast.Call) and ".scale(" in ast.unparse(site.node.func)

@@ -1,0 +1,85 @@
+"""A collator keeps the model, and workers pickle it."""
+
+import ast
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.values import Thing, is_surely, things
+from rankwise.fixes.collator import drop_collator_model, use_padding_collator
+from rankwise.fixes.fix import Fix
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Role, Trait
+from rankwise.rules.data.workers import pools
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import finding, here
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for pool in pools(facts):
+        given = pool.given.get("collate_fn") or pool.given.get("data_collator")
+        for collator in things(given.value if given else None):
+            models = _models(collator)
+            if not models or given is None:
+                continue
+            has_hooks = any(each.traits & Trait.HOOKS for model in models for each in (model, *things(model.inner)))
+            fault = (
+                "which fails, since it has hooks"
+                if has_hooks
+                else "which copies all its weights, and fails once it has hooks"
+            )
+            when = (
+                "Each spawned loader worker pickles"
+                if pool.spawned_by
+                else "Where loader workers are spawned (macOS, Windows, Python 3.14), each pickles"
+            )
+            made = collator.made if collator.cls is None else None
+            site = made.site if made else pool.call.site
+            yield finding(
+                "collator-holds-model",
+                site,
+                f"{when} this collator and the model with it, {fault}. Use a collator that does not hold the model.",
+                node=None if made else given.node,
+                severity="hint" if not pool.spawned_by else "error" if has_hooks else "warning",
+                related=[here("the workers get it here", pool.call.site, given.node), pool.spawned_by],
+                fixes=_fixes(facts, made) if made else [],
+            )
+
+
+def _models(collator: Thing) -> list[Thing]:
+    if collator.cls is not None and collator.store is not None:
+        if any("__getstate__" in each.store.values for each in collator.cls.lineage):
+            return []
+        kept = [model for value in collator.store.values.values() for model in things(value, types.MODULE)]
+        return kept or (things(collator.made.value("model"), types.MODULE) if collator.made else [])
+    # Whatever is passed as a library collator's `model` is one, unless it is a name.
+    given = things(collator.made.value("model")) if collator.made and collator.type == types.COLLATOR else []
+    return [
+        model for model in given if not model.path and not model.name.endswith(("name", "path", "checkpoint", "_id"))
+    ]
+
+
+def _fixes(facts: Facts, made: LibraryCall) -> list[Fix | None]:
+    source, call, model = made.site.source, made.site.node, made.node("model")
+    if not isinstance(call, ast.Call) or model is None:
+        return []
+    dropped = drop_collator_model(source, call, model)
+    if dropped is not None and _hides_labels(facts):
+        dropped = replace(
+            dropped, title=f"{dropped.title} (breaks an encoder-decoder model that is not given its labels)", safe=False
+        )
+    return [dropped, use_padding_collator(source, call)]
+
+
+def _hides_labels(facts: Facts) -> bool:
+    """The model then cannot make its decoder's inputs, which is what the collator holds it for."""
+    for trainer in facts.calls[Role.TRAINER]:
+        smoothing = [each.made.value("label_smoothing_factor") for each in things(trainer.value("args")) if each.made]
+        is_subclass = "self" in trainer.named
+        if (
+            is_subclass
+            or "compute_loss_func" in trainer.named
+            or any(each is not None and not is_surely(each, 0) for each in smoothing)
+        ):
+            return True
+    return False

@@ -1,0 +1,45 @@
+"""`gather` keeps the samples that pad a prepared loader's last batch."""
+
+import ast
+from collections.abc import Iterator
+
+from rankwise.analysis.data import setting
+from rankwise.analysis.facts import Facts, Site
+from rankwise.analysis.syntax import text_of
+from rankwise.analysis.values import is_surely, marks_of
+from rankwise.fixes.expressions import rename_method
+from rankwise.libraries import conventions
+from rankwise.libraries.vocabulary import Role, Trait
+from rankwise.rules.finding import Finding, Related
+from rankwise.rules.reporting import finding, span_of
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    training = {loop for backward in facts.backwards for loop in backward.site.loops}
+    for gather in facts.calls[Role.GATHER]:
+        site, value, node = gather.site, gather.value("tensor"), gather.node("tensor")
+        loader = marks_of(value).samples if value is not None and gather.spec.traits & Trait.PER_SAMPLE else None
+        loop = next((each for each in site.loops if loader in each.loaders), None)
+        if loader is None or loop is None or loop in training or is_surely(setting(loader, "drop_last"), True):
+            continue
+        if node is None or "loss" in ast.unparse(node) or _trims(site):
+            continue
+        yield finding(
+            "gather-duplicates-samples",
+            site,
+            "The prepared loader fills its last batch with repeated samples, and `gather` keeps them, so the metric "
+            "counts them twice. Use `gather_for_metrics`, which drops them.",
+            related=[Related("the prepared loader", loop.source, span_of(loop.source, loop.node))],
+            fixes=[
+                rename_method(site.source, site.node, "gather_for_metrics", safe=False)
+                if isinstance(site.node, ast.Call)
+                else None
+            ],
+        )
+
+
+def _trims(site: Site) -> bool:
+    """Whether the function cuts something to a length, which is how the extra samples are dropped by hand."""
+    function = site.frame.function
+    text = text_of(site.source, function.node) if function else site.source.text
+    return bool(conventions.TRIMS.search(text))

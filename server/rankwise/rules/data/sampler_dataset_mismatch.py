@@ -1,0 +1,49 @@
+"""A loader's sampler was built over another dataset."""
+
+from collections.abc import Iterator
+
+from rankwise.analysis.facts import Facts
+from rankwise.analysis.values import Thing, things
+from rankwise.libraries import conventions, types
+from rankwise.libraries.vocabulary import Role
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import finding, here, quoted
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for loader in facts.calls[Role.LOADER]:
+        dataset = loader.value("dataset")
+        for sampler in things(loader.value("sampler"), types.DISTRIBUTED_SAMPLER):
+            counted = sampler.made.value("dataset") if sampler.made else None
+            if (
+                isinstance(dataset, Thing)
+                and isinstance(counted, Thing)
+                and sampler.made
+                and _differ(facts, dataset, counted)
+            ):
+                source = sampler.made.site.source
+                yield finding(
+                    "sampler-dataset-mismatch",
+                    loader.site,
+                    f"The sampler draws indices for {quoted(source, sampler.made.node('dataset'), 'another dataset')}, but the loader "
+                    f"reads {quoted(loader.site.source, loader.node('dataset'), 'this one')}, so rows are left out or IndexError is raised. "
+                    "Build the sampler over the loader's dataset.",
+                    related=[here("the sampler is made here", sampler.made.site)],
+                )
+
+
+def _rows(dataset: Thing) -> Thing:
+    """The dataset from which this one has its rows."""
+    while dataset.parent is not None and dataset.name in conventions.SAME_ROWS:
+        dataset = dataset.parent
+    return dataset
+
+
+def _differ(facts: Facts, dataset: Thing, counted: Thing) -> bool:
+    if _rows(dataset) is _rows(counted):
+        return False
+    are_parts = dataset.name.startswith("[") and (
+        dataset.parent is counted or (dataset.parent is counted.parent and counted.name.startswith("["))
+    )
+    # Otherwise one may only wrap the other; but not if the other has a loader of its own.
+    return are_parts or any(other.value("dataset") is counted for other in facts.calls[Role.LOADER])

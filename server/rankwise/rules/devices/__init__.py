@@ -1,0 +1,1 @@
+"""Ranks that end up on the wrong GPU."""

@@ -1,0 +1,47 @@
+"""The global rank is used as the number of a GPU."""
+
+import ast
+from collections.abc import Iterator
+
+from rankwise.analysis.facts import DeviceUse, Facts
+from rankwise.analysis.job import GLOBAL_RANK
+from rankwise.analysis.values import by_rank, marks_of
+from rankwise.fixes.expressions import replace_expression
+from rankwise.fixes.fix import Fix
+from rankwise.rules import idioms
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import call_chain, finding, here
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    reported: set[object] = set()
+    for use in facts.devices:
+        site, origin = use.site, marks_of(use.device).ranked
+        if (
+            origin is None
+            or origin.what != GLOBAL_RANK
+            or by_rank(use.device) != (0, 1, 2, 3)
+            or site.unit.is_one_node
+            or not site.ranks
+        ):
+            continue
+        # Later uses of the same number follow from the first.
+        if origin.node not in reported:
+            reported.add(origin.node)
+            yield finding(
+                "global-rank-as-device",
+                site,
+                "This is the global rank, which on a second node is larger than the number of GPUs there, so it raises. Use the local rank.",
+                related=[here("the global rank comes from here", origin), *call_chain(site)],
+                fixes=[_fix(facts, use)],
+            )
+
+
+def _fix(facts: Facts, use: DeviceUse) -> Fix | None:
+    """Only where this is the one use: with some uses mended and others not, a rank would be on two GPUs."""
+    site = use.site
+    others = {each.site.node for each in facts.devices if by_rank(each.device) == (0, 1, 2, 3)} - {site.node}
+    name = idioms.name_for(site, lambda value: by_rank(value) == (0, 1, 2, 3))
+    if others or not isinstance(site.node, ast.Name | ast.Attribute) or name != ast.unparse(site.node):
+        return None
+    return replace_expression(site.source, site.node, idioms.local_rank(site), title="Use the local rank")

@@ -1,0 +1,57 @@
+"""Every rank loads a checkpoint onto the GPU that saved it."""
+
+import ast
+from collections.abc import Iterator
+
+from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.lanes import RANKS
+from rankwise.analysis.paths import are_exclusive
+from rankwise.analysis.values import NONE, is_surely, marks_of
+from rankwise.fixes.arguments import set_keyword
+from rankwise.libraries.vocabulary import Role
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import call_chain, finding, weight
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    restored = {
+        marks_of(state).checkpoint for call in facts.calls[Role.LOAD_STATE] if (state := call.value("state_dict"))
+    }
+    for load in facts.calls[Role.LOAD]:
+        site, severity = load.site, weight(load.site)
+        if (
+            load not in restored
+            or severity is None
+            or site.sure_ranks != RANKS
+            or site.unit.picks_devices
+            or load.arguments.spread
+        ):
+            continue
+        if (
+            is_surely(load.value("map_location") or NONE, None)
+            and not marks_of(load.value("f") or NONE).may_differ
+            and not _has_alternative(facts, load)
+        ):
+            title = "Load onto the CPU"
+            yield finding(
+                "load-without-map-location",
+                site,
+                'Every rank loads these tensors onto the GPU that saved them, usually GPU 0, which can run out of memory. Pass `map_location="cpu"`.',
+                severity=severity,
+                related=call_chain(site),
+                fixes=[
+                    set_keyword(site.source, site.node, "map_location", '"cpu"', 1, title=title, safe=False)
+                    if isinstance(site.node, ast.Call)
+                    else None
+                ],
+            )
+
+
+def _has_alternative(facts: Facts, load: LibraryCall) -> bool:
+    """The program chooses between this and a load that does map its tensors."""
+    return any(
+        "map_location" in other.named
+        and other.site.frame is load.site.frame
+        and are_exclusive(other.site.guard, load.site.guard)
+        for other in facts.calls[Role.LOAD]
+    )

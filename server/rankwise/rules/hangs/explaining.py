@@ -1,0 +1,87 @@
+"""What the rules about diverging ranks share: where to report, what to show, and moving a call out."""
+
+import ast
+from collections.abc import Iterator
+
+from rankwise.analysis.divergences import Divergence, Kind, matching
+from rankwise.analysis.facts import Facts
+from rankwise.analysis.lanes import RANKS, only
+from rankwise.fixes.fix import Fix
+from rankwise.fixes.moving import move_out_of_guard
+from rankwise.rules.finding import Finding, Related, Severity
+from rankwise.rules.guarding import must_run_everywhere
+from rankwise.rules.reporting import finding, here, seen_from, span_of
+
+
+def divergences(facts: Facts, kind: Kind) -> Iterator[Divergence]:
+    return (each for each in matching(facts).divergences if each.kind == kind)
+
+
+def who(divergence: Divergence) -> str:
+    """The subject of "... reaches it"."""
+    site = divergence.collective.site
+    return (
+        only(site.sure_ranks or site.ranks)
+        if site.ranks != RANKS or site.sure_ranks not in (0, RANKS)
+        else "Not every rank"
+    )
+
+
+def hang(
+    rule: str,
+    divergence: Divergence,
+    message: str,
+    severity: Severity | None = None,
+    fixes: list[Fix | None] | None = None,
+) -> Finding:
+    """Reports in the function where the ranks part, since that is where it has to be mended."""
+    site, decision, region, departure = (
+        divergence.collective.site,
+        divergence.decision,
+        divergence.region,
+        divergence.exit,
+    )
+    frame = decision.frame if decision else region.frame if region else site.frame
+    source, node, way = seen_from(site, frame)
+    related: list[Related | None] = []
+    if decision is not None:
+        related.append(Related("the ranks part here", decision.source, span_of(decision.source, decision.test)))
+        if decision.local is not None:
+            related.append(here(f"it depends on {decision.local.what}", decision.local))
+    elif region is not None:
+        cause = region.swallows or region.node
+        label = "a rank that fails goes on from here" if region.swallows else "inside this"
+        related.append(Related(label, region.source, span_of(region.source, cause)))
+        related.append(
+            here(f"{region.uneven.what} differs in length between ranks", region.uneven) if region.uneven else None
+        )
+    if departure is not None and divergence.leaves_loop:
+        related.append(here("the others wait here in the next pass", site))
+        source, node, way = departure.source, departure.node, []
+    elif departure is not None:
+        related.append(Related("some ranks leave here", departure.source, span_of(departure.source, departure.node)))
+    if divergence.other is not None:
+        related.append(here(f"the others call {divergence.other.title} here", divergence.other.site))
+    return finding(
+        rule, site, message, source=source, node=node, severity=severity, related=[*related, *way], fixes=fixes or []
+    )
+
+
+def move_out(facts: Facts, divergence: Divergence) -> Fix | None:
+    decision, site = divergence.decision, divergence.collective.site
+    if (
+        decision is None
+        or not isinstance(decision.statement, ast.If)
+        or divergence.leaves_loop
+        or decision.truth.marks.local
+    ):
+        return None
+    source, node, _ = seen_from(site, decision.frame)
+    # What a helper does besides the collective would move with it.
+    if source is not decision.source or node is not site.node:
+        return None
+    tests = {each.test for each, _ in facts.decisions}
+    everywhere = must_run_everywhere(facts, source)
+    return move_out_of_guard(
+        source, node, decision.statement, is_rank_test=tests.__contains__, must_run_everywhere=everywhere, safe=False
+    )

@@ -1,0 +1,92 @@
+"""Ranks use a path that another is still writing."""
+
+import ast
+from collections.abc import Iterator
+
+from rankwise.analysis import marks, texts
+from rankwise.analysis.divergences import matching
+from rankwise.analysis.facts import Facts, FileAccess, Sign, Site
+from rankwise.analysis.lanes import MAIN, RANKS, only
+from rankwise.analysis.paths import are_exclusive
+from rankwise.analysis.values import marks_of
+from rankwise.fixes.fix import Fix
+from rankwise.fixes.statements import insert_before
+from rankwise.libraries.vocabulary import Trait
+from rankwise.rules import idioms
+from rankwise.rules.finding import Finding
+from rankwise.rules.guarding import all_arrive, is_separated
+from rankwise.rules.reporting import call_chain, finding, here
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    writes = [
+        each for each in facts.files if each.action not in ("read", "upload") and _writers(each) not in (0, RANKS)
+    ]
+    for write in writes:
+        later = (
+            each for each in facts.files if each.site.order > write.site.order and each.site.root is write.site.root
+        )
+        use = next((each for each in later if _races(write, each)), None)
+        if use is None or is_separated(facts, write.site, use.site) or _is_ordered(facts, write.site, use.site):
+            continue
+        if use.action != "read" and any(_also_creates(each, write, use) for each in facts.files):
+            continue
+        does = {"write": "writes", "create": "creates", "delete": "deletes"}[write.action]
+        yield finding(
+            "missing-barrier",
+            use.site,
+            f"{only(_writers(write))} {does} this path, and the others do not wait for it before they use it. Put a barrier between the two.",
+            related=[here(f"it {does} it here", write.site), *call_chain(use.site)],
+            fixes=[_fix(use.site)],
+        )
+
+
+def _writers(write: FileAccess) -> int:
+    """Of a write that a rank guard or the library limits; `is_main or unknown` counts as rank 0."""
+    lanes = write.site.sure_ranks
+    return lanes & MAIN if write.main_only and write.site.unit.sign is Sign.DISTRIBUTED else lanes
+
+
+def _races(write: FileAccess, use: FileAccess) -> bool:
+    if (
+        not use.site.sure_ranks & ~_writers(write)
+        or use.main_only
+        or use.action == "upload"
+        or are_exclusive(write.site.guard, use.site.guard)
+    ):
+        return False
+    if any(marks_of(path).may_differ for path in write.paths):
+        return False
+    # After a write, only reading it is a race; a folder that is created or deleted races with anything inside it.
+    matters = {"write": use.action == "read", "create": use.action == "write", "delete": True}[write.action]
+    return matters and any(texts.contains(written, path) for written in write.paths[-1:] for path in use.paths)
+
+
+def _also_creates(access: FileAccess, write: FileAccess, use: FileAccess) -> bool:
+    is_before = (
+        access.action == "create" == write.action and access.site.order < use.site.order and access.site.ranks == RANKS
+    )
+    return is_before and any(texts.overlap(path, write.paths[-1]) for path in access.paths)
+
+
+def _is_ordered(facts: Facts, write: Site, use: Site) -> bool:
+    """Where rank 0 goes first, the others start when it has finished."""
+    staggered = any(start.order < write.order < end.order for start, end in matching(facts).staggered)
+    waits = any(isinstance(loop.node, ast.While) and loop not in write.loops for loop in use.loops) or any(
+        each.kind == "try" for each in use.regions
+    )
+    return staggered or waits or write.within(Trait.MAIN_FIRST | Trait.LOCKED) is not None
+
+
+def _fix(site: Site) -> Fix | None:
+    barrier = (
+        idioms.barrier(site)
+        if all_arrive(site) and not site.topics & marks.EXISTENCE and not site.root.assumed_call
+        else None
+    )
+    is_shared = site.frame.function is not None and site.frame.depth > 1
+    return (
+        insert_before(site.source, site.node, barrier, title="Wait for every rank first", safe=not is_shared)
+        if barrier
+        else None
+    )

@@ -1,0 +1,32 @@
+"""Something that only some ranks set or change is used on all."""
+
+from collections.abc import Iterator
+
+from rankwise.analysis.facts import Facts
+from rankwise.analysis.lanes import only
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import call_chain, finding, here
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    reported: set[object] = set()
+    for state in facts.partial_state:
+        site, cause = state.site, state.cause
+        key = (state.name, site.frame.function, cause)
+        if (
+            key in reported
+            or not site.sure_ranks & ~state.having
+            or any(region.kind == "try" and region.frame is site.frame for region in site.regions)
+        ):
+            continue
+        reported.add(key)
+        if cause is not None:
+            message = (
+                f"{only(state.having)} makes this change, so the ranks go on with different models or data, and fail or "
+                "hang when they meet. Make it on every rank."
+            )
+            yield finding("rank-only-state", cause, message, related=[here("every rank uses it here", site)])
+        else:
+            fault = "it is None on the others" if state.problem == "none" else "using it raises on the others"
+            message = f"{only(state.having)} sets `{state.name}`, so {fault}. Set it on every rank, or guard this use in the same way."
+            yield finding("rank-only-state", site, message, related=call_chain(site))

@@ -1,0 +1,45 @@
+"""A launcher's `args` is one value, not a tuple."""
+
+import ast
+from collections.abc import Iterator
+
+from rankwise.analysis.facts import Facts
+from rankwise.analysis.syntax import last_name
+from rankwise.analysis.values import Const, Thing, Value, atoms, things
+from rankwise.fixes.expressions import add_tuple_comma
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Role
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import finding
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for launch in (*facts.calls[Role.SPAWN], *facts.calls[Role.NOTEBOOK_LAUNCH]):
+        value, node, source = launch.value("args"), launch.node("args"), launch.site.source
+        if value is None or node is None or any(_may_be_sequence(thing) for thing in things(value) if thing.type):
+            continue
+        is_single = all(isinstance(atom, Const) or (isinstance(atom, Thing) and atom.certain) for atom in atoms(value))
+        span = source.span(node)
+        # Parentheses around one value were meant as a tuple.
+        is_parenthesised = source.lines[span.line - 1][: span.column].replace(" ", "").endswith(("=(", ",("))
+        if (is_single or is_parenthesised or _is_number(value, node)) and not any(
+            thing.cls and thing.cls.is_open for thing in things(value)
+        ):
+            yield finding(
+                "spawn-args-not-tuple",
+                launch.site,
+                "`args` is unpacked into the function's arguments, but this is one value and not a tuple, so every rank "
+                "raises TypeError. Add a comma: `(value,)`.",
+                node=node,
+                fixes=[add_tuple_comma(source, node)],
+            )
+
+
+def _may_be_sequence(thing: Thing) -> bool:
+    return thing.type in (types.LIST, types.TUPLE)
+
+
+def _is_number(value: Value, node: ast.expr) -> bool:
+    return last_name(node) in ("world_size", "nprocs", "n_gpus", "num_gpus") or any(
+        thing.name == "parse_args" for thing in things(value)
+    )

@@ -1,0 +1,33 @@
+"""`spawn` runs when the script is imported."""
+
+from collections.abc import Iterator
+
+from rankwise.analysis import marks
+from rankwise.analysis.facts import Facts
+from rankwise.analysis.values import Const, is_surely
+from rankwise.fixes.statements import add_main_guard
+from rankwise.libraries.vocabulary import Role
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import finding, here
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for launch in facts.calls[Role.SPAWN]:
+        site = launch.site
+        if not site.unit.is_script or facts.entry.is_notebook or site.topics & marks.MAIN_MODULE:
+            continue
+        if facts.entry.path.name == "__main__.py" or not is_surely(
+            launch.value("start_method") or Const("spawn"), "spawn", "forkserver"
+        ):
+            continue
+        source, node = [(site.source, site.node), *((where, call) for where, call, _ in site.callers())][-1]
+        yield finding(
+            "spawn-without-main-guard",
+            site,
+            "Each spawned rank imports this script again and reaches `spawn` itself, which raises RuntimeError. Put the "
+            'call under `if __name__ == "__main__":`.',
+            source=source,
+            node=node,
+            related=[here("the ranks are spawned here", site)],
+            fixes=[add_main_guard(source, node)],
+        )

@@ -1,0 +1,1 @@
+"""What should happen once, and happens on every rank."""

@@ -1,0 +1,1 @@
+"""Models inside DDP and its kin."""

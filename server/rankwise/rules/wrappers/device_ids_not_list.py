@@ -1,0 +1,32 @@
+"""`device_ids` is one device, not a list."""
+
+from collections.abc import Iterator
+
+from rankwise.analysis.facts import Facts
+from rankwise.analysis.values import Const, Thing, Value, atoms, is_surely
+from rankwise.fixes.expressions import wrap_in_list
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Role
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import finding
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for wrap in facts.calls[Role.WRAP]:
+        value, node = wrap.value("device_ids"), wrap.node("device_ids")
+        found = [atom for atom in atoms(value) if not is_surely(atom, None)]
+        if any(map(_is_one_device, found)):
+            is_simple = node is not None and len(found) == len(atoms(value)) and all(map(_is_one_device, found))
+            yield finding(
+                "device-ids-not-list",
+                wrap.site,
+                "`device_ids` must be a list, and a single device raises TypeError. Pass `[local_rank]`.",
+                node=node,
+                fixes=[wrap_in_list(wrap.site.source, node) if node is not None and is_simple else None],
+            )
+
+
+def _is_one_device(atom: Value) -> bool:
+    if isinstance(atom, Thing):
+        return atom.type == types.DEVICE or atom.name in ("OWN_DEVICE", "rank", "gpu_id", "device_id")
+    return isinstance(atom, Const) and type(atom.value) in (int, str)

@@ -1,0 +1,66 @@
+"""An attribute of the model is read from its wrapper."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rankwise.analysis import marks
+from rankwise.analysis.facts import Facts, HiddenAttribute
+from rankwise.analysis.lanes import RANKS
+from rankwise.analysis.models import is_prepared
+from rankwise.analysis.values import things
+from rankwise.fixes.fix import Fix
+from rankwise.fixes.unwrap import unwrap
+from rankwise.libraries import conventions, types
+from rankwise.rules.finding import Finding
+from rankwise.rules.guarding import guard_write, repeated_writes
+from rankwise.rules.reporting import call_chain, finding, quoted
+from rankwise.rules.unwrapping import unwrapper, wrapped_here, wrapper_name
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    trained = {forward for backward in facts.backwards for forward in backward.forwards}
+    for hidden in facts.hidden_attributes:
+        site, wrapper = hidden.site, hidden.wrapper
+        if not _is_model(hidden) or not site.lanes & RANKS or (is_prepared(wrapper) and site.topics & marks.STRATEGY):
+            continue
+        subject = f"{quoted(site.source, hidden.expression, 'This')} is a {wrapper_name(wrapper)} wrapper"
+        if is_prepared(wrapper):
+            subject = f"On several ranks {subject.replace('This', 'this')}"
+        if hidden.reader is not None:
+            fault = f"`{hidden.reader.name.partition('.')[2]}` reads attributes that only the model inside has, and raises AttributeError"
+        else:
+            fault = f"it has no `{hidden.attribute}`, so this raises AttributeError"
+        feeds_backward = hidden.forward in trained
+        remedy = "Unwrap the model first."
+        if feeds_backward:
+            remedy = "Unwrapping would stop its gradients from being synchronised: call it from the model's `forward`."
+        # DeepSpeed's and FSDP's wrappers pass attributes on.
+        is_sure = not (
+            is_prepared(wrapper) and facts.strategies and all(each.name != "ddp" for each in facts.strategies)
+        )
+        yield finding(
+            "wrapped-attribute",
+            site,
+            f"{subject}{', and ' if hidden.reader else ': '}{fault}. {remedy}",
+            severity="error" if is_sure else "warning",
+            related=[wrapped_here(wrapper), *call_chain(site)],
+            fixes=[] if feeds_backward else [_fix(facts, hidden)],
+        )
+
+
+def _is_model(hidden: HiddenAttribute) -> bool:
+    """`prepare` also takes objects of which nothing is known, and returns most of them as they are."""
+    inner = hidden.wrapper.inner
+    return (
+        hidden.wrapper.certain or bool(things(inner, types.MODULE)) or hidden.attribute in conventions.MODEL_ATTRIBUTES
+    )
+
+
+def _fix(facts: Facts, hidden: HiddenAttribute) -> Fix | None:
+    site = hidden.site
+    way = unwrapper(facts, site, hidden.model)
+    for access in repeated_writes(facts):
+        # Unwrapped, it would succeed, on every rank at once.
+        if access.call.node("self") is hidden.expression and (both := guard_write(facts, access)):
+            return replace(both, title=f"{way.title}, and {both.title[0].lower()}{both.title[1:]}")
+    return unwrap(site.source, hidden.expression, way)

@@ -1,0 +1,36 @@
+"""`Trainer` is given a model that is wrapped already."""
+
+from collections.abc import Iterator
+
+from rankwise.analysis.facts import Facts
+from rankwise.analysis.models import is_wrapper
+from rankwise.analysis.values import things
+from rankwise.fixes.unwrap import unwrap
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Role, Trait
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import call_chain, finding
+from rankwise.rules.unwrapping import unwrapper, wrapped_here
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    for trainer in facts.calls[Role.TRAINER]:
+        site, model, node = trainer.site, trainer.value("model"), trainer.node("model")
+        wrapper = next(
+            (
+                each
+                for each in things(model, types.DDP)
+                if is_wrapper(each) and not each.traits & Trait.FORWARDS_ATTRIBUTES
+            ),
+            None,
+        )
+        if wrapper is not None and model is not None:
+            yield finding(
+                "wrapped-model-in-trainer",
+                site,
+                "`Trainer` wraps the model itself. Given a DDP wrapper, it matches the dataset's columns against the "
+                "wrapper's `forward`, drops them all and fails on an empty batch. Pass the model inside.",
+                node=node,
+                related=[wrapped_here(wrapper), *call_chain(site)],
+                fixes=[unwrap(site.source, node, unwrapper(facts, site, model)) if node else None],
+            )

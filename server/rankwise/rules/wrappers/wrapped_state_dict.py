@@ -1,0 +1,54 @@
+"""Weights are saved with the wrapper's prefix."""
+
+from collections.abc import Iterator
+
+from rankwise.analysis.facts import Facts, FileAccess, LibraryCall, Site
+from rankwise.analysis.models import is_wrapper
+from rankwise.analysis.values import Thing, marks_of, things
+from rankwise.fixes.unwrap import unwrap
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Role, Trait
+from rankwise.rules.finding import Finding
+from rankwise.rules.reporting import finding, here
+from rankwise.rules.unwrapping import unwrapper, wrapped_here, wrapper_name
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    saved = [(state, access) for access in facts.files if access.action == "write" for state in _weights(access)]
+    if not saved or any(_wrapper(load) for load in facts.calls[Role.LOAD_STATE]):
+        return
+    for state, access in saved:
+        site, wrapper, model = state.site, _wrapper(state), state.named["self"]
+        if wrapper is None or _handles_prefix(site) or _handles_prefix(access.site):
+            continue
+        fix = unwrap(site.source, model.node, unwrapper(facts, site, model.value), safe=False) if model.node else None
+        yield finding(
+            "wrapped-state-dict",
+            site,
+            f"These weights come from the {wrapper_name(wrapper)} wrapper, so every key starts with `module.` and the "
+            "plain model cannot load them. Save the weights of the unwrapped model.",
+            related=[wrapped_here(wrapper), here("saved here", access.site)],
+            fixes=[fix],
+        )
+
+
+def _weights(access: FileAccess) -> list[LibraryCall]:
+    return [state for argument in access.call.arguments.every() for state in marks_of(argument.value).weights]
+
+
+def _wrapper(call: LibraryCall) -> Thing | None:
+    prefixed = (
+        each for each in things(call.value("self")) if is_wrapper(each) and not each.traits & Trait.FORWARDS_ATTRIBUTES
+    )
+    return next(
+        (
+            each
+            for each in prefixed
+            if each.certain or things(each.inner, types.MODULE) or call.spec.role is Role.LOAD_STATE
+        ),
+        None,
+    )
+
+
+def _handles_prefix(site: Site) -> bool:
+    return any(spelling in site.source.text for spelling in ('"module."', "'module.'"))

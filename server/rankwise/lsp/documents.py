@@ -5,7 +5,7 @@ pygls keeps such copies too, but it also breaks lines at form feeds and U+2028, 
 
 import re
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -88,11 +88,10 @@ class Document:
 
 
 class Documents:
-    def __init__(self, codec: PositionCodec, folder: Path | None) -> None:
+    def __init__(self, codec: PositionCodec, folders: Callable[[], Sequence[Path]]) -> None:
         self.codec = codec
         self.open: dict[str, Document] = {}
-        # A buffer that was never saved is checked as if it lay in the workspace, to get its settings and modules.
-        self._unsaved_folder = folder or Path(tempfile.gettempdir(), "rankwise-unsaved")
+        self._folders = folders
 
     def open_script(self, item: types.TextDocumentItem) -> Document:
         buffers = [Buffer(item.uri, item.text, item.version)]
@@ -131,7 +130,9 @@ class Documents:
         return next((document for document in self.open.values() if document.real_path == real_path), None)
 
     def _path(self, uri: str, suffix: str) -> Path:
-        return path_of(uri) or self._unsaved_folder / (re.sub(r"\W", "-", uri)[-200:] + suffix)
+        """A buffer that was never saved is checked as if it lay in the workspace, to get its settings and modules."""
+        folder = next(iter(self._folders()), None) or Path(tempfile.gettempdir(), "rankwise-unsaved")
+        return path_of(uri) or folder / (re.sub(r"\W", "-", uri)[-200:] + suffix)
 
 
 def path_of(uri: str) -> Path | None:

@@ -36,7 +36,7 @@ class Session:
         self._server = server
         self._python = Path(settings["python"]).expanduser() if settings.get("python") else None
         self._show_ranks = settings.get("showRanks") is not False
-        self._documents = Documents(server.workspace.position_codec, next(iter(self._folders()), None))
+        self._documents = Documents(server.workspace.position_codec, self._folders)
         self._publisher = Publisher(server, self._documents)
         self._checking = Checking(lambda: Checker(self._folders(), self._python), self._documents, self._checked)
         self._hints: dict[str, list[str]] = {}

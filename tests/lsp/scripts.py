@@ -1,0 +1,30 @@
+"""Small programs with one pitfall each."""
+
+PREPARED = """\
+import torch
+from accelerate import Accelerator
+from transformers import AutoModel
+
+accelerator = Accelerator()
+model = AutoModel.from_pretrained("gpt2")
+model = accelerator.prepare(model)
+"""
+WRAPPED = PREPARED + "width = model.config.hidden_size\n"
+WRITES = PREPARED + 'torch.save({"step": 1}, "state.pt")\n'
+
+HELPER = """\
+import torch.distributed as dist
+
+
+def report(loss):
+    dist.all_reduce(loss)
+"""
+GUARDED_CALLER = """\
+import torch
+import torch.distributed as dist
+from metrics import report
+
+dist.init_process_group("gloo")
+if dist.get_rank() == 0:
+    report(torch.ones(1))
+"""

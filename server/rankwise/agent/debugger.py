@@ -182,7 +182,8 @@ class Debugger:
 
     def is_new(self, thread: Any, error: BaseException) -> bool:
         """An exception is seen in up to three places on its way out, and stops at the first."""
-        if error is self._stopped_at or not isinstance(error, Exception):
+        # torch's launcher ends a forked rank with a SignalException.
+        if error is self._stopped_at or not isinstance(error, Exception) or type(error).__name__ == "SignalException":
             return False
         self._stopped_at = error
         if thread is threading.main_thread():
@@ -214,14 +215,16 @@ def _engine_class(debugger: Debugger, connection: socket.socket, just_my_code: b
             super().post_internal_command(command, thread_id)
 
         def do_wait_suspend(
-            self, thread: Any, frame: FrameType, event: str, arg: Any, *rest: Any, **named: Any
+            self, thread: Any, frame: FrameType, event: str, arg: Any, exception_type: Any = None
         ) -> None:
             if debugger.goes_on(thread, frame):
                 return
             raised = event == "exception" and arg is not None and arg[2] is not None
             debugger.hold(self, thread, stacks.from_traceback(arg[2]) if raised else stacks.from_frame(frame))
             try:
-                super().do_wait_suspend(thread, frame, event, arg, *rest, **named)
+                # Told that it is uncaught, pydevd would add a note on its outermost frame to the exception's name.
+                uncaught = exception_type == _constants.EXCEPTION_TYPE_UNHANDLED
+                super().do_wait_suspend(thread, frame, event, arg, None if uncaught else exception_type)
             finally:
                 stacks.held.pop(thread.ident, None)
 

@@ -57,6 +57,8 @@ def _harmless(
         try:
             method(self, *args, **kwargs)
         except Exception as error:
+            if stacks.is_raised_by_program(error):  # By a signal handler.
+                raise
             self.notify(f"Internal error in process {os.getpid()} ({method.__name__}): {error!r}")
 
     return guarded

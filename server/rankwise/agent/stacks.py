@@ -55,6 +55,14 @@ def from_traceback(traceback: TracebackType | None) -> Stack:
     return _visible(unwound[::-1]) + callers
 
 
+def is_raised_by_program(error: BaseException) -> bool:
+    """For an exception that has come through our code."""
+    from traceback import walk_tb
+
+    *_, (innermost, _) = walk_tb(error.__traceback__)
+    return bool(_visible([(innermost, 0)])) and library_of_frame(innermost) != "stdlib"
+
+
 def _visible(stack: Stack) -> Stack:
     hidden = tuple(hidden_folders)
     return [(frame, row) for frame, row in stack if not frame.f_code.co_filename.startswith(hidden)]

@@ -3,6 +3,7 @@
 import datetime
 import functools
 import inspect
+import os
 import socket
 import sys
 from collections.abc import Callable
@@ -48,6 +49,7 @@ def patches(process: "Process") -> dict[str, Patch]:
         hooks |= {
             "torch.distributed": _patch_breakpoint,
             "torch.distributed.launcher.api": _patch_port,
+            "torch.distributed.rendezvous": _patch_store,
             "torch._dynamo": _patch_compiler,
         }
     return {name: functools.partial(hook, process) for name, hook in hooks.items()}
@@ -144,6 +146,19 @@ def _patch_port(process: "Process", module: Any) -> None:
         return proceed()
 
     _around(module, "launch_agent", launch)
+
+
+def _patch_store(process: "Process", module: Any) -> None:
+    """Restarted ranks share torchrun's store with the dead, and one that a breakpoint delays leaves its peers to
+    read the address of its predecessor. With other nodes, which we do not see, the keys have to stay as they are."""
+
+    def create(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+        store, restarts = proceed(), os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        if restarts == "0" or os.environ.get("LOCAL_WORLD_SIZE") != os.environ.get("WORLD_SIZE"):
+            return store
+        return sys.modules["torch.distributed"].PrefixStore(f"restart-{restarts}", store)
+
+    _around(module, "_create_c10d_store", create)
 
 
 def _patch_compiler(process: "Process", module: Any) -> None:

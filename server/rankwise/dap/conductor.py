@@ -130,6 +130,8 @@ class Conductor:
         self._stir()
 
     def left(self) -> None:
+        if not self._threads.shown and not any(each.stops or each.expected for each in self._threads.members):
+            self._move = _Move("run")  # Nothing is left of the last move, so the next stop is news.
         self._stir()
 
     def stopped(self, stop: Stop) -> None:
@@ -148,7 +150,8 @@ class Conductor:
 
     def _failed_before(self, member: Member) -> bool:
         others = [rank for rank in self._job.ranks if rank is not member.rank]
-        return any(rank.exited and (rank.raised or rank.exit_code) for rank in others)
+        held = [stop.member.rank for stop in self._threads.stops()]
+        return any((rank.raised or rank.exit_code) and rank not in held for rank in others)
 
     def _begin(self, move: _Move, thread_id: int, moved: list[Member]) -> None:
         self._move, self.focus = move, move.focus
@@ -179,7 +182,11 @@ class Conductor:
         task.add_done_callback(self._tasks.discard)
 
     def _stir(self) -> None:
-        self._changed_at = time.monotonic()
+        """What a rank did on its way here may have released others, so they have to be looked at again."""
+        self._changed_at, self._awaited = time.monotonic(), {}
+        for member in self._threads.members:
+            if self._threads.shown.get(member.thread_id) is not member:
+                member.blocked = None
         self._stirred.set()
         self._review()
 
@@ -239,7 +246,7 @@ class Conductor:
             lead = self._lead(move)
             if lead is None:
                 move.gathering_since = move.gathering_since if move.kind == "pause" else None
-            elif self._is_gathered(move):
+            elif self._is_gathered(move, lead):
                 move.announced = True
                 self.focus = lead.member if isinstance(lead, Stop) else lead
                 self._on_show()
@@ -282,24 +289,25 @@ class Conductor:
         if events:
             return events[0]
         if move.kind == "step" and focus:
-            return focus if focus.blocked and (move.alone or not self._in_motion(move)) else None
+            return focus if focus.blocked and (move.alone or not any(each.expected for each in self._free())) else None
         blocked = [member for member in (focus, *self._threads.members) if member and member.blocked]
         return next(iter(self._threads.stops()), None) or next(iter(blocked), None)
 
-    def _in_motion(self, move: _Move) -> list[Member]:
-        """The ranks that may yet stop."""
-        free = [member for member in self._threads.members if not member.stops and not member.blocked]
-        if move.alone:
-            return []
-        return [member for member in free if member.expected] if move.kind == "step" else free
+    def _free(self) -> list[Member]:
+        return [member for member in self._threads.members if not member.stops and not member.blocked]
 
-    def _is_gathered(self, move: _Move) -> bool:
+    def _is_gathered(self, move: _Move, lead: Stop | Member) -> bool:
+        """A step waits for the ranks that it has moved. A breakpoint waits for all, even those yet to attach."""
         now = time.monotonic()
         move.gathering_since = move.gathering_since or now
+        if move.alone:
+            return True
+        is_barrier = isinstance(lead, Stop) and self._interrupts(lead, move)
         starting = len(self._job.ranks) < self._job.local_size or not all(each.ready for each in self._threads.members)
-        if starting and move.kind == "run" and now - move.gathering_since < _ATTACH_WITHIN:
+        if starting and is_barrier and now - move.gathering_since < _ATTACH_WITHIN:
             return False
-        return not self._in_motion(move) or now - max(move.gathering_since, self._joined_at) >= self._sync_timeout
+        coming = any(is_barrier or member.expected for member in self._free())
+        return not coming or now - max(move.gathering_since, self._joined_at) >= self._sync_timeout
 
     def _tow(self, move: _Move) -> None:
         assert move.focus

@@ -2,6 +2,7 @@
 
 import linecache
 import signal
+from dataclasses import replace
 
 from rankwise.job import causes
 from rankwise.job.causes import Cause, is_follow_on
@@ -49,6 +50,7 @@ def explain_failure(statuses: list[Status], world_size: int) -> Report | None:
         lines.append(first.raised.traceback.rstrip())
     elif first.snapshot.stack:
         lines += ["It was here (most recent call last):", *_traceback(first.snapshot.stack)]
+    lines += ["The other ranks:"] if others else []
     for group in grouped(others, lambda status: _aftermath(status, first, world_size)):
         lines.append(f"  {ranks_label(status.rank for status in group)}: {_aftermath(group[0], first, world_size)}")
     if _follows(first):
@@ -115,9 +117,11 @@ def _cause(first: Status) -> Cause | None:
         return _PEER_LEFT if first.orderly else None
     # gloo aborts on a message that is larger than it expects, and says why only on the job's standard error.
     top = first.snapshot.stack[0] if first.snapshot.stack else None
-    in_collective = top and top.library == "torch" and any(part in top.filename for part in _IN_COLLECTIVES)
-    if first.exit_code == -signal.SIGABRT and in_collective and first.on_gloo:
-        return causes.SIZE_MISMATCH
+    # There is no stack if the program has taken `faulthandler` over, as torch's `@record` does.
+    elsewhere = top and not (top.library == "torch" and any(part in top.filename for part in _IN_COLLECTIVES))
+    if first.exit_code == -signal.SIGABRT and first.on_gloo and not first.orderly and not elsewhere:
+        hedge = "" if top else ' That is so if gloo\'s last words, above, are "op.preamble.length <= op.nbytes".'
+        return replace(causes.SIZE_MISMATCH, text=causes.SIZE_MISMATCH.text + hedge)
     return causes.of_signal(first.exit_code) if first.exit_code < 0 else None
 
 

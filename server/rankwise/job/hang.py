@@ -3,7 +3,7 @@
 from rankwise.agent.stacks import PLUMBING
 from rankwise.job.labels import collective_label, grouped, ranks_label
 from rankwise.job.report import Report
-from rankwise.job.status import Stack, Status, without_plumbing
+from rankwise.job.status import Status, without_plumbing
 from rankwise.job.waits import Hang, awaited_by, waiting_snapshots
 
 SILENT = "does not answer: native code holds the GIL, or the process is stopped"
@@ -18,7 +18,8 @@ def explain_hang(hang: Hang, statuses: list[Status], world_size: int, waited: fl
     unseen = set(range(world_size)) - {status.rank for status in statuses}
     lines = [_headline(hang, statuses, waited), *table(statuses, world_size)]
     for group in grouped(waiting, lambda status: (_doing(status, world_size), frozenset(awaited[status.rank]))):
-        if missing := awaited[group[0].rank] - unseen:
+        names_its_peer = group[0].waits_in and group[0].waits_in.peer is not None
+        if not names_its_peer and (missing := awaited[group[0].rank] - unseen):
             lines.append(f"Missing from {_doing(group[0], world_size)}: {ranks_label(missing)}.")
     steps = [status for status in statuses if status.snapshot.global_step is not None]
     if steps:
@@ -65,7 +66,7 @@ def _headline(hang: Hang, statuses: list[Status], waited: float) -> str:
 def table(statuses: list[Status], world_size: int) -> list[str]:
     """One entry for each group of ranks that do the same with the same stack."""
     groups = grouped(statuses, lambda status: (_doing(status, world_size), without_plumbing(status.snapshot.stack)))
-    rows = [(_who(group), _doing(group[0], world_size), _places(group[0].snapshot.stack)) for group in groups]
+    rows = [(_who(group), _doing(group[0], world_size), _places(group[0])) for group in groups]
     who_width, doing_width = (max(len(row[column]) for row in rows) for column in (0, 1))
     lines = []
     for who, doing, places in rows:
@@ -84,7 +85,8 @@ def _doing(status: Status, world_size: int) -> str:
     return SILENT if status.silent else {"exited": "exited"}.get(status.state, "working")
 
 
-def _places(stack: Stack) -> list[str]:
+def _places(status: Status) -> list[str]:
+    stack = status.snapshot.stack
     places = [str(frame) for frame in stack if frame.library not in PLUMBING] or [str(frame) for frame in stack[:1]]
     # The collective is often not written on the line: say which call of torch's or accelerate's started it.
     called = [
@@ -93,6 +95,6 @@ def _places(stack: Stack) -> list[str]:
     public = [
         name for name in called if not name.startswith("_") and name not in ("wrapper", "inner", "decorate_context")
     ]
-    if places and public:
+    if places and public and not (status.waits_in and status.waits_in.name == public[-1]):
         places[0] += f", calling {public[-1]}"
     return places if len(places) <= _CALLERS_SHOWN + 1 else [*places[: _CALLERS_SHOWN - 2], "...", *places[-2:]]

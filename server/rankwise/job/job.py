@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -62,6 +63,7 @@ class Job:
         self._switchboard = Switchboard(self._accept)
         self.folder = self._switchboard.folder
         self._arrivals: dict[int, Arrival] = {}
+        self._making_room = asyncio.Lock()
         self._spawned = 0
         self._said: set[str] = set()
 
@@ -122,7 +124,7 @@ class Job:
         self._mention_other_nodes()
         await rank.listen(reader)
         pid = rank.arrival.pid
-        rank.exit_code = remains.exit_code(pid)
+        rank.exit_code = rank.exit_code or remains.exit_code(pid)
         rank.last_stack = remains.crash_stack(self.folder, pid, rank.arrival.stdlib)
         if rank.exit_code and rank in self.ranks and not self.interrupted:
             self._note_failure()
@@ -131,7 +133,8 @@ class Job:
     async def _on_event(self, pid: int, rank: Rank | None, event: str, details: dict[str, Any]) -> dict[str, Any]:
         if event == "arrival":
             arrival = self._arrivals[pid] = Arrival(pid, **details)
-            await self._make_room(arrival.rank)
+            async with self._making_room:
+                await self._make_room(arrival.rank)
             return {"paths": self._listener.pipes_for(arrival)}
         if event == "exception":
             return {"shown": self._on_exception(rank, details)}
@@ -164,6 +167,9 @@ class Job:
         raised = replace(
             Raised(**details), stack=read_stack(details["stack"]), last_collective=last and Collective(**last)
         )
+        if rank and raised.kind == "SignalException":  # A forked rank has inherited the launcher's handler.
+            rank.exit_code = -signal.SIGTERM
+            return False
         if rank:
             known = any(other.raised and other.raised.message == raised.message for other in self.ranks)
             rank.raised = raised
@@ -173,7 +179,7 @@ class Job:
         for pid, code in exit_codes or ():
             for each in self.ranks:
                 if each.arrival.pid == pid and code and not self.interrupted:
-                    each.exit_code = code
+                    each.exit_code = each.exit_code or code
                     self._note_failure()
         if exit_codes and self.failing_since is not None:
             return True

@@ -80,6 +80,8 @@ def prepare(launch: Launch) -> Command:
     port = str(free_port())
     if launch.launcher == "python":
         environment = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port} | environment
+    elif launch.nproc > 1:
+        environment.setdefault("OMP_NUM_THREADS", "1")  # As the launcher would, with a banner.
     target = ["-m", launch.module] if launch.module else [str(launch.program)]
     words = [python, *_launcher(launch, port, environment, cpu_only), *launch.launcher_args, *target, *launch.args]
     return Command(words, launch.cwd, environment, cpu_only)

@@ -66,9 +66,13 @@ class Rank:
         return max(0.0, self.asked_at - self._still_since)
 
     @property
+    def overdue(self) -> bool:
+        """The last question is still open, so `snapshot` is old."""
+        return self._observation is not None and not self._observation.done()
+
+    @property
     def silent(self) -> bool:
-        waiting = self._observation is not None and not self._observation.done()
-        return waiting and time.monotonic() - self._observing_since > _SILENT_AFTER
+        return self.overdue and time.monotonic() - self._observing_since > _SILENT_AFTER
 
     def status(self, state: State) -> Status:
         """`state` is what the caller makes of a living rank."""
@@ -124,7 +128,7 @@ class Rank:
         """Brings `snapshot` up to date, without waiting long for a rank that cannot answer."""
         if self.exited or self.silent:
             return
-        if self._observation is None or self._observation.done():
+        if self._observation is None or not self.overdue:
             self._observing_since = time.monotonic()
             self._observation = asyncio.create_task(self._observe(depth, even_if_busy))
         await asyncio.wait([self._observation], timeout=_ANSWER_WITHIN)

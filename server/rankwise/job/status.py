@@ -25,7 +25,8 @@ class Frame:
 
     @property
     def line(self) -> str:
-        return f"{os.path.basename(self.filename)}:{self.row}"
+        package = "" if self.library in (None, "stdlib") else f"{self.library}/"
+        return f"{package}{os.path.basename(self.filename)}:{self.row}"
 
     def as_json(self) -> dict[str, Any]:
         return {"filename": self.filename, "row": self.row, "function": self.function}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from rankwise.job import findings, remains, waits
+from rankwise.job import causes, findings, remains, waits
 from rankwise.job.failure import explain_failure, explain_without_rank
 from rankwise.job.hang import explain_hang
 from rankwise.job.job import Job
@@ -81,7 +81,8 @@ class Watch:
         # Two jobs side by side in one command cannot be told apart.
         if waited < self._hang_after or len({rank.number for rank in ranks}) < len(ranks) or self._is_held():
             return
-        if any(0 < rank.still_for < self._patience(rank) for rank in waiting):
+        unsettled = any(0 < rank.still_for < self._patience(rank) for rank in waiting)
+        if unsettled or any(rank.overdue and not rank.silent and not rank.exited for rank in ranks):
             return
         statuses = self._statuses()
         hang = waits.classify(statuses, self._job.world_size)
@@ -165,7 +166,8 @@ class Watch:
         """The verdict on a job that is over."""
         job = self._job
         await self.explain_failure()
-        if not job.ever_attached and not job.ending and not job.interrupted:
+        launcher_explained = exit_code != 0 and job.other_error and causes.of_exception(job.other_error)
+        if not (job.ever_attached or job.ending or job.interrupted or launcher_explained):
             job.notify(NO_RANK)
         statuses = self._statuses()
         if self._hang and self._hang.verdict != "straggler" and exit_code != 0:

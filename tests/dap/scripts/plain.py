@@ -1,0 +1,76 @@
+"""A rank without torch: `plain.py [SCENE]`."""
+
+import ctypes
+import json
+import os
+import sys
+import threading
+import time
+
+RANK = int(os.environ["RANK"])  # @early
+
+
+def double(value):
+    result = value * 2  # @inside
+    return result
+
+
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.01)
+
+
+def count():
+    total = 0
+    for index in range(5):
+        total += index  # @add
+        twice = double(index)  # @call
+        text = json.dumps(twice)  # @library
+    print("total", total, text)  # @print
+    breakpoint()
+    print("to stderr", file=sys.stderr)  # @written
+    os.write(1, "native \N{SNOWMAN}".encode())
+
+
+def spin():
+    turns = 0
+    while not os.path.exists("stop"):
+        turns += 1  # @spin
+    thread = threading.Thread(target=double, args=(RANK,), name="loader")
+    thread.start()
+    thread.join()
+
+
+def late():
+    if RANK == 1:
+        wait_for("go")
+    arrived = True  # @meet
+    return arrived
+
+
+def native():
+    secret = {"rank": RANK}
+    print("ready", flush=True)
+    if RANK == 0:
+        time.sleep(3600)  # @sleep
+    ctypes.PyDLL(None).sleep(3600)  # @gil
+    return secret
+
+
+def fail():
+    batch = [RANK, "seven"]
+    if RANK == 0:
+        return wait_for("go")
+    return int(batch[1])  # @raise
+
+
+def fail_in_library():
+    sys.excepthook = lambda *_: print("a hook of the program's own")
+    return json.loads("{") if RANK == 1 else wait_for("go")
+
+
+def show():
+    print(json.dumps({"cwd": os.getcwd(), "args": sys.argv[2:], "path": sys.path, "env": dict(os.environ)}))
+
+
+globals()[sys.argv[1] if sys.argv[1:] else "count"]()

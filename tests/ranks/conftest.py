@@ -16,6 +16,8 @@ ENVIRONMENT = {
     "HF_HUB_OFFLINE": "1",
     "OMP_NUM_THREADS": "1",
     "PYTHONUNBUFFERED": "1",
+    # Or a rank with nothing to exchange may exit while its peer is still connecting.
+    "TORCH_DIST_INIT_BARRIER": "1",
 }
 
 

@@ -30,6 +30,18 @@ def published(board, index):
         return Rank()
 
 
+def keep_connections_open():
+    """gloo closes them when its group is freed, which can fail a peer that is still busy, or deadlock under load."""
+    destroy = torch.distributed.destroy_process_group
+    groups = []
+
+    def destroy_process_group(group=None):
+        groups.append(group or torch.distributed.group.WORLD)
+        destroy(group)
+
+    torch.distributed.destroy_process_group = destroy_process_group
+
+
 class RankProcess:
     def __init__(self, job, index, board):
         self.job = job
@@ -49,6 +61,7 @@ class RankProcess:
         # Real ranks start with different random states. Forked ones would share theirs, and hide faults.
         for seed in (random.seed, numpy.random.seed, torch.manual_seed):
             seed(1000 + self.index)
+        keep_connections_open()
         replace_hub(self.record)
         replace_wandb(self.record)
         accelerate.notebook_launcher = partial(accelerate.notebook_launcher, use_port=os.environ["MASTER_PORT"])

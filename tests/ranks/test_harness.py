@@ -9,7 +9,7 @@ def test_a_slow_rank_is_no_hang(run):
 
 
 def test_waiting_for_a_rank_that_has_ended_is_a_hang(run):
-    waiting, ended = run(START + "if dist.get_rank() == 0:\n    dist.barrier()\n")
+    waiting, ended = run(START + "if dist.get_rank() == 0:\n    dist.barrier()\ndist.destroy_process_group()\n")
     assert (waiting.state, waiting.waits_in, waiting.line) == ("hung", "barrier", "dist.barrier()")
     assert ended.state == "ok"
 

@@ -122,7 +122,8 @@ def test_old_versions_are_not_kept(tmp_path):
         checker.open(tmp_path / "train.py", f"{BAD}x = {number}{'(' * (number % 2)}\n")
         checker.check(tmp_path / "train.py")
     gc.collect()
-    assert sum(type(one) is Source and one.path.parent == tmp_path for one in gc.get_objects()) == 1
+    # The fixes remember the last few.
+    assert sum(type(one) is Source and one.path.parent == tmp_path for one in gc.get_objects()) <= 10
 
 
 @pytest.mark.parametrize(

@@ -52,11 +52,11 @@ def test_a_script_that_a_notebook_writes_is_checked_and_fixed(check, tmp_path):
 
 
 def test_fixes_go_on_until_none_is_left(check, tmp_path):
-    script = BAD + "print(model.config, model.dtype)\ntorch.save(model.state_dict(), 'model.pt')  # keep\n"
+    script = BAD + "print(model.config, model.dtype)\ntorch.save(model.state, 'model.pt')  # keep\n"
     assert check("--fix", files={"a.py": script}).places == []
     fixed = (tmp_path / "a.py").read_text()
     assert "print(model.module.config, model.module.dtype)" in fixed
-    assert "    torch.save(model.module.state_dict(), 'model.pt')  # keep\n" in fixed
+    assert "    torch.save(model.module.state, 'model.pt')  # keep\n" in fixed
     assert "Fixed 0 findings" in check("--fix").err
 
 

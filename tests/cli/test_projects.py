@@ -11,7 +11,7 @@ from tests.checker.projects import BAD, EXPORT, GOOD, calling, write
 WRITER = """\
 import torch
 def save(model):
-    torch.distributed.get_world_size()
+    print(torch.distributed.get_rank())
     torch.save(model, "model.pt")
 """
 
@@ -72,7 +72,7 @@ def test_many_processes_and_little_memory_change_no_finding(check, monkeypatch):
     project |= {f"script{number}.py": BAD if number % 3 else GOOD for number in range(40)}
     alone = check(files=project)
     assert len(json.loads(alone.out)) == 27
-    monkeypatch.setattr(files, "_KEPT_CHARACTERS", 1000)
+    monkeypatch.setattr(files, "_KEPT_CHARACTERS", 5000)
     assert check() == alone
     monkeypatch.setattr(batch, "_PROGRAMS_PER_PROCESS", 5)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1}, raising=False)

@@ -10,7 +10,7 @@ from rankwise.source.saved import Saved, SourceError, require_size, size_limit
 from rankwise.source.source import Source
 
 # A tree takes about 30 times the memory of its text.
-_KEPT_CHARACTERS = 5_000_000
+_KEPT_CHARACTERS = 7_000_000
 
 
 def real(path: Path) -> Path:

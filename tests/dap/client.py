@@ -81,11 +81,15 @@ class Client:
         self.adapter.stdin.write(data)
         self.adapter.stdin.flush()
 
-    def request(self, command, /, **arguments):
+    def send(self, command, /, **arguments):
         number = next(self._numbers)
         body = json.dumps({"seq": number, "type": "request", "command": command, "arguments": arguments}).encode()
-        start = len(self.messages)
         self.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
+        return number
+
+    def request(self, command, /, **arguments):
+        start = len(self.messages)
+        number = self.send(command, **arguments)
         response = self.wait(
             lambda: next((each for each in self.messages[start:] if each.get("request_seq") == number), None),
             f"a response to {command}",

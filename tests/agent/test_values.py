@@ -1,0 +1,104 @@
+"""Summaries, fingerprints and the search for what cannot be pickled, on real torch objects."""
+
+import argparse
+import functools
+import threading
+from multiprocessing.reduction import dump
+
+import pytest
+
+from rankwise.agent import fingerprint, pickling, stacks, tensors
+from rankwise.dap.comparison import compare
+
+torch = pytest.importorskip("torch")
+
+
+@pytest.mark.parametrize(
+    ("make", "summary"),
+    [
+        (lambda: torch.tensor(0.1), "[] float32 cpu = 0.1"),
+        (lambda: torch.tensor([[True], [False]]), "[2, 1] bool cpu = [[True], [False]]"),
+        (lambda: torch.tensor([float("nan"), 1j]), "[2] complex64 cpu = [(nan+0j), 1j]"),
+        (lambda: torch.arange(40).view(20, 2).T, "[2, 20] int64 cpu = [0, 2, 4, 6, 8, 10, ...]"),
+        (lambda: torch.empty(10**9, 0), "[1000000000, 0] float32 cpu"),
+        (lambda: torch.empty(3, device="meta"), "[3] float32 meta (no dense values)"),
+        (lambda: torch.eye(2).to_sparse(), "[2, 2] float32 cpu (no dense values)"),
+        (lambda: torch.nn.Parameter(torch.ones(1).bfloat16()), "[1] bfloat16 cpu Parameter = [1.0]"),
+    ],
+)
+def test_summaries(make, summary):
+    assert tensors.summary(make()) == summary
+    assert "dtype" in [name for name, _, _ in tensors.children(make())]
+
+
+def test_storage_that_fsdp_has_freed_is_not_read():
+    tensor = torch.ones(100)
+    tensor.untyped_storage().resize_(0)
+    assert tensors.summary(tensor) == "[100] float32 cpu (storage freed)"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64", "uint8", "bool", "complex64"])
+def test_the_checksum_sees_every_value_and_its_place_but_not_the_strides(dtype):
+    tensor = (torch.arange(1_200_000).view(1000, -1) % 2).to(getattr(torch, dtype))
+    swapped = tensor.clone()
+    swapped[-1, -2:] = tensor[-1, -2:].flip(0)
+    assert tensors.checksum(tensor) == tensors.checksum(tensor.T.contiguous().T) != tensors.checksum(swapped)
+
+
+def table(*values):
+    return compare("x", {rank: fingerprint.of(value, repr(value)) for rank, value in enumerate(values)}, [])
+
+
+def test_values_are_compared_by_content():
+    class Plain:
+        def __init__(self, size):
+            self.size, self.itself = size, self
+
+    long, other = torch.zeros(5000), torch.zeros(5000)
+    other[2500] = 1
+    assert table(Plain(1), Plain(1))["same"]
+    assert table({"a", "b"}, {"b", "a"})["same"]
+    assert table(torch.tensor(float("nan")), torch.tensor(float("nan")))["same"]
+    assert table(Plain(1), Plain(2))["summary"].endswith("The first difference is in x.size.")
+    assert table({"ids": [long]}, {"ids": [other]})["summary"].endswith("is in x['ids'][0].")
+    assert table(*(argparse.Namespace(lr=lr) for lr in (2, 1, 1)))["summary"].startswith("x differs: rank 0 is the odd")
+    assert [row["odd"] for row in table(1, 2, 3)["rows"]] == [False] * 3
+    assert [row["cells"][0] for row in table(long, None)["rows"]] == ["Tensor", "NoneType"]
+
+
+def test_the_first_gradient_that_differs_is_named():
+    models = [torch.nn.Linear(1, 1) for _ in range(2)]
+    models[1].load_state_dict(models[0].state_dict())
+    for scale, model in enumerate(models, start=1):
+        model(torch.ones(1) * scale).backward()
+    result = table(*models)
+    assert result["summary"] == (
+        "The parameters are in sync, but not the gradients: rank 1 is the odd one. "
+        "The first gradient that differs is weight."
+    )
+    assert result["rows"][1]["cells"] == ["2, all the same", "1 of 2 differ, first weight", "none"]
+
+
+class Holder:
+    def __init__(self, **attributes):
+        vars(self).update(attributes)
+
+
+class Careful(Holder):
+    def __getstate__(self):
+        return {"rows": self.rows}
+
+
+@pytest.mark.parametrize(
+    ("value", "path", "what"),
+    [
+        (Holder(fine=torch.ones(1), steps=[abs, lambda: 0]), "Holder.steps[1]", "a lambda"),
+        (Holder(by_name={"a": threading.Lock()}), "Holder.by_name['a']", "a _thread.lock"),
+        (functools.partial(abs, Holder(rows=(n for n in ()))), "partial.args[0].rows", "a generator"),
+        (Careful(lock=threading.Lock(), rows=[lambda: 0]), "Careful.rows[0]", "a lambda"),
+    ],
+)
+def test_the_path_to_what_cannot_be_pickled(value, path, what, tmp_path):
+    with (tmp_path / "pickle").open("wb") as file, pytest.raises(Exception, match=r"pickle|local object") as caught:
+        dump(value, file)
+    assert pickling.find_culprit(caught.value, stacks.from_traceback(caught.tb)) == {"path": path, "what": what}

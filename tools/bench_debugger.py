@@ -1,0 +1,132 @@
+"""Measures the debugger: a group step, the memory that it adds to a rank, and training speed beside plain debugpy.
+
+Usage: python -m tools.bench_debugger [steps] [memory] [training]
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from tests.dap.client import SCRIPTS, Client
+from tools.pythons import at_hand
+
+STEPS = 40
+ROUNDS = 5
+LOOP = """\
+import os
+total = 0
+while True:
+    total += 1  # @stop
+    total *= 1
+"""
+TRAINING = """\
+import statistics, time, torch
+torch.set_num_threads(1)
+model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(8)))
+optimizer = torch.optim.AdamW(model.parameters())
+def step():
+    start = time.process_time()
+    model(torch.ones(32, 64)).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    return time.process_time() - start
+def never_called():
+    pass  # @stop
+print("seconds", statistics.mean([step() for _ in range(1500)][300:]))
+"""
+
+
+@contextmanager
+def session(script: Path, ranks: int, python: str) -> Iterator[Client]:
+    client = Client()
+    try:
+        program, arguments = str(SCRIPTS / "start.py"), [str(ranks), str(script)]
+        client.launch(script, ["stop"], program=program, args=arguments, launcher="python", python=python, hangAfter=10)
+        yield client
+    finally:
+        client.close()
+
+
+def step_milliseconds(script: Path, ranks: int, python: str) -> list[float]:
+    """From the request until every rank is shown as stopped."""
+    with session(script, ranks, python) as client:
+        client.next_stop(ranks)
+        times = []
+        for _ in range(STEPS):
+            start = time.perf_counter()
+            client.step(0, ranks=ranks)
+            times.append(1000 * (time.perf_counter() - start))
+        return sorted(times)
+
+
+def added_megabytes(script: Path, python: str) -> float:
+    """Resident, after a stop and a look at the variables."""
+    with session(script, 1, python) as client:
+        client.next_stop(1)
+        client.locals(0)
+        debugged = psutil.Process(int(client.watch("os.getpid()", 0))).memory_info().rss
+    with psutil.Popen(
+        [python, "-c", "print(flush=True); input()"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as bare:
+        bare.stdout.readline()
+        added = debugged - bare.memory_info().rss
+        bare.communicate(b"\n")
+    return added / 1e6
+
+
+def seconds_in(output: str) -> float:
+    return float(output.partition("seconds ")[2].split()[0])
+
+
+def step_under_rankwise(script: Path) -> float:
+    with session(script, 1, sys.executable) as client:
+        client.finish()
+        return seconds_in(client.output)
+
+
+def step_under_debugpy(script: Path) -> float:
+    client = Client([sys.executable, "-m", "debugpy.adapter"])
+    try:
+        client.script = script
+        client.request("initialize", adapterID="debugpy", linesStartAt1=True, pathFormat="path")
+        # debugpy answers `launch` only after `configurationDone`.
+        client.send("launch", program=str(script), console="internalConsole")
+        client.wait(lambda: client.events("initialized"), "initialized")
+        client.break_at("stop")
+        client.request("setExceptionBreakpoints", filters=["uncaught"])
+        client.request("configurationDone")
+        client.finish()
+        return seconds_in(client.output)
+    finally:
+        client.close()
+
+
+def main(parts: list[str]) -> None:
+    pythons = {version: path for version, path in at_hand().items() if version in ("3.11", "3.12")}
+    with tempfile.TemporaryDirectory() as folder:
+        loop, training = Path(folder, "loop.py"), Path(folder, "training.py")
+        loop.write_text(LOOP)
+        training.write_text(TRAINING)
+        for version, python in pythons.items():
+            for ranks in (8, 32) if "steps" in parts else ():
+                times = step_milliseconds(loop, ranks, python)
+                figures = f"median {statistics.median(times):.0f} ms, slowest of {STEPS} {times[-1]:.0f} ms"
+                print(f"Python {version}, a step on {ranks} ranks: {figures}")
+            if "memory" in parts:
+                print(f"Python {version}, added to a rank: {added_megabytes(loop, python):.1f} MB")
+        if "training" in parts:
+            rounds = [(step_under_rankwise(training), step_under_debugpy(training)) for _ in range(ROUNDS)]
+            ours, plain = (1000 * min(times) for times in zip(*rounds, strict=True))
+            print(f"CPU time of a training step, best of {ROUNDS} runs: {ours:.2f} ms, {plain:.2f} ms under debugpy")
+            print(f"Ratio: {ours / plain:.2f}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["steps", "memory", "training"])

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from rankwise.analysis import assignments, conditions, expressions, mixing, operators, statements
+from rankwise.analysis import assignments, conditions, expressions, mixing, models, operators, statements
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS, SOLO
 from rankwise.analysis.marks import Marks
-from rankwise.analysis.paths import Decision, Path
+from rankwise.analysis.paths import DEEPEST_GUARD, Decision, Path
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import UNCONDITIONAL, Alternative, Junction, Thing, Value, marks_of, unknown
 
@@ -53,7 +53,7 @@ def fork(run: Run, made: Decision, then: Callable[[], object], otherwise: Callab
     if not run.live:
         run.guard = base
     elif made.only_raises and run.live == live and run.guard is not None and run.guard.decision is made:
-        run.guard = run.guard if run.guard.side.assumed and run.guard.depth < 40 else base
+        run.guard = run.guard if run.guard.side.assumed and run.guard.depth < DEEPEST_GUARD else base
 
 
 def _has_exit(statement: ast.AST) -> bool:
@@ -88,11 +88,25 @@ def choose(run: Run, made: Decision, then: Callable[[], Value], otherwise: Calla
             assumed = {**taken.assumed, junction: 1 << outcome} if made.undecided else UNCONDITIONAL
             options += mixing.under(side(), taken.lanes, assumed)
     run.guard, run.live = base, live
-    return mixing.mix(options, live)
+    return mixing.joined(options, live)
 
 
 def conditional(run: Run, node: ast.IfExp) -> Value:
     made = conditions.decide(run, node.test, node)
+    if made.undecided and _is_unwrapping(node):
+        return models.unwrapped(run, _either_side(run, made, node))
+    return _either_side(run, made, node)
+
+
+def _is_unwrapping(node: ast.IfExp) -> bool:
+    """`m.module if ... else m`, whose test is trusted where it is not understood."""
+    return any(
+        isinstance(one, ast.Attribute) and one.attr == "module" and ast.dump(one.value) == ast.dump(other)
+        for one, other in ((node.body, node.orelse), (node.orelse, node.body))
+    )
+
+
+def _either_side(run: Run, made: Decision, node: ast.IfExp) -> Value:
     return choose(
         run, made, lambda: expressions.evaluate(run, node.body), lambda: expressions.evaluate(run, node.orelse)
     )

@@ -160,6 +160,19 @@ def _is_instance(run: Run, name: str, values: list[Value], node: ast.expr) -> Va
     return _decided(run, values[0], test)
 
 
+def _type(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    def of(atom: Value) -> Value:
+        if isinstance(atom, Thing) and models.is_wrapper(atom):
+            return External(atom.type)
+        if isinstance(atom, Thing) and atom.cls is not None:
+            return atom.cls
+        unknown_class = Thing()
+        unknown_class.inner = atom
+        return unknown_class
+
+    return mixing.mapped(values[0], run.live, of) if len(values) == 1 else None
+
+
 def _decided(run: Run, value: Value, test: Callable[[Value], Value]) -> Value:
     """Keeps the alternatives of an answer apart, so that testing it narrows the value."""
     answer = mixing.mapped(value, run.live, test)
@@ -264,5 +277,6 @@ _BUILTINS: dict[str, Builtin] = {
     "getattr": _get_attribute,
     "setattr": _set_attribute,
     "super": _super,
+    "type": _type,
     "exec": _execute,
 }

@@ -18,6 +18,7 @@ from rankwise.analysis import (
     mixing,
     models,
     parameters,
+    relevance,
     statements,
     syntax,
     unknown_calls,
@@ -50,6 +51,8 @@ from rankwise.analysis.values import (
 from rankwise.libraries import index, types
 
 _DEEPEST = 48
+_FARTHEST = 3
+_NOTABLE = (types.ACCELERATOR, types.STATE, types.LOADER, types.DISTRIBUTED_SAMPLER, types.TRAINER)
 _FREE_RUNS = 3
 _STEPS_PER_FUNCTION = 600
 """After its free runs, a function is followed until it has cost this many statements, so the total stays linear."""
@@ -208,6 +211,13 @@ def follow(
 def _follow_within_budget(
     run: Run, function: Function, arguments: Arguments, node: ast.expr | None, on_yield: Callable[[Value], None] | None
 ) -> Value:
+    if node is not None and on_yield is None and not run.unit.is_script and not _may_matter(run, function, arguments):
+        marks = marks_of_all([argument.value for argument in arguments.every()])
+        return unknown(
+            marking.Marks(ranked=marks.ranked, doubt=marks.doubt, forwards=marks.forwards)
+            if marks is not marking.NONE
+            else marks
+        )
     account = run.accounts.get(function.node)
     if account is None:
         account = run.accounts[function.node] = Account()
@@ -221,6 +231,10 @@ def _follow_within_budget(
         return unknown(known.marks) if mixing.is_plain(known) else known
     budget = _STEPS_WITH_COLLECTIVES if account.has_collectives else _STEPS_PER_FUNCTION
     is_spent = account.runs >= _FREE_RUNS and account.steps > budget
+    if not run.unit.is_script and account.runs and not (run.guard is not None and run.guard.is_split):
+        is_spent = is_spent or (
+            account.steps > budget // 8 and not any(is_notable(each.value) for each in arguments.every())
+        )
     if (account.is_active and on_yield is None) or run.frame.depth >= _DEEPEST or is_spent:
         if node is not None and (account.has_collectives or run.frame.depth >= _DEEPEST):
             collectives.record(run, node, "", "", "opaque")
@@ -238,6 +252,42 @@ def _follow_within_budget(
     if key is not None and (order, writes, live) == (run.order, run.memory.writes, run.live) and not is_fresh:
         account.results[key] = result
     return result
+
+
+def _may_matter(run: Run, function: Function, arguments: Arguments) -> bool:
+    """For code that nobody calls, of which a library is full: whether to follow a call that it makes."""
+    definition, source = function.node, function.scope.module.source
+    if isinstance(definition, ast.Lambda) or (run.guard is not None and run.guard.is_split):
+        return True
+    if not function.scope.module.is_entry and _files_away(run.frame) >= _FARTHEST:
+        return False
+    if relevance.has_ranks(source, definition):
+        return True
+    words = relevance.own(source, definition)
+    if run.unit.sign and words.has_effects:
+        return True
+    for argument in arguments.every():
+        value = argument.value
+        if isinstance(value, Thing) and value.cls is not None and value.store is not None:
+            if any(name in words.names and is_notable(held) for name, held in value.store.values.items()):
+                return True
+        if is_notable(value):
+            return True
+    return definition.name == "__init__" and function.scope.module.is_entry
+
+
+def _files_away(frame: Frame) -> int:
+    count = 0
+    while frame.caller is not None and not frame.scope.module.is_entry:
+        count, frame = count + 1, frame.caller
+    return count
+
+
+def is_notable(value: Value) -> bool:
+    """Whether it is a wrapper, a loader or an accelerator, or differs between ranks."""
+    if isinstance(value, Mixed):
+        return any(each.lanes & RANKS not in (0, RANKS) or is_notable(each.atom) for each in value.alternatives)
+    return isinstance(value, Thing) and (value.inner is not None or value.type in _NOTABLE)
 
 
 def _fingerprint(run: Run, function: Function, arguments: Arguments) -> object:

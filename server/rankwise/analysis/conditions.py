@@ -20,6 +20,7 @@ from rankwise.analysis.values import (
     Const,
     External,
     Mixed,
+    Selector,
     Thing,
     Unbound,
     Value,
@@ -168,22 +169,17 @@ def _truth_of_mixed(run: Run, value: Mixed) -> Truth:
 
 
 def _outcome(present: list[Alternative], takers: list[tuple[Lanes, Value | None, int]], others: Lanes) -> Outcome:
+    """What the alternatives that take one side have in common. The run with one process only selects."""
     lanes = others
     assumed: Conditions | None = None
-    possible = []
+    selected: Conditions | None = None
     for each, (taking, key, mask) in zip(present, takers, strict=True):
         lanes |= taking
         if taking:
-            possible.append(each)
+            selected = each.conditions if selected is None else mixing.either(selected, each.conditions)
         if taking & RANKS:
             conditions = each.conditions if key is None else {**each.conditions, key: mask}
             assumed = conditions if assumed is None else mixing.either(assumed, conditions)
-    excluded = tuple(
-        each.conditions
-        for each, (taking, _, _) in zip(present, takers, strict=True)
-        if not taking
-        and each.conditions
-        and each.lanes & lanes & RANKS
-        and not any(mixing.implies(other.conditions, each.conditions) for other in possible)
-    )
-    return Outcome(lanes, assumed or UNCONDITIONAL, excluded)
+    known = {key: mask for key, mask in (assumed or UNCONDITIONAL).items() if type(key) is not Selector}
+    known.update((key, mask) for key, mask in (selected or UNCONDITIONAL).items() if type(key) is Selector)
+    return Outcome(lanes, known)

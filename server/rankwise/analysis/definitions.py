@@ -66,7 +66,13 @@ def _decorate(run: Run, node: ast.expr, name: str, value: Value) -> Value:
         value.region = found[0].traits
     run.live = live
     result = next((atom for atom in atoms(result, live) if isinstance(atom, Function | Class)), value)
-    if result is value and isinstance(value, Function) and value.only_on is None and syntax.meaning_of(name).ranks:
+    if (
+        result is value
+        and isinstance(value, Function)
+        and value.only_on is None
+        and name != "main"
+        and syntax.meaning_of(name).ranks
+    ):
         value.only_on = unknown(marking.DOUBT)
     return result
 

@@ -15,6 +15,7 @@ from rankwise.libraries.vocabulary import Trait
 Kind = Literal["main-first", "save", "forward", "swallowed", "uneven", "local", "order", "guarded"]
 _WIDEST_WINDOW = 6
 _MOST_PENDING = 8
+_MOST_CAUSES = 3
 
 
 @dataclass(eq=False)
@@ -71,20 +72,38 @@ def _parts(decision: Decision, members: Lanes) -> bool:
     return len(each(yes | no)) > 1 and (decision.local is not None or bool(yes and no and yes != no))
 
 
-def _outermost(guard: Guard | None, members: Lanes) -> Decision | None:
-    found = None
+def _splitting(guard: Guard | None, members: Lanes) -> list[Guard]:
+    """The guards at which the members part, outermost first."""
+    found = []
     while guard is not None and guard.is_split:
         if _parts(guard.decision, members):
-            found = guard.decision
+            found.append(guard)
         guard = guard.parent
-    return found
+    return found[::-1]
+
+
+def _causes(collective: Collective) -> list[Decision]:
+    """First the outermost decision that surely keeps some rank away, if any; then those that may."""
+    site, members = collective.site, collective.members
+    sure: list[Decision] = []
+    possible: list[Decision] = []
+    for guard in _splitting(site.guard, members):
+        keeps_away = guard.decision.lanes & members & ~guard.side.lanes
+        if keeps_away or not sure:
+            (sure if keeps_away else possible).append(guard.decision)
+    for departure in _skipping(collective):
+        for guard in _splitting(departure.path.guard, members)[:1]:
+            (possible if departure.path.lanes & site.lanes & members else sure).append(guard.decision)
+    first = sorted(sure, key=lambda decision: decision.serial)[:1]
+    earlier = [decision for decision in dict.fromkeys(possible) if not first or decision.serial < first[0].serial]
+    return first + earlier[-_MOST_CAUSES:]
 
 
 def _skipping(collective: Collective) -> list[Exit]:
     """The exits by which some ranks may have left before it."""
     site = collective.site
     return [
-        departure for departure in site.pending[:_MOST_PENDING] if not are_exclusive(departure.path.guard, site.guard)
+        departure for departure in site.pending[-_MOST_PENDING:] if not are_exclusive(departure.path.guard, site.guard)
     ]
 
 
@@ -104,13 +123,10 @@ class _Matcher:
         self._inside_regions()
         clusters: dict[tuple[Decision, Lanes], _Cluster] = {}
         for collective in self.all:
-            members = collective.members
-            causes = [_outermost(collective.site.guard, members)]
-            causes += [_outermost(departure.path.guard, members) for departure in _skipping(collective)]
-            cause = min((each for each in causes if each), key=lambda decision: decision.serial, default=None)
-            if cause is not None:
-                self.cause[collective] = cause
-                clusters.setdefault((cause, members), _Cluster(cause, members)).collectives.append(collective)
+            for cause in _causes(collective):
+                self.cause.setdefault(collective, cause)
+                key = (cause, collective.members)
+                clusters.setdefault(key, _Cluster(*key)).collectives.append(collective)
         unbalanced = [cluster for cluster in clusters.values() if self._differs(cluster, cluster.of_kind("plain"))]
         unpaired = self._pair(unbalanced) if unbalanced else set()
         for cluster in clusters.values():
@@ -130,13 +146,18 @@ class _Matcher:
             if region is not None and is_sure and collective.operation != "barrier":
                 self._report(region, Divergence("main-first", collective, region=region))
 
-    def _steps(self, collectives: Sequence[Collective], side: Lanes | bool) -> list[tuple[Collective, Step]]:
+    def _steps(
+        self, cluster: _Cluster, collectives: Sequence[Collective], side: Lanes | bool
+    ) -> list[tuple[Collective, Step]]:
         """What one rank goes through; or, under a rank-local decision, a rank with that outcome."""
         found = []
+        own = set(cluster.collectives)
         for collective in collectives:
-            site, cause = collective.site, self.cause.get(collective)
+            site, cause = collective.site, cluster.decision if collective in own else self.cause.get(collective)
             above = [guard for guard in site.guards if cause is not None and guard.decision.serial >= cause.serial]
-            exits = _skipping(collective)
+            exits = [
+                each for each in _skipping(collective) if any(g.decision is cause for g in guards(each.path.guard))
+            ]
             if isinstance(side, bool):
                 if any(guard.decision is cause and guard.outcome is not side for guard in above):
                     continue
@@ -168,7 +189,7 @@ class _Matcher:
             return None
         decision = cluster.decision
         sides: Sequence[Lanes | bool] = (True, False) if decision.local else each(decision.lanes & cluster.members)
-        steps = [self._steps(collectives, side) for side in sides]
+        steps = [self._steps(cluster, collectives, side) for side in sides]
         for position, theirs in enumerate(steps[1:], 1):
             ours = steps[0]
             at = first_difference([step for _, step in ours], [step for _, step in theirs])
@@ -176,7 +197,7 @@ class _Matcher:
                 continue
             one, other = (sequence[at][0] if at < len(sequence) else None for sequence in (ours, theirs))
             lacking = sides[position] if len(ours) >= len(theirs) else sides[0]
-            if self._steps(cluster.of_kind("opaque"), lacking):
+            if self._steps(cluster, cluster.of_kind("opaque"), lacking):
                 continue
             if len(ours) == len(theirs) and one is not None and other is not None and one.operation == other.operation:
                 return _Difference(one, None, others_may_join=True)
@@ -190,6 +211,14 @@ class _Matcher:
             group = [cluster for cluster in clusters if cluster.members == members]
             unpaired.update(cluster for cluster in group if cluster.decision.local)
             ranked = [cluster for cluster in group if not cluster.decision.local]
+            # A decision that only may keep ranks away has nothing to pair with.
+            unpaired.update(
+                cluster
+                for cluster in ranked
+                if all(each.site.lanes & members == members for each in cluster.of_kind("plain")[:1])
+                and cluster.decision.undecided
+            )
+            ranked = [cluster for cluster in ranked if cluster not in unpaired]
             plain = [
                 collective for collective in self.all if collective.kind == "plain" and collective.members == members
             ]
@@ -267,7 +296,7 @@ class _Matcher:
         )
         for kind, (collective, other, may_join) in found[:1]:
             exits = [
-                each for each in collective.site.pending if _outermost(each.path.guard, cluster.members) is decision
+                each for each in collective.site.pending if any(g.decision is decision for g in guards(each.path.guard))
             ]
             self._report(
                 decision,

@@ -229,6 +229,14 @@ class Rebinding:
     site: Site
     wrapper: Thing
 
+    def holds_in(self, frame: Frame | None) -> bool:
+        """A local name is gone when its function returns."""
+        if isinstance(self.site.node, ast.Assign) and isinstance(self.site.node.targets[0], ast.Attribute):
+            return True
+        while frame is not None and frame is not self.site.frame:
+            frame = frame.caller
+        return frame is not None
+
 
 @dataclass(eq=False)
 class PartialState:

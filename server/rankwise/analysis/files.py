@@ -26,6 +26,8 @@ def record(run: Run, made: LibraryCall) -> None:
     # Writing to an open file is counted where it was opened.
     if not spec.writes or not (paths or spec.action == "upload") or any(things(path, types.FILE) for path in paths):
         return
+    if any(state.site.statement is run.statement for state in run.facts.partial_state[-1:]):
+        return  # The other ranks fail before they get that far.
     # An object that goes by this name guards itself, as every `Trainer` does.
     guards_itself = "is_main_process" in made.named or "trainer" in syntax.last_name(made.node("self")).lower()
     is_tolerant = any(name in made.named and not is_surely(made.value(name), False) for name in standard.TOLERANT)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 
-from rankwise.analysis import assignments, conditions, expressions, iteration, mixing, statements
+from rankwise.analysis import assignments, conditions, expressions, iteration, mixing, statements, syntax
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS, Lanes
 from rankwise.analysis.paths import Exit, Guard, Path, Region, guards, regions
@@ -41,7 +41,15 @@ def execute_while(run: Run, node: ast.While) -> None:
         conditions.enter(run, run.guard, conditions.decide(run, node.test, node), True)
         return -1
 
-    _repeat(run, node, Region(run.region, "loop", node, run.frame, run.guard), begin)
+    loop = Region(run.region, "loop", node, run.frame, run.guard)
+    _repeat(run, node, loop, begin)
+    # After `while isinstance(model, DDP)`, it is not one.
+    is_type_test = isinstance(node.test, ast.Call) and syntax.last_name(node.test.func) in ("isinstance", "hasattr")
+    if is_type_test and run.live and not loop.has_break:
+        live, made = run.live, conditions.decide(run, node.test, node)
+        if not made.parts_ranks and not made.doubt:
+            conditions.enter(run, run.guard, made, False)
+        run.live = live
 
 
 def _unrollable(run: Run, iterable: Value) -> Sequence[Value] | None:

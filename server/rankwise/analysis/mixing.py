@@ -14,6 +14,7 @@ from rankwise.analysis.values import (
     Const,
     External,
     Mixed,
+    Selector,
     Thing,
     Value,
     alternatives,
@@ -103,6 +104,25 @@ def mix(options: Iterable[Alternative], lanes: Lanes) -> Value:
     return Mixed(result) if len(result) <= _MOST_ALTERNATIVES else unknown(marks_of(Mixed(result)))
 
 
+def joined(options: Iterable[Alternative], lanes: Lanes) -> Value:
+    """Like `mix`, for alternatives that come from different paths."""
+    value = mix(options, lanes)
+    if not isinstance(value, Mixed):
+        return value
+    seen = shared = 0
+    for each in value.alternatives:
+        shared |= seen & each.lanes
+        seen |= each.lanes
+    if not shared:
+        return value
+    selector = Selector()
+    selectable = []
+    for position, (where, conditions, atom) in enumerate(value.alternatives):
+        kept = {key: outcomes for key, outcomes in conditions.items() if type(key) is not Selector}
+        selectable.append(Alternative(where, {**kept, selector: 1 << position}, atom))
+    return Mixed(tuple(selectable))
+
+
 def _splits_ranks(options: Sequence[Alternative]) -> bool:
     return len({option.lanes & RANKS for option in options} - {0}) > 1
 
@@ -141,10 +161,6 @@ def paired(left: Value, right: Value, lanes: Lanes, change: Callable[[Value, Val
     return mix(options, lanes)
 
 
-def any_of(values: Sequence[Value], lanes: Lanes) -> Value:
-    return mix([each for value in values for each in under(value, lanes, UNCONDITIONAL)], lanes)
-
-
 def narrowed(value: Mixed, lanes: Lanes, assumed: Conditions, excluded: Sequence[Conditions]) -> Value:
     kept = []
     for each in value.alternatives:
@@ -168,11 +184,14 @@ def widened(value: Value, lanes: Lanes) -> Value:
     """Forgets numbers that a loop changes, on the lanes where it changes them."""
     if not isinstance(value, Mixed):
         return value
-    seen = changing = 0
+    lanes_of: dict[object, Lanes] = {}
     for each in value.alternatives:
         if _is_number(each.atom) or is_plain(each.atom):
-            changing |= seen & each.lanes
-            seen |= each.lanes
+            lanes_of[_identity(each.atom)] = lanes_of.get(_identity(each.atom), 0) | each.lanes
+    seen = changing = 0
+    for where in lanes_of.values():
+        changing |= seen & where
+        seen |= where
     if not changing:
         return value
     numbers = tuple(each for each in value.alternatives if each.lanes & changing and _is_number(each.atom))
@@ -184,7 +203,7 @@ def widened(value: Value, lanes: Lanes) -> Value:
         rest = each.lanes & ~changing if _is_number(each.atom) or is_plain(each.atom) else each.lanes
         if rest:
             options.append(each._replace(lanes=rest))
-    return mix(options, lanes)
+    return joined(options, lanes)
 
 
 def _is_number(atom: Value) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 
-from rankwise.analysis import attributes, calls, collectives, job, library_calls, mixing, syntax
+from rankwise.analysis import attributes, calls, collectives, job, library_calls, mixing, relevance, syntax
 from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import Forward, HiddenAttribute, LibraryCall, ModuleAttribute, PartialState, Sign
 from rankwise.analysis.lanes import RANKS
@@ -30,12 +30,12 @@ from rankwise.analysis.values import (
 from rankwise.libraries import conventions, index, pytorch, types
 from rankwise.libraries.vocabulary import Role, Trait
 
-_WRAPPERS = (types.DDP, types.DATA_PARALLEL, types.FSDP, types.ENGINE)
+WRAPPERS = (types.DDP, types.DATA_PARALLEL, types.FSDP, types.ENGINE)
 _MODEL_METHODS = frozenset({"train", "eval", "parameters", "named_parameters"})
 
 
 def is_wrapper(thing: Thing) -> bool:
-    return thing.inner is not None and thing.type in _WRAPPERS and thing.cls is None
+    return thing.inner is not None and thing.type in WRAPPERS and thing.cls is None
 
 
 def is_prepared(wrapper: Thing) -> bool:
@@ -189,10 +189,10 @@ def through_wrapper(run: Run, owner: Thing, name: str, node: ast.expr) -> Value 
 
 
 def is_instance(thing: Thing, wanted: str) -> bool | None:
-    if thing.is_a(wanted) and (thing.certain or is_wrapper(thing) or wanted not in _WRAPPERS):
+    if thing.is_a(wanted) and (thing.certain or is_wrapper(thing) or wanted not in WRAPPERS):
         return True
     # A model that was seen being wrapped is taken not to be a wrapper itself.
-    if is_wrapper(thing) or (wanted in _WRAPPERS and (thing.certain or thing.wrapper is not None)):
+    if is_wrapper(thing) or (wanted in WRAPPERS and (thing.certain or thing.wrapper is not None)):
         return False
     return False if thing.certain and thing.type and not thing.is_a(types.MODULE) and not thing.cls else None
 
@@ -372,7 +372,7 @@ def forward(run: Run, model: Value, arguments: Arguments, node: ast.expr) -> Val
     bare = things(unwrapped(run, model), lanes=run.live & RANKS or run.live)
     tracked = _record_forward(run, model, present, node) if run.wrappers else None
     method = attributes.find(bare[0].cls, "forward") if len(bare) == 1 and bare[0].cls else None
-    if isinstance(method, Function) and syntax.is_relevant(method.scope.module.source):
+    if isinstance(method, Function) and _has_ranks(method):
         live = run.live
         inside = marks_of(calls.follow(run, method, calls.with_receiver(bare[0], arguments), node))
         run.live = live
@@ -390,6 +390,10 @@ def forward(run: Run, model: Value, arguments: Arguments, node: ast.expr) -> Val
     return result
 
 
+def _has_ranks(method: Function) -> bool:
+    return isinstance(method.node, ast.FunctionDef) and relevance.has_ranks(method.scope.module.source, method.node)
+
+
 def _record_forward(run: Run, model: Value, present: list[Thing], node: ast.expr) -> Forward | None:
     wrappers = [thing for thing in present if is_wrapper(thing) or thing.traits & Trait.SHARDED]
     bypassed = next(
@@ -400,7 +404,7 @@ def _record_forward(run: Run, model: Value, present: list[Thing], node: ast.expr
     for wrapper in wrappers[:1]:
         _record_communication(run, wrapper, node)
     # Where it may be either, the bare model counts only if a name for the wrapper was given it.
-    if wrappers and not any(rebinding.wrapper in wrappers for rebinding in run.facts.rebindings):
+    if wrappers and not any(each.wrapper in wrappers and each.holds_in(run.frame) for each in run.facts.rebindings):
         bypassed = None
     elif wrappers:
         bypassed = next((thing.wrapper for thing in present if thing.wrapper in wrappers), None)

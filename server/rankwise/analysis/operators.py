@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from rankwise.analysis import expressions, job, mixing, texts
+from rankwise.analysis import expressions, job, mixing, models, texts
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS
 from rankwise.analysis.marks import Marks
@@ -28,7 +28,7 @@ from rankwise.analysis.values import (
     sequence,
     unknown,
 )
-from rankwise.libraries import types
+from rankwise.libraries import index, types
 from rankwise.libraries.vocabulary import Trait
 
 _BINARY: dict[type, Callable[[Any, Any], object]] = {
@@ -103,6 +103,8 @@ def _binary(op: ast.operator, a: Value, b: Value) -> Value:
         return joined
     if marks.length is not None:
         marks = marks._replace(length=_scaled(kind, a, b))
+    elif any(isinstance(each, Const) and each.world for each in (a, b)):
+        marks = marks._replace(topics=marks.topics | marking.PARALLELISM)
     if marks.weights:
         marks = marks._replace(weights=())
     return unknown(marking.combined(marks, _PERIOD) if kind is ast.Mod else marks)
@@ -205,6 +207,8 @@ def _order(kind: type, a: Value, b: Value) -> Value:
             if result
             else FALSE
         )
+    if kind in (ast.Eq, ast.Is) and (is_same := _same_class(a, b)) is not None:
+        return TRUE if is_same else FALSE
     if isinstance(b, Const) and b.value is None:
         if (isinstance(a, Thing) and a.certain) or isinstance(a, Function | Class):
             return FALSE
@@ -213,6 +217,16 @@ def _order(kind: type, a: Value, b: Value) -> Value:
         return _remembered(a, (ast.Is, None), marking.DOUBT if doubt else marking.NONE)
     marks = marking.combined(a.marks, b.marks)
     return _remembered(a, (kind, b.value if isinstance(b, Const) else b.name if isinstance(b, External) else b), marks)
+
+
+def _same_class(a: Value, b: Value) -> bool | None:
+    """For `type(model) is DDP`."""
+    wanted = index.type_of_class(b.name) if isinstance(b, External) else ""
+    if wanted not in models.WRAPPERS:
+        return None
+    if isinstance(a, Thing):
+        return models.is_instance(a.inner, wanted) if isinstance(a.inner, Thing) else None
+    return index.type_of_class(a.name) == wanted if isinstance(a, External) else False if isinstance(a, Class) else None
 
 
 def _tests_distribution(kind: type, a: Const, b: Const) -> bool:
@@ -243,6 +257,8 @@ def _membership(run: Run, a: Value, b: Value) -> Value:
         return unknown(marking.combined(a.marks, b.marks))
     if b.type == types.ENVIRONMENT and isinstance(a, Const):
         return job.has_variable(run, a.value)
+    if b.items and not isinstance(a, Const) and None not in (answers := [_same_class(a, item) for item in b.items]):
+        return TRUE if any(answers) else FALSE
     if b.items and isinstance(a, Const) and not a.world:
         members = [atoms(item, run.live & RANKS or run.live) for item in b.items]
         if all(len(member) == 1 and isinstance(member[0], Const) for member in members):

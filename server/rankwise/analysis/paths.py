@@ -17,6 +17,8 @@ from rankwise.libraries.vocabulary import Trait
 from rankwise.source.source import Source
 
 _MOST_ASSUMPTIONS = 24
+DEEPEST_GUARD = 40
+"""Beyond this depth, the checks of a program's arguments are no longer remembered."""
 _serials = itertools.count()
 
 

@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from rankwise.analysis import attributes, calls, guesses, mixing, models, parameters, statements, syntax
+from rankwise.analysis import attributes, calls, guesses, mixing, models, parameters, relevance, statements, syntax
 from rankwise.analysis.facts import Facts, LibraryCall, Root, Sign, Unit
 from rankwise.analysis.lanes import EVERY, RANKS, SOLO
 from rankwise.analysis.memory import Store
@@ -27,7 +27,7 @@ from rankwise.analysis.values import (
     atoms,
     instance,
 )
-from rankwise.libraries import conventions, index, types
+from rankwise.libraries import index, types
 from rankwise.libraries.vocabulary import Call, Role, Trait
 from rankwise.source.source import Source
 
@@ -43,7 +43,7 @@ def analyse(entry: Source, project: Project) -> Facts:
     script = run.unit
     if _is_declared(run):
         run.saw(Sign.DISTRIBUTED)
-    if syntax.is_relevant(entry):
+    if run.wrappers or relevance.own(entry, entry.tree).has_ranks:
         _Uncalled(run, script).run_all()
     return run.facts
 
@@ -62,7 +62,6 @@ class _Uncalled:
         self.source = run.entry.source
         self.uses = Counter(_USES.findall(self.source.text))
         self.done: set[ast.AST] = set()
-        self.relevant: set[str] = set()
 
     def run_all(self) -> None:
         run = self.run
@@ -72,14 +71,13 @@ class _Uncalled:
             {name.strip() for names in _GLOBALS.findall(self.source.text) for name in names.split(",")},
         )
         while waiting := [(node, value) for node, value in run.definitions.items() if node not in self.done]:
-            self._find_relevant([node for node, _ in waiting])
             # What nothing in the file mentions goes first, and so reaches the rest the way the program does.
             for node, value in sorted(waiting, key=lambda pair: self._mentions(pair[0])):
                 if node in self.done or (isinstance(value, Function) and value.owner is not None):
                     self.done.add(node)
                     continue
                 self.done.add(node)
-                if getattr(node, "name", "") not in self.relevant:
+                if not isinstance(node, relevance.Definition) or not self._may_show_something(node, value):
                     continue
                 if isinstance(value, Class):
                     self._run_class(value)
@@ -93,18 +91,11 @@ class _Uncalled:
         account = self.run.accounts.get(function.node)
         return account is not None and account.runs > 0
 
-    def _find_relevant(self, nodes: list[ast.AST]) -> None:
-        texts = [
-            (node.name, syntax.text_of(self.source, node))
-            for node in nodes
-            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef)
-        ]
-        direct = {name for name, text in texts if conventions.RELEVANT.search(text)}
-        self.relevant |= direct
-        callable_names = self.relevant - {"__init__", "forward"}
-        self.relevant |= {
-            name for name, text in texts if name not in direct and not callable_names.isdisjoint(_USES.findall(text))
-        }
+    def _may_show_something(self, node: relevance.Definition, value: Function | Class) -> bool:
+        # A hook that is registered before `prepare` runs after it, when the names that it uses hold wrappers.
+        is_closure = bool(self.run.wrappers) and value.scope.parent is not None
+        is_extension = isinstance(value, Class) and value.type in (types.TRAINER, types.CALLBACK)
+        return is_closure or is_extension or relevance.has_ranks(self.source, node)
 
     def _forget(self, store: Store, names: set[str]) -> None:
         """Constants that other code may have replaced before the call."""
@@ -170,10 +161,19 @@ class _Uncalled:
         if thing.store is not None:
             self._forget(thing.store, set(_OWN_ATTRIBUTES.findall(later)))
         for method in sorted(methods, key=lambda each: (self._mentions(each.node), not _SETS_UP.match(each.name))):
-            if not self._was_called(method):
+            if not self._was_called(method) and self._is_worth_running(method, unit, thing):
                 self._run_method(unit, cls, thing, method)
         run.memory.restore(before)
         run.memory.release(before)
+
+    def _is_worth_running(self, method: Function, unit: Unit, thing: Thing) -> bool:
+        if isinstance(method.node, ast.Lambda) or relevance.has_ranks(self.source, method.node):
+            return True
+        words = relevance.own(self.source, method.node)
+        if unit.sign and (words.has_effects or index.override(thing.type, method.name)):
+            return True
+        attributes_held = thing.store.values.items() if thing.store else ()
+        return any(name in words.names and calls.is_notable(value) for name, value in attributes_held)
 
     def _methods(self, cls: Class) -> Iterator[Function]:
         for statement in cls.node.body:

@@ -193,7 +193,9 @@ class _Meeting:
         states = run.memory.changes([path.snapshot for path in paths])
         for slot in list(max(states, key=len)):
             self._join_slot(slot, states)
-        run.live, run.guard = self.lanes, self.base
+        # What the ranks know still holds if it is only the run with one process that joins them.
+        several = [path for path in paths if path.lanes & RANKS]
+        run.live, run.guard = self.lanes, _common_guard(several) if several else self.base
         return self._join([path.value for path in paths], paths, None)
 
     def _join_slot(self, slot: Slot, states: list[dict[Slot, Value | None]]) -> None:
@@ -235,7 +237,7 @@ class _Meeting:
                 options.append(Alternative(path.lanes, conditions, UNBOUND))
         if unset and not is_optional:
             options.append(Alternative(unset, UNCONDITIONAL, UNBOUND))
-        joined = mixing.mix(options, self.lanes)
+        joined = mixing.joined(options, self.lanes)
         return mixing.widened(joined, self.lanes) if self.widen else joined
 
     def conditions(self) -> list[Conditions]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rankwise.analysis import assignments, branches, conditions, definitions, expressions, loops, modules, regions
+from rankwise.analysis.paths import DEEPEST_GUARD
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import NONE, Scope, Thing
 
@@ -45,12 +46,12 @@ def _raise(run: Run, node: ast.Raise) -> None:
 
 def _assert(run: Run, node: ast.Assert) -> None:
     made = conditions.decide(run, node.test, node)
-    made.only_raises = True
+    made.only_raises, made.doubt = True, False
     # An assertion that seems never to hold is more likely a gap in the model.
-    if made.truth.yes.lanes and made.truth.yes.lanes != run.live:
-        conditions.enter(run, run.guard, made, True)
-    elif made.truth.yes.excluded and made.truth.yes.lanes:
-        made.doubt = False
+    yes = made.truth.yes
+    if yes.lanes and (
+        yes.lanes != run.live or (yes.assumed and (run.guard is None or run.guard.depth < DEEPEST_GUARD))
+    ):
         conditions.enter(run, run.guard, made, True)
 
 

@@ -126,11 +126,3 @@ def _bound_names(node: ast.AST) -> Iterator[str]:
             for field in ("body", "handlers", "orelse", "finalbody"):
                 for statement in getattr(node, field, ()):
                     yield from _bound_names(statement)
-
-
-def is_relevant(source: Source) -> bool:
-    """Whether a file has any word that has to do with ranks."""
-    known: bool | None = source.tree.__dict__.get("_relevant")
-    if known is None:
-        known = source.tree.__dict__["_relevant"] = bool(conventions.RELEVANT.search(source.text))
-    return known

@@ -98,6 +98,13 @@ def _backward(run: Run, made: LibraryCall) -> Value:
     loss = made.value("loss") or made.value("tensor") or made.value("self") or Thing()
     forwards = marks_of(loss).forwards
     run.facts.backwards.append(Backward(made.site, made, forwards))
+    # A loss is easily lost on its way through a project's own code. It then comes from the pass just before.
+    latest = [
+        each
+        for each in run.facts.forwards[-1:]
+        if each.site.region is not None and each.site.loops[:1] == made.site.loops[:1]
+    ]
+    forwards = forwards or tuple(each for each in latest if not each.site.within(Trait.NO_GRAD) and made.site.loops)
     through = [
         thing
         for forward in forwards

@@ -84,10 +84,10 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
         value = argument.value
         if run.facts.files:
             files.notice_mention(run, value, node)
-        if type(value) is Const and value.marks is marking.NONE:
-            continue
         if keyword == "device":
             job.use_device(run, argument, node)
+            continue
+        if type(value) is Const and value.marks is marking.NONE:
             continue
         marks = marking.combined(marks, marks_of(value))
         held += _hand_over(run, value, name, is_foreign, node)
@@ -165,10 +165,12 @@ def call_unseen(run: Run, callback: Value, node: ast.expr) -> Value:
     if isinstance(function, Function) and function.node in run.accounts:
         return Thing()
     made = conditions.decision(run, node, node, conditions.truth_of(run, unknown(marking.DOUBT)))
-    since = len(run.exits)
+    since, recorded = len(run.exits), len(run.facts.collectives)
     result = branches.choose(
         run, made, lambda: calls.call(run, callback, Arguments(spread=parameters.UNSEEN), node), lambda: NONE
     )
+    for collective in run.facts.collectives[recorded:]:
+        collective.kind = "opaque"  # When and where it runs is up to the unseen code.
     for departure in reversed(run.take_exits(since, "quit")):
         run.memory.release(departure.path.snapshot)
     return result

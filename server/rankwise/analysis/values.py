@@ -210,6 +210,10 @@ class Junction(Value):
     """A place where paths met. As a condition, its outcomes are the paths; its marks are those of what parted them."""
 
 
+class Selector:
+    """As a condition, its outcomes are the alternatives of one value, so that a test on the value can rule some out."""
+
+
 class Unbound(Value):
     """A name that other ranks have set."""
 

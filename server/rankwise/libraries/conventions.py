@@ -82,11 +82,16 @@ STRATEGY_LIKE = re.compile(
 )
 PARALLEL_LIKE = re.compile(r"dist|ddp|parallel|gpu|world|multi|device_count|devices|(^|_)dp(_|$)|launcher", re.I)
 
-# Code that has none of these words, and calls nothing in its file that has, is not run for want of a caller.
+# Code with none of these words in its names has nothing to do with ranks, unless it calls code that has.
 RELEVANT = re.compile(
-    r"rank|Rank|RANK|[aA]ccelerator|dist\.|[dD]istributed|DDP|FSDP|Parallel|Loader|Trainer|Callback|spawn|launcher"
-    r"|barrier|all_gather|all_reduce|broadcast|_main|main_process|master|primary|process_zero|global_zero|PartialState"
-    r"|[fF]abric|deepspeed|process_group|fully_shard"
+    r"rank|RANK|[aA]ccelerator|^dist$|^D[DS]P$|FSDP$|DataParallel|DataLoader|Trainer$|TrainerCallback|^spawn$|_launcher"
+    r"|barrier|all_gather|all_reduce|broadcast|is_main|main_process|master|primary|process_zero|global_zero|PartialState"
+    r"|[fF]abric$|^deepspeed$|process_group|fully_shard|process_index|wait_for|synchronize$"
+)
+# In a distributed program, code with one of these may do on every rank what should be done on one.
+EFFECTS = re.compile(
+    r"save|^open$|write|^load$|mkdir|makedirs|remove|rmtree|unlink|rename|^copy|push_to_hub|upload|wandb|mlflow|Writer"
+    r"|to_csv|split$|cuda|seed|gather|reduce|backward|set_epoch|Sampler"
 )
 # In a function with one of these, a parameter called `rank` is the process's rank.
 USES_GROUP = re.compile(r"\bdist\.|torch\.distributed|init_process_group|world_size|\bDDP\b|DistributedDataParallel")
@@ -101,5 +106,6 @@ OWN_SAMPLING = re.compile(r"rank|random|randint|__iter__|shard", re.I)
 # Cutting to a length, as in `predictions[: len(dataset)]`.
 TRIMS = re.compile(r"\[\s*:\s*[^\],\s:-]|concat\w*\(.*len\(")
 # A script with one of these words is probably also run sharded.
-SHARDING = re.compile(r"fsdp|deepspeed", re.I)
+SHARDING = re.compile(r"fsdp|deepspeed|zero_?3", re.I)
 SPREADING_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
+HELD_OUT = re.compile(r"(^|_)(e?val|test|dev(_|$))", re.I)

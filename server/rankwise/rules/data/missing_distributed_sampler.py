@@ -12,16 +12,17 @@ from rankwise.fixes.loaders import add_sampler
 from rankwise.libraries import conventions
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules import idioms
-from rankwise.rules.data.training_loops import training_loops
+from rankwise.rules.data.training_loops import passes
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    for iteration, epochs in training_loops(facts):
+    for iteration, epochs, trains, _ in passes(facts):
         loader, made = iteration.loader, iteration.loader.made
         if (
-            made is None
+            not trains
+            or made is None
             or loader.traits & (Trait.PREPARED | Trait.ITERABLE)
             or has_sampler(loader)
             or made.arguments.spread

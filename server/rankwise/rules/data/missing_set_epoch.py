@@ -13,7 +13,7 @@ from rankwise.fixes.loaders import add_set_epoch
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules import idioms
-from rankwise.rules.data.training_loops import training_loops
+from rankwise.rules.data.training_loops import passes
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import finding, here, span_of
 
@@ -23,9 +23,9 @@ def check(facts: Facts) -> Iterator[Finding]:
     # A call on something unknown may be the one that is looked for.
     if any(not thing.type and thing.cls is None for thing in told):
         return
-    for iteration, epochs in training_loops(facts):
+    for iteration, epochs, _, evaluates in passes(facts):
         loader = iteration.loader
-        if epochs is None or loader.traits & Trait.PREPARED or loader in facts.escaped:
+        if epochs is None or evaluates or loader.traits & Trait.PREPARED or loader in facts.escaped:
             continue
         for sampler in things(setting(loader, "sampler"), types.DISTRIBUTED_SAMPLER):
             made = sampler.made

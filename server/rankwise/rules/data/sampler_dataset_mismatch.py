@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts
+from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.syntax import last_name
 from rankwise.analysis.values import Thing, things
 from rankwise.libraries import conventions, types
 from rankwise.libraries.vocabulary import Role
@@ -19,7 +20,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                 isinstance(dataset, Thing)
                 and isinstance(counted, Thing)
                 and sampler.made
-                and _differ(facts, dataset, counted)
+                and (_differ(facts, dataset, counted) or _are_named_apart(loader, sampler.made, dataset, counted))
             ):
                 source = sampler.made.site.source
                 yield finding(
@@ -47,3 +48,14 @@ def _differ(facts: Facts, dataset: Thing, counted: Thing) -> bool:
     )
     # Otherwise one may only wrap the other; but not if the other has a loader of its own.
     return are_parts or any(other.value("dataset") is counted for other in facts.calls[Role.LOADER])
+
+
+def _are_named_apart(loader: LibraryCall, sampler: LibraryCall, dataset: Thing, counted: Thing) -> bool:
+    names = [last_name(call.node("dataset")) for call in (loader, sampler)]
+    is_held_out = [bool(conventions.HELD_OUT.search(name)) for name in names]
+    return (
+        _rows(dataset) is not _rows(counted)
+        and any(is_held_out)
+        and any("train" in name for name in names)
+        and not all(is_held_out)
+    )

@@ -1,16 +1,32 @@
-"""Finds the loops over a loader that train a wrapped model."""
+"""Finds the loops in which every rank goes through a loader, and tells training from evaluation."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from rankwise.analysis.facts import Facts, Iteration
 from rankwise.analysis.lanes import RANKS
 from rankwise.analysis.paths import Region
+from rankwise.analysis.syntax import last_name
+from rankwise.libraries import conventions
+from rankwise.libraries.vocabulary import Trait
 
 
-def training_loops(facts: Facts) -> Iterator[tuple[Iteration, Region | None]]:
-    """Each with the loop over epochs around it, if there is one."""
+class Pass(NamedTuple):
+    iteration: Iteration
+    epochs: Region | None
+    """The loop that repeats it."""
+    trains: bool
+    """Gradients are synchronised in it."""
+    evaluates: bool
+
+
+def passes(facts: Facts) -> Iterator[Pass]:
     training = {loop for each in facts.collectives if each.operation == "backward" for loop in each.site.loops}
+    running = {loop for each in facts.forwards for loop in each.site.loops}
     for iteration in facts.iterations:
-        if iteration.loop in training and iteration.loader.made is not None and iteration.site.sure_ranks == RANKS:
-            repeated = (loop for loop in iteration.site.loops if loop.count != 1 and not loop.over_items)
-            yield iteration, next(repeated, None)
+        site, loop = iteration.site, iteration.loop
+        if iteration.loader.made is not None and site.sure_ranks == RANKS:
+            epochs = next((each for each in site.loops if each.count != 1 and not each.over_items), None)
+            is_held_out = conventions.HELD_OUT.search(last_name(iteration.loader.made.node("dataset")))
+            evaluates = loop not in training and bool(loop in running or is_held_out or site.within(Trait.NO_GRAD))
+            yield Pass(iteration, epochs, loop in training, evaluates)

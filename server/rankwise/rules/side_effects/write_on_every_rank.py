@@ -3,7 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts, FileAccess
+from rankwise.analysis import marks
+from rankwise.analysis.facts import Facts, FileAccess, Site
 from rankwise.analysis.lanes import LOCAL_MAIN
 from rankwise.analysis.values import constants
 from rankwise.fixes.arguments import set_keyword
@@ -27,6 +28,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         site, fault = access.site, _FAULTS[access.action]
         if any("a" in str(mode) for mode in constants(access.call.value("mode")) if access.call.spec.role is Role.OPEN):
             severity, fault = "hint", "appends to this same file, so its lines are repeated and may mix"
+        if access.action == "create" and _is_rare(site):
+            severity, fault = "hint", "may create this same path, and all but the first would raise FileExistsError"
         if site.sure_ranks == LOCAL_MAIN:
             message = f"One rank per node gets here. On a shared disk each {fault}. Guard it by the global rank."
         else:
@@ -39,6 +42,13 @@ def check(facts: Facts) -> Iterator[Finding]:
             related=call_chain(site),
             fixes=[guard_write(facts, access), _allow_existing(access)],
         )
+
+
+def _is_rare(site: Site) -> bool:
+    """It takes both an option of the script and losing a short race, between a test for the path and its creation."""
+    tests = [each.decision for each in site.guards if each.decision.undecided and not each.decision.only_raises]
+    topics = [each.truth.marks.topics for each in tests if not each.truth.marks.topics & marks.MAIN_MODULE]
+    return len(topics) > 1 and any(each & marks.EXISTENCE for each in topics)
 
 
 def _allow_existing(access: FileAccess) -> Fix | None:

@@ -33,7 +33,9 @@ def check(facts: Facts) -> Iterator[Finding]:
                 (
                     each.site
                     for each in facts.rebindings
-                    if each.wrapper is wrapper and each.site.order < backward.site.order
+                    if each.wrapper is wrapper
+                    and each.site.order < backward.site.order
+                    and each.holds_in(forward.site.frame)
                 ),
                 None,
             )

@@ -7,11 +7,11 @@ from rankwise.analysis import marks
 from rankwise.analysis.facts import Facts, HiddenAttribute
 from rankwise.analysis.lanes import RANKS
 from rankwise.analysis.models import is_prepared
-from rankwise.analysis.values import things
+from rankwise.analysis.values import Thing, things
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import conventions, types
-from rankwise.rules.finding import Finding
+from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.guarding import guard_write, repeated_writes
 from rankwise.rules.reporting import call_chain, finding, quoted
 from rankwise.rules.unwrapping import unwrapper, wrapped_here, wrapper_name
@@ -22,6 +22,11 @@ def check(facts: Facts) -> Iterator[Finding]:
     for hidden in facts.hidden_attributes:
         site, wrapper = hidden.site, hidden.wrapper
         if not _is_model(hidden) or not site.lanes & RANKS or (is_prepared(wrapper) and site.topics & marks.STRATEGY):
+            continue
+        # It was unwrapped under a test that is not understood, and that most likely tests for the wrapper.
+        if any(each.wrapper is wrapper for each in facts.rebindings) and any(
+            each.wrapper is wrapper for each in things(hidden.model)
+        ):
             continue
         subject = f"{quoted(site.source, hidden.expression, 'This')} is a {wrapper_name(wrapper)} wrapper"
         if is_prepared(wrapper):
@@ -34,18 +39,23 @@ def check(facts: Facts) -> Iterator[Finding]:
         remedy = "Unwrap the model first."
         if feeds_backward:
             remedy = "Unwrapping would stop its gradients from being synchronised: call it from the model's `forward`."
-        # DeepSpeed's and FSDP's wrappers pass attributes on.
-        is_sure = not (
-            is_prepared(wrapper) and facts.strategies and all(each.name != "ddp" for each in facts.strategies)
-        )
         yield finding(
             "wrapped-attribute",
             site,
             f"{subject}{', and ' if hidden.reader else ': '}{fault}. {remedy}",
-            severity="error" if is_sure else "warning",
+            severity=_severity(facts, wrapper),
             related=[wrapped_here(wrapper), *call_chain(site)],
             fixes=[] if feeds_backward else [_fix(facts, hidden)],
         )
+
+
+def _severity(facts: Facts, wrapper: Thing) -> Severity:
+    """`prepare` uses DDP unless it is launched with DeepSpeed or FSDP, whose wrappers pass attributes on."""
+    if not is_prepared(wrapper):
+        return "error"
+    if conventions.SHARDING.search(facts.entry.path.stem):
+        return "hint"
+    return "warning" if facts.strategies and all(each.name != "ddp" for each in facts.strategies) else "error"
 
 
 def _is_model(hidden: HiddenAttribute) -> bool:

@@ -37,6 +37,7 @@ def assert_positions_are_true(source):
         ('def f():\n    """open\n    y()\nz()', "def f():\n    pass\n    y()\nz()"),
         ('"""\na()\n"""Doc\nstring."""\nb()', "pass\na()\n'Doc\\nstring.'\nb()"),
         ("class A:\n [\n    def f():\n        a()\n", "class A:\n    pass\n    def f():\n        a()"),
+        ("if\xa0x:\n\xa0\xa0a(b,\xa0c)\n \xa0d()\ne()", "if x:\n    a(b, c)\n    d()\ne()"),
         ("a())\nb()\n", "pass\nb()"),
         ("print 'old'\nb()\n", "pass\nb()"),
         ("if rank == 0\n    save()\nb()\n", "if rank == 0:\n    save()\nb()"),

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from rankwise.source.parsing import parse
 from rankwise.source.statements import (
+    BLANKS,
     MAX_BROKEN_STATEMENTS,
     Statement,
     by_indentation,
@@ -114,7 +115,7 @@ def recover(lines: Sequence[str], offset: int = 0, earlier: Earlier | None = Non
 def code_of(lines: Sequence[str], statement: Statement) -> str:
     """A statement without its indentation or last comment."""
     last = lines[statement.last][: statement.comments.get(statement.last)]
-    return "\n".join([*lines[statement.first : statement.last], last]).strip(" \t\f")
+    return "\n".join([*lines[statement.first : statement.last], last]).strip(BLANKS)
 
 
 def _keyword(code: str) -> str:
@@ -177,11 +178,12 @@ def _mend(lines: Sequence[str], broken: Statement) -> _Line:
     """The broken statement with a slip put right, or else what stands for it."""
     code = code_of(lines, broken)
     keyword = _keyword(code)
+    # Columns count bytes, so each guess is as long as what it replaces.
+    plain = _TYPE_PARAMETERS.sub(lambda match: match[1] + " " * len(match[2].encode()), code.replace("\xa0", "  "))
+    for guess in (plain, plain + ":"):
+        if broken.closed and _parses(guess):
+            return _Line(broken.first, broken.last, guess)
     if keyword and keyword != "@":
-        plain = _TYPE_PARAMETERS.sub(lambda match: match[1] + " " * len(match[2].encode()), code)
-        for guess in (plain, code + ":"):
-            if broken.closed and _parses(guess):
-                return _Line(broken.first, broken.last, guess)
         # The block goes too: without its header, guarded code would seem to run on every rank.
         last = max(broken.last, by_indentation(lines, broken.first).last)
         return _Line(broken.first, last, _PLACEHOLDERS.get(keyword, "pass"))
@@ -250,12 +252,12 @@ class _Writer:
                 continue
             if code.endswith(":"):
                 own = indentation(self._lines[line.block[0].first]) if line.block else ""
-                inner = own if own.startswith(indent) and own != indent and "\f" not in own else indent + " "
+                inner = own if own.startswith(indent) and own != indent and not own.strip(" \t") else indent + " "
                 if not self.write(line.block, inner, depth + 1, line.keyword == "match"):
                     code += " pass"
             parts = (indent + code).split("\n")
             self.repaired[line.first : line.first + len(parts)] = parts
-            self.shifts[line.first] = len(indentation(self._lines[line.first])) - len(indent)
+            self.shifts[line.first] = len(indentation(self._lines[line.first]).encode()) - len(indent)
             written = True
         return written
 

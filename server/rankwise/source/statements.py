@@ -19,7 +19,8 @@ _NEVER_IN_BRACKETS = re.compile(
 )
 # Lines in brackets hang under their statement. After this many that do not, the search for the end is given up.
 _MAX_OUTDENTED = 30
-_BLANKS = " \t\f"
+# Code pasted from a web page is often indented with no-break spaces.
+BLANKS = " \t\f\xa0"
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Statement:
 
 
 def indentation(line: str) -> str:
-    return line[: len(line) - len(line.lstrip(_BLANKS))]
+    return line[: len(line) - len(line.lstrip(BLANKS))]
 
 
 def width(line: str) -> int:
@@ -47,14 +48,14 @@ def width(line: str) -> int:
 
 def is_blank(line: str) -> bool:
     """Whether a line outside any statement holds no code."""
-    return line.lstrip(_BLANKS)[:1] in ("", "#")
+    return line.lstrip(BLANKS)[:1] in ("", "#")
 
 
 def scan(lines: Sequence[str], first: int) -> Statement:
     """The statement that starts at `first`. If it never closes, it ends where its indentation says."""
     statement = Statement(first, first)
     depth, outdented, quote = 0, 0, ""
-    hanging = tuple(indentation(lines[first]) + character for character in " \t)]}")
+    hanging = tuple(indentation(lines[first]) + character for character in BLANKS + ")]}")
     for index in range(first, len(lines)):
         line = lines[index]
         if depth and not quote:

@@ -78,3 +78,17 @@ def test_trainer_on_data_parallel_and_in_a_deadlock(job):
     assert job.places[0][1] == row_of(script, "wait")
     assert "calling backward" in job.errors
     assert "The Trainer's global_step is 2 on ranks 0-1." in job.errors
+
+
+@pytest.mark.parametrize(
+    ("rank_1", "headline"),
+    [
+        ("RANK=1 python -c pass", "Deadlock: rank 1 exited, and the others still wait."),
+        ("(RANK=1 python -c pass; sleep 3600)", "Straggler: rank 0 waited"),
+    ],
+    ids=["for good", "inside a wrapper that goes on"],
+)
+def test_a_rank_that_exits_before_it_joins(job, rank_1, headline):
+    job.start("bash", "-c", f"export WORLD_SIZE=2; {rank_1} & RANK=0 python {SCENES} raises; exit", options=END_SOON)
+    job.wait_for(headline)
+    assert "init_process_group" in job.errors

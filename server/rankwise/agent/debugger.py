@@ -7,7 +7,6 @@ runs unfiltered, and we choose the kind of each step.
 import builtins
 import os
 import socket
-import sys
 import threading
 from collections.abc import Callable
 from importlib import import_module
@@ -105,13 +104,15 @@ class Debugger:
 
     def pause(self) -> None:
         """As a step, not as pydevd's pause: that would hide a breakpoint on the next line if the user changes mind."""
-        self._tow, self._pausing = None, True
-        self._step_from_outside(_commands.CMD_STEP_INTO, None)
+        if not _is_suspended(threading.main_thread()):
+            self._tow, self._pausing = None, True
+            self._step_from_outside(_commands.CMD_STEP_INTO, None)
 
     def follow(self, depth: int, out: bool) -> None:
         """Makes a rank that is not suspended stop as if it had stepped over, or out of, its frame at that depth."""
-        self.release()
-        self._step_from_outside(_commands.CMD_STEP_RETURN if out else _commands.CMD_STEP_OVER, depth)
+        if not _is_suspended(threading.main_thread()):
+            self.release()
+            self._step_from_outside(_commands.CMD_STEP_RETURN if out else _commands.CMD_STEP_OVER, depth)
 
     def tow(self, depth: int, passes: list[Any]) -> None:
         """Applies to the next step."""
@@ -123,8 +124,6 @@ class Debugger:
     def _step_from_outside(self, command: int, depth: int | None) -> None:
         thread = threading.main_thread()
         stack = stacks.running(stacks.main_thread())
-        if pydevd.set_additional_thread_info(thread).pydev_state == _constants.STATE_SUSPEND:
-            return
         frame = stack[-min(depth, len(stack))][0] if depth and stack else None
         self._set_step(thread, command, frame, stack[0][0] if stack else None)
         if pydevd.PYDEVD_USE_SYS_MONITORING:
@@ -208,7 +207,8 @@ def _engine_class(debugger: Debugger, connection: socket.socket, just_my_code: b
 
         def get_internal_queue_and_event(self, thread_id: str) -> tuple[Any, Any]:
             queue, _ = super().get_internal_queue_and_event(thread_id)
-            return queue, self._wakeups.setdefault(thread_id, _Wakeup(lambda: not queue.empty() or _is_resumed()))
+            wakeup = _Wakeup(lambda: not queue.empty() or not _is_suspended(threading.current_thread()))
+            return queue, self._wakeups.setdefault(thread_id, wakeup)
 
         def post_internal_command(self, command: Any, thread_id: str) -> None:
             display.guard_command(command)
@@ -236,6 +236,5 @@ def _engine_class(debugger: Debugger, connection: socket.socket, just_my_code: b
     return Engine
 
 
-def _is_resumed() -> bool:
-    state: int = pydevd.set_additional_thread_info(threading.current_thread()).pydev_state
-    return state != _constants.STATE_SUSPEND and not sys.is_finalizing()
+def _is_suspended(thread: threading.Thread) -> bool:
+    return bool(pydevd.set_additional_thread_info(thread).pydev_state == _constants.STATE_SUSPEND)

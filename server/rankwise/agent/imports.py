@@ -24,7 +24,7 @@ class ImportWatcher:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
         specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
         spec = next(filter(None, specs), None)
-        if spec is None or spec.loader is None:
+        if spec is None or spec.loader is None or not hasattr(spec.loader, "__dict__"):
             return spec
         loader, execute = spec.loader, spec.loader.exec_module
 

@@ -29,7 +29,8 @@ def start() -> None:
     settings = Settings.decode(os.environ[JOB_VARIABLE])
     if settings.debugging:
         sys.breakpointhook = _ignore_breakpoint
-    if OWNER_VARIABLE not in os.environ:
+    # A rank that calls `exec` is still that rank.
+    if os.environ.get(OWNER_VARIABLE, str(os.getpid())) == str(os.getpid()):
         Process(settings).start()
 
 
@@ -110,6 +111,7 @@ class Process:
         streams = link.tell(
             self.settings,
             "arrival",
+            parent=os.getppid(),
             rank=rank,
             world_size=_number("WORLD_SIZE"),
             local_size=_number("LOCAL_WORLD_SIZE"),

@@ -4,6 +4,7 @@ import itertools
 import math
 import struct
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,9 @@ _ROWS = 100
 _CHUNK = 1 << 20
 _QUICK = 1 << 24
 """The most elements that are scanned just to show a value."""
+_GPU_PATIENCE = 1.0
+
+_busy_at: dict[Any, float] = {}
 
 
 def is_tensor(value: Any) -> bool:
@@ -39,9 +43,22 @@ def unreadable(tensor: Any) -> str | None:
         return "no dense values"
     if local.numel() and not local.untyped_storage().size():
         return "storage freed"
-    if local.is_cuda and not torch.cuda.current_stream(local.device).query():
-        return "the GPU is busy"  # Perhaps with a collective that waits for a held rank.
+    if local.is_cuda and not _goes_idle(torch.cuda.current_stream(local.device)):
+        return "the GPU is busy"
     return None
+
+
+def _goes_idle(stream: Any) -> bool:
+    """Synchronising would never return if the stream holds a collective that waits for a stopped rank."""
+    # Asked for every tensor in view, so only the first waits.
+    patient = time.monotonic() - _busy_at.get(stream.device, -math.inf) > _GPU_PATIENCE
+    deadline = time.monotonic() + _GPU_PATIENCE * patient
+    while not stream.query():
+        if time.monotonic() >= deadline:
+            _busy_at[stream.device] = time.monotonic()
+            return False
+        time.sleep(0.005)
+    return True
 
 
 def shape(tensor: Any) -> str:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from rankwise.doctor.checks import quick_warnings
-from rankwise.job.transparent import run_watched
+from rankwise.job.transparent import is_plain_file, run_watched
 
 
 def _seconds(text: str) -> float:
@@ -45,7 +45,9 @@ def execute(arguments: argparse.Namespace) -> int:
         return _refuse("name the command to run, as in: rankwise run -- torchrun --nproc-per-node 2 train.py")
     if report:
         try:
-            report.write_text("")  # Now, and not after hours. It also clears an earlier job's verdict.
+            report.open("a").close()  # Now, and not after hours.
+            if is_plain_file(report):
+                report.unlink()  # An earlier job's verdict is not this one's.
         except OSError as error:
             return _refuse(f"cannot write the report to {report}: {error.strerror}")
     return run_watched(command, arguments.hang_after, arguments.on_hang == "exit", report, quick_warnings)

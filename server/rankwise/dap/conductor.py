@@ -107,15 +107,15 @@ class Conductor:
     def pause(self, thread_id: int | None, reason: str = "pause") -> None:
         focus = next((member for member in self._threads.members if member.thread_id == thread_id), self.focus)
         self._move = _Move("pause", focus, reason=reason, gathering_since=time.monotonic())
-        for member in self._threads.members:
-            if not member.stops and not member.blocked:
-                self._interrupt(member)
+        self._interrupt_the_free()
         self._stir()
 
-    def _interrupt(self, member: Member) -> None:
-        if member.ready:
+    def _interrupt_the_free(self) -> None:
+        """Repeated until they stop: a rank cannot be paused before it has attached, or has left its last stop."""
+        for member in self._free():
             member.expected = True
-            self._later(member.rank.ask("pause"))
+            if member.ready:
+                self._later(member.rank.ask("pause"))
 
     def show_focused(self, member: Member) -> None:
         subject = member.stop or self._threads.shown.get(member.thread_id)
@@ -160,10 +160,17 @@ class Conductor:
         for member in moved if move.alone else self._threads.members:
             for each in {member.thread_id, *(stop.thread_id for stop in member.stops.values())}:
                 self._threads.hide(each)
+            if member.blocked:
+                self._forget_values(member)
             member.blocked = None
         self._awaited.clear()
         self._changed_at = time.monotonic()
         self._stirred.set()
+
+    def _forget_values(self, member: Member) -> None:
+        """The agent keeps what it has shown of a blocked rank alive, and that may be GPU memory."""
+        member.values.clear()
+        self._later(member.rank.ask("forget"))
 
     def _take_off(self, stop: Stop) -> None:
         stop.member.stops.pop(stop.native_id, None)
@@ -203,6 +210,8 @@ class Conductor:
                     await self._stirred.wait()
                 continue
             await asyncio.sleep(min(_SLOWEST_LOOK, _FIRST_LOOK + (time.monotonic() - self._changed_at) / 10))
+            if self._move.kind == "pause" and not self._move.announced:
+                self._interrupt_the_free()
             if time.monotonic() - self._changed_at >= _FIRST_LOOK:
                 await self._look()
             self._review()
@@ -262,8 +271,7 @@ class Conductor:
         if arrived or blocked or released:
             self._on_show()
         for member in released:
-            member.values.clear()
-            self._later(member.rank.ask("forget"))
+            self._forget_values(member)
             self._threads.hide(member.thread_id)
         subjects: list[Stop | Member] = [*arrived, *blocked]
         for subject in subjects:

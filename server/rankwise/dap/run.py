@@ -56,6 +56,8 @@ class Run(Listener):
         if self.options.debug:
             # NCCL's monitor ends a process whose watchdog has not been heard from.
             command.environment["TORCH_NCCL_ENABLE_MONITORING"] = "0"
+            # Otherwise Hydra catches every exception before it can stop a rank.
+            command.environment.setdefault("HYDRA_FULL_ERROR", "1")
         return command
 
     def _debugging(self, command: Command) -> Debugging | None:
@@ -165,7 +167,7 @@ class Run(Listener):
         self._editor.output("stderr" if report.verdict == "failure" else "console", report.text)
         if report.verdict != "failure":
             self._editor.event("rankwise/hang", text=report.text, report=report.as_json())
-        if report.verdict == "deadlock" and not self.threads.shown:
+        if report.verdict == "deadlock" and self.threads.members and not self.threads.shown:
             self.conductor.pause(None, reason="deadlock")
 
     def view(self) -> Message:

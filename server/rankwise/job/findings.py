@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import threading
+import time
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -38,7 +39,9 @@ class Search:
         self._done.set()
 
     async def found(self, within: float) -> list[Finding]:
-        await asyncio.to_thread(self._done.wait, within)
+        deadline = time.monotonic() + within
+        while not self._done.is_set() and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
         return list(self._found)
 
 

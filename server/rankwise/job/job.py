@@ -145,6 +145,7 @@ class Job:
         elif rank:
             if event == "group":
                 rank.number, rank.world_size, rank.on_gloo = details["rank"], details["world_size"], details["gloo"]
+                rank.in_group = True
                 self._mention_other_nodes()
             elif event == "farewell":
                 rank.orderly = True

@@ -5,7 +5,7 @@ torchrun gives each rank its own.
 
     keeper.py FOLDER COMMAND...
 
-FOLDER is removed if the adapter has gone.
+An adapter that ends the job on purpose writes a byte first. Otherwise it has died, and FOLDER is removed for it.
 """
 
 import contextlib
@@ -65,7 +65,6 @@ def end_descendants(grace: float, strays: Collection[int] = ()) -> None:
 
 
 def main(folder: str, command: list[str]) -> int:
-    adapter = os.getppid()
     if sys.platform == "linux":
         # Orphans become our children, so that we still find them.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -74,24 +73,34 @@ def main(folder: str, command: list[str]) -> int:
     except OSError as error:
         print(f"Cannot start {command[0]}: {error.strerror}.", file=sys.stderr)
         return 127
-    over = threading.Event()
+    over, orphaned = threading.Event(), threading.Event()
 
     def watch_adapter() -> None:
-        os.read(0, 1)
+        if not os.read(0, 1):
+            orphaned.set()
         over.set()
 
-    def watch_job() -> None:
+    def collect_children() -> None:
+        with contextlib.suppress(ChildProcessError):
+            while sys.platform != "win32":
+                pid, status = os.wait()
+                if pid == job.pid:
+                    job.returncode = os.waitstatus_to_exitcode(status)
+                    over.set()
         job.wait()
         over.set()
 
-    for watch in (watch_adapter, watch_job):
-        threading.Thread(target=watch, daemon=True).start()
+    collector = threading.Thread(target=collect_children, daemon=True)
+    collector.start()
+    threading.Thread(target=watch_adapter, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: over.set())
     over.wait()
     end_descendants(grace=1.0, strays=[job.pid] if job.returncode is None else [])
-    if os.getppid() != adapter:
+    collector.join(timeout=1.0)
+    if orphaned.is_set():
         shutil.rmtree(folder, ignore_errors=True)
-    return job.wait() if job.wait() >= 0 else 128 - job.wait()
+    code = 1 if job.returncode is None else job.returncode
+    return code if code >= 0 else 128 - code
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ class RankError(Exception):
 @dataclass(frozen=True)
 class Arrival:
     pid: int
+    parent: int
     rank: int
     world_size: int | None
     local_size: int | None
@@ -40,7 +41,7 @@ class Rank:
         self.last_stack: Stack = ()
         """Where it crashed, or where py-spy found it."""
         self.exit_code: int | None = None
-        self.on_gloo = False
+        self.in_group = self.on_gloo = False
         self.orderly = False
         self.gone = False
         self.ended_at = math.inf
@@ -142,7 +143,7 @@ class Rank:
                 answer = await self.ask("snapshot", read_recorder=depth == "recorder", even_if_busy=even_if_busy)
         except RankError:
             return
-        now = time.monotonic()
+        now, self.last_stack = time.monotonic(), self.last_stack if self.gone else ()
         # Without a recorder, starting a collective is the only sign that the one before has finished.
         answer["finished"] = answer["finished"] or answer["started"]
         marks = {name: answer[name] for name in ("started", "finished", "position") if name in answer}

@@ -24,6 +24,14 @@ def exit_code(pid: int) -> int | None:
         return None
 
 
+def is_alive(pid: int) -> bool:
+    """Only Linux is asked. Elsewhere a closed connection has to do as proof of death."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
+    except (OSError, IndexError):
+        return False
+
+
 def crash_stack(folder: str, pid: int, stdlib: str) -> Stack:
     """The main thread's stack, as `faulthandler` wrote it on a fatal signal."""
     try:

@@ -74,7 +74,8 @@ class Tether:
     def end(self) -> None:
         self.drain()
         self._job.ending = True
-        if self._keeper and self._keeper.stdin:
+        if self._keeper and self._keeper.stdin and not self._keeper.stdin.is_closing():
+            self._keeper.stdin.write(b".")
             self._keeper.stdin.close()
 
     def close(self) -> None:

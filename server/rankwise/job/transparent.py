@@ -122,9 +122,24 @@ class _Run(Listener):
     def _write(self, report: Report) -> None:
         if self._report:
             try:
-                self._report.write_text(json.dumps(report.as_json(), indent=2) + "\n")
+                _replace(self._report, json.dumps(report.as_json(), indent=2) + "\n")
             except OSError as error:
                 _say(f"rankwise: cannot write the report to {self._report}: {error.strerror}\n")
+
+
+def is_plain_file(path: Path) -> bool:
+    """Or nothing yet. Not so are /dev/stdout and a link."""
+    return not os.path.lexists(path) or (path.is_file() and not path.is_symlink())
+
+
+def _replace(path: Path, text: str) -> None:
+    """A script that waits for the report must not read half of one."""
+    if not is_plain_file(path):
+        path.write_text(text)
+        return
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft.write_text(text)
+    draft.replace(path)
 
 
 def _pass_signals_to(process: subprocess.Popen[bytes], notice: Callable[[int], None]) -> None:

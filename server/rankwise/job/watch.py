@@ -84,7 +84,7 @@ class Watch:
         unsettled = any(0 < rank.still_for < self._patience(rank) for rank in waiting)
         if unsettled or any(rank.overdue and not rank.silent and not rank.exited for rank in ranks):
             return
-        statuses = self._statuses()
+        statuses = self._statuses(sure=True)
         hang = waits.classify(statuses, self._job.world_size)
         if hang == "transport" and any(rank.still_for < self._hang_after for rank in waiting):
             return  # The last rank has only just joined.
@@ -99,8 +99,18 @@ class Watch:
         unnumbered = rank.snapshot.collective and rank.snapshot.collective.number is None
         return self._hang_after if unnumbered else min(_SETTLED, self._hang_after)
 
-    def _statuses(self) -> list[Status]:
-        ranks = sorted(self._job.ranks, key=lambda rank: rank.number)
+    def _may_return(self, rank: Rank) -> bool:
+        """Whether a rank that seems to have exited may be at work all the same."""
+        if rank.gone and not rank.orderly and remains.is_alive(rank.arrival.pid):
+            return True  # It has only closed our socket.
+        # A wrapper script of its own may have run some other Python before the real program.
+        wrapped = sum(other.arrival.parent == rank.arrival.parent for other in self._job.ranks) == 1
+        return rank.exited and not rank.in_group and wrapped and remains.is_alive(rank.arrival.parent)
+
+    def _statuses(self, sure: bool = False) -> list[Status]:
+        """With `sure`, ranks that may return count as unseen."""
+        ranks = [rank for rank in self._job.ranks if not (sure and self._may_return(rank))]
+        ranks.sort(key=lambda rank: rank.number)
         settled = {rank for rank in ranks if rank.snapshot.collective and rank.still_for >= self._patience(rank)}
         return [rank.status("blocked" if rank in settled else "running") for rank in ranks]
 
@@ -118,7 +128,7 @@ class Watch:
         for rank in self._job.ranks:
             if rank.silent:
                 rank.last_stack = await remains.spy(rank.arrival.pid, rank.arrival.stdlib)
-        report = await self._with_findings(explain_hang(hang, self._statuses(), self._job.world_size, waited))
+        report = await self._with_findings(explain_hang(hang, self._statuses(sure=True), self._job.world_size, waited))
         if self._progressed_at() <= self._reported_at and not self._job.ending:
             self._hang = report
             self._publish(report)

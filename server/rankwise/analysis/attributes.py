@@ -162,7 +162,7 @@ def _of_thing(run: Run, owner: Thing, name: str, node: ast.expr) -> Value:
     if stored is not None:
         if type(stored) is not Mixed:
             return stored
-        if member is None and owner.cls is not None and not owner.cls.is_open:
+        if member is None and owner.cls is not None and not owner.cls.is_open and not owner.is_dynamic:
             return present(run, stored, f"self.{name}" if owner is run.scope.store.values.get("self") else name, node)
         fallback = member or _child(run, owner, name, node)
         return mixing.mapped(run.narrow(stored), run.live, lambda atom: fallback if atom is UNBOUND else atom)

@@ -108,7 +108,7 @@ def _range(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | 
     known = [bound for bound in bounds if bound is not None and all(type(each) is int for each in bound)]
     marks = marks_of_all(values)
     if values and len(known) == len(values) <= 3 and 0 not in (known[2] if known[2:] else ()):
-        ranges = [range(*numbers) for numbers in zip(*known, strict=True)]  # type: ignore[call-overload]
+        ranges = [range(*numbers) for numbers in zip(*known, strict=True)]
         if len({len(each) for each in ranges}) > 1:
             result.marks = Marks(ranked=marks.ranked, uneven=run.origin("this range", node))
         elif len(set(ranges)) == 1:

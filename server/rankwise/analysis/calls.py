@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from rankwise.analysis import (
     attributes,
     branches,
+    budget,
     builtin_calls,
     collectives,
     conditions,
@@ -18,7 +19,6 @@ from rankwise.analysis import (
     mixing,
     models,
     parameters,
-    relevance,
     statements,
     syntax,
     unknown_calls,
@@ -49,14 +49,6 @@ from rankwise.analysis.values import (
     unknown,
 )
 from rankwise.libraries import index, types
-
-_DEEPEST = 48
-_FARTHEST = 3
-_NOTABLE = (types.ACCELERATOR, types.STATE, types.LOADER, types.DISTRIBUTED_SAMPLER, types.TRAINER)
-_FREE_RUNS = 3
-_STEPS_PER_FUNCTION = 600
-"""After its free runs, a function is followed until it has cost this many statements, so the total stays linear."""
-_STEPS_WITH_COLLECTIVES = 6000
 
 
 @dataclass(eq=False)
@@ -211,17 +203,12 @@ def follow(
 def _follow_within_budget(
     run: Run, function: Function, arguments: Arguments, node: ast.expr | None, on_yield: Callable[[Value], None] | None
 ) -> Value:
-    if node is not None and on_yield is None and not run.unit.is_script and not _may_matter(run, function, arguments):
-        marks = marks_of_all([argument.value for argument in arguments.every()])
-        return unknown(
-            marking.Marks(ranked=marks.ranked, doubt=marks.doubt, forwards=marks.forwards)
-            if marks is not marking.NONE
-            else marks
-        )
+    if node is not None and on_yield is None and not budget.may_matter(run, function, arguments):
+        return _skipped(function, arguments, marking.NONE)
     account = run.accounts.get(function.node)
     if account is None:
         account = run.accounts[function.node] = Account()
-    if node is not None and not account.is_called and not account.is_active and run.frame.depth < _DEEPEST:
+    if node is not None and not account.is_called and not account.is_active and run.frame.depth < budget.DEEPEST:
         account.is_called = True
         run.facts.called.add((function.scope.module.source.path, function.node.lineno))
     run.facts.entered[function.node] += 1
@@ -229,16 +216,11 @@ def _follow_within_budget(
     if key in account.results:
         known = account.results[key]
         return unknown(known.marks) if mixing.is_plain(known) else known
-    budget = _STEPS_WITH_COLLECTIVES if account.has_collectives else _STEPS_PER_FUNCTION
-    is_spent = account.runs >= _FREE_RUNS and account.steps > budget
-    if not run.unit.is_script and account.runs and not (run.guard is not None and run.guard.is_split):
-        is_spent = is_spent or (
-            account.steps > budget // 8 and not any(is_notable(each.value) for each in arguments.every())
-        )
-    if (account.is_active and on_yield is None) or run.frame.depth >= _DEEPEST or is_spent:
-        if node is not None and (account.has_collectives or run.frame.depth >= _DEEPEST):
+    is_too_deep = run.frame.depth >= budget.DEEPEST
+    if (account.is_active and on_yield is None) or is_too_deep or budget.is_spent(run, account, arguments):
+        if node is not None and (account.has_collectives or is_too_deep):
             collectives.record(run, node, "", "", "opaque")
-        return unknown(marking.DOUBT if account.may_differ else marking.NONE)
+        return _skipped(function, arguments, marking.DOUBT if account.may_differ else marking.NONE)
     steps, order, writes, recorded = run.steps, run.order, run.memory.writes, len(run.facts.collectives)
     live, was_active = run.live, account.is_active
     account.is_active = True
@@ -246,6 +228,8 @@ def _follow_within_budget(
     account.is_active = was_active
     account.runs += 1
     account.steps += run.steps - steps
+    if run.scope.module.is_entry and not function.scope.module.is_entry:
+        run.steps_abroad += run.steps - steps
     account.has_collectives = account.has_collectives or len(run.facts.collectives) > recorded
     account.may_differ = account.may_differ or marks_of_all([result]).may_differ
     is_fresh = isinstance(result, Thing) and result.certain
@@ -254,40 +238,17 @@ def _follow_within_budget(
     return result
 
 
-def _may_matter(run: Run, function: Function, arguments: Arguments) -> bool:
-    """For code that nobody calls, of which a library is full: whether to follow a call that it makes."""
-    definition, source = function.node, function.scope.module.source
-    if isinstance(definition, ast.Lambda) or (run.guard is not None and run.guard.is_split):
-        return True
-    if not function.scope.module.is_entry and _files_away(run.frame) >= _FARTHEST:
-        return False
-    if relevance.has_ranks(source, definition):
-        return True
-    words = relevance.own(source, definition)
-    if run.unit.sign and words.has_effects:
-        return True
-    for argument in arguments.every():
-        value = argument.value
-        if isinstance(value, Thing) and value.cls is not None and value.store is not None:
-            if any(name in words.names and is_notable(held) for name, held in value.store.values.items()):
-                return True
-        if is_notable(value):
-            return True
-    return definition.name == "__init__" and function.scope.module.is_entry
-
-
-def _files_away(frame: Frame) -> int:
-    count = 0
-    while frame.caller is not None and not frame.scope.module.is_entry:
-        count, frame = count + 1, frame.caller
-    return count
-
-
-def is_notable(value: Value) -> bool:
-    """Whether it is a wrapper, a loader or an accelerator, or differs between ranks."""
-    if isinstance(value, Mixed):
-        return any(each.lanes & RANKS not in (0, RANKS) or is_notable(each.atom) for each in value.alternatives)
-    return isinstance(value, Thing) and (value.inner is not None or value.type in _NOTABLE)
+def _skipped(function: Function, arguments: Arguments, own: marking.Marks) -> Thing:
+    if (
+        function.owner is not None
+        and arguments.positional
+        and isinstance(receiver := arguments.positional[0].value, Thing)
+    ):
+        receiver.is_dynamic = True
+    marks = marks_of_all([argument.value for argument in arguments.every()])
+    if marks is marking.NONE:
+        return unknown(own)
+    return unknown(marking.Marks(ranked=marks.ranked, doubt=marks.doubt or own.doubt, forwards=marks.forwards))
 
 
 def _fingerprint(run: Run, function: Function, arguments: Arguments) -> object:

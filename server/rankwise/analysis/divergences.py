@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import Collective, Facts, Site
 from rankwise.analysis.lanes import MAIN, RANKS, Lanes, each
 from rankwise.analysis.paths import Decision, Exit, Guard, Region, are_exclusive, guards
@@ -107,6 +108,12 @@ def _skipping(collective: Collective) -> list[Exit]:
     ]
 
 
+def _depends_on_strategy(decision: Decision, difference: _Difference) -> bool:
+    """A program that asks how it is run usually lets all ranks in exactly when it needs them."""
+    later = (guard.decision for guard in difference.collective.site.guards if guard.decision.serial >= decision.serial)
+    return any(each.undecided and each.truth.marks.topics & marking.STRATEGY for each in later)
+
+
 class _Matcher:
     def __init__(self, facts: Facts) -> None:
         self.all = [
@@ -135,6 +142,7 @@ class _Matcher:
         return self.result
 
     def _report(self, cause: object, divergence: Divergence) -> None:
+        cause = cause.test if isinstance(cause, Decision) else cause
         if cause not in self.reported and divergence.collective not in self.reported:
             self.reported.update((cause, divergence.collective))
             self.result.divergences.append(divergence)
@@ -278,6 +286,8 @@ class _Matcher:
             and self._may_pair_unseen(cluster, plain.collective)
         ):
             plain = None
+        if plain is not None and _depends_on_strategy(decision, plain):
+            plain = None
         trains = any(collective.operation == "backward" for collective in cluster.collectives)
         candidates: list[tuple[Kind, _Difference | None]] = [("save", self._differs(cluster, cluster.of_kind("save")))]
         if decision.is_ranked and not trains:
@@ -352,15 +362,8 @@ class _Matcher:
                     None,
                 )
                 if decision is not None and (decision.local or lanes & ~covered):
-                    innermost = departure.path.guard
-                    is_open = decision.local is not None or (
-                        innermost is not None and bool(innermost.decision.undecided)
-                    )
-                    kind: Kind = (
-                        "local"
-                        if decision.local or (is_open and not innermost.decision.truth.marks.ranked)
-                        else "guarded"
-                    )  # type: ignore[union-attr]
+                    is_diverged = decision.local or (decision.undecided and not decision.truth.marks.ranked)
+                    kind: Kind = "local" if is_diverged else "guarded"
                     yield decision, Divergence(kind, collective, decision, region, departure, leaves_loop=True)
 
 

@@ -126,6 +126,8 @@ def _start(run: Run, made: LibraryCall) -> Value | None:
         isinstance(atom, Const) and atom.world for atom in atoms(made.value("world_size"))
     ):
         return NONE
+    if is_surely(made.value("backend"), "fake"):
+        return NONE
     begin(run, made)
     rank = made.named.get("rank")
     if rank is not None and isinstance(rank.node, ast.Name | ast.Attribute) and by_rank(rank.value) is None:

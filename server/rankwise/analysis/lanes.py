@@ -1,4 +1,4 @@
-"""The model world: two nodes of two ranks, and beside them a run with one process. A set of these lanes is a bit mask."""
+"""The model world: two nodes of two ranks, and beside them a run with one process. A set of lanes is a bit mask."""
 
 Lanes = int
 

@@ -10,7 +10,7 @@ from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import Forward, HiddenAttribute, LibraryCall, ModuleAttribute, PartialState, Sign
 from rankwise.analysis.lanes import RANKS
 from rankwise.analysis.marks import Marks
-from rankwise.analysis.paths import regions
+from rankwise.analysis.paths import guards, regions
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import (
     Arguments,
@@ -70,7 +70,7 @@ def _wrap(run: Run, made: LibraryCall) -> Value:
     model = made.value("module") or made.value("model") or Thing()
     for inner in things(model):
         is_model(inner)
-    if made.spec.makes != types.DATA_PARALLEL:
+    if made.spec.makes != types.DATA_PARALLEL and run.scope.module.is_entry:
         run.saw(Sign.DISTRIBUTED)
     if made.spec.traits & Trait.SHARDED:
         run.unit.shards = made
@@ -137,11 +137,26 @@ def check_attribute(run: Run, owner: Value, name: str, node: ast.expr) -> None:
             atom = each.atom
             if isinstance(atom, Thing) and atom.wrapper is not None and has_attribute(atom, name) is False:
                 bare |= each.lanes & run.live
-    if (hiding or bare) and not any(region.catches_attribute_error for region in regions(run.region)):
+    if (hiding or bare) and not _is_checked(run, expression):
         if hiding:
             run.facts.hidden_attributes.append(HiddenAttribute(run.site(node), expression, owner, hiding[0], name))
         else:
             run.facts.module_attributes.append(ModuleAttribute(run.site(node), owner, bare))
+
+
+def _is_checked(run: Run, model: ast.expr) -> bool:
+    """Whether the error is caught, or the model has passed a test that is not understood, such as `is_compiled(m)`."""
+    if any(region.catches_attribute_error for region in regions(run.region)):
+        return True
+    tests = (
+        each.decision for each in guards(run.guard) if each.decision.frame is run.frame and each.decision.undecided
+    )
+    asked = (inner for each in tests for inner in ast.walk(each.test) if isinstance(inner, ast.Call))
+    return any(
+        syntax.last_name(call.func).lstrip("_").startswith(("is_", "has_"))
+        and any(ast.dump(each) == ast.dump(model) for each in call.args)
+        for call in asked
+    )
 
 
 def around_wrapper(run: Run, hidden: HiddenAttribute, result: Value) -> Value:

@@ -7,7 +7,18 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from rankwise.analysis import attributes, calls, guesses, mixing, models, parameters, relevance, statements, syntax
+from rankwise.analysis import (
+    attributes,
+    budget,
+    calls,
+    guesses,
+    mixing,
+    models,
+    parameters,
+    relevance,
+    statements,
+    syntax,
+)
 from rankwise.analysis.facts import Facts, LibraryCall, Root, Sign, Unit
 from rankwise.analysis.lanes import EVERY, RANKS, SOLO
 from rankwise.analysis.memory import Store
@@ -40,7 +51,7 @@ _OWN_ATTRIBUTES = re.compile(r"self\.(\w+)\s*(?:[-+*/|]?=(?!=)|,|:)")
 def analyse(entry: Source, project: Project) -> Facts:
     run = Run(entry, project)
     statements.block(run, entry.tree.body)
-    script = run.unit
+    script, run.steps_abroad = run.unit, 0
     if _is_declared(run):
         run.saw(Sign.DISTRIBUTED)
     if run.wrappers or relevance.own(entry, entry.tree).has_ranks:
@@ -173,7 +184,7 @@ class _Uncalled:
         if unit.sign and (words.has_effects or index.override(thing.type, method.name)):
             return True
         attributes_held = thing.store.values.items() if thing.store else ()
-        return any(name in words.names and calls.is_notable(value) for name, value in attributes_held)
+        return any(name in words.names and budget.is_notable(value) for name, value in attributes_held)
 
     def _methods(self, cls: Class) -> Iterator[Function]:
         for statement in cls.node.body:

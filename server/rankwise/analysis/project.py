@@ -28,7 +28,7 @@ class Project(Protocol):
         """
 
     def installed_module(self, name: str, importer: Source) -> Source | None:
-        """A module of an ordinarily installed package. Slow, so asked only for the base classes of a project's class."""
+        """A module of an ordinarily installed package. Slow, so asked only for the bases of a project's class."""
 
     def strategies(self, program: Source) -> Sequence[Strategy]:
         """The strategies that the settings declare, or else those that the project's configuration files hold."""

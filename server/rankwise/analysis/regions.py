@@ -13,6 +13,7 @@ from rankwise.analysis.values import Arguments, Thing, Value, atoms, things
 from rankwise.libraries.vocabulary import Trait
 
 _BROAD = frozenset({"Exception", "BaseException", "RuntimeError", "OutOfMemoryError"})
+_EXPECTING = frozenset({"raises", "assertRaises", "assertRaisesRegex"})
 _REGIONS = Trait.NO_GRAD | Trait.NO_SYNC | Trait.MAIN_FIRST | Trait.JOIN | Trait.ACCUMULATE | Trait.LOCKED
 
 
@@ -21,6 +22,8 @@ def execute_with(run: Run, node: ast.With | ast.AsyncWith, position: int = 0) ->
         statements.block(run, node.body)
         return
     item = node.items[position]
+    if isinstance(item.context_expr, ast.Call) and syntax.last_name(item.context_expr.func) in _EXPECTING:
+        return  # A test does wrong on purpose here.
     manager = expressions.evaluate(run, item.context_expr)
 
     def body(value: Value) -> None:

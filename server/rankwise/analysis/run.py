@@ -61,6 +61,8 @@ class Run:
         """The unknowns that turned out to say whether the job is distributed, each with the outcome that says so."""
         self.wrappers: list[Thing] = []
         self.steps = 0
+        self.steps_abroad = 0
+        """Of those, the ones in other files."""
         self.order = 0
 
         self.root = Root(Unit(is_script=True))
@@ -191,7 +193,7 @@ class _Meeting:
     def hold(self) -> Value | None:
         run, paths = self.run, self.paths
         states = run.memory.changes([path.snapshot for path in paths])
-        for slot in list(max(states, key=len)):
+        for slot in list(max(states, key=lambda state: len(state))):
             self._join_slot(slot, states)
         # What the ranks know still holds if it is only the run with one process that joins them.
         several = [path for path in paths if path.lanes & RANKS]

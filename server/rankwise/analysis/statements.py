@@ -9,7 +9,7 @@ from typing import Any
 from rankwise.analysis import assignments, branches, conditions, definitions, expressions, loops, modules, regions
 from rankwise.analysis.paths import DEEPEST_GUARD
 from rankwise.analysis.run import Run
-from rankwise.analysis.values import NONE, Scope, Thing
+from rankwise.analysis.values import NONE, Scope, Thing, is_surely
 
 
 def block(run: Run, body: Sequence[ast.stmt]) -> None:
@@ -31,7 +31,11 @@ def _expression(run: Run, node: ast.Expr) -> None:
 
 
 def _return(run: Run, node: ast.Return) -> None:
-    run.leave("return", node, NONE if node.value is None else expressions.evaluate(run, node.value))
+    value = NONE if node.value is None else expressions.evaluate(run, node.value)
+    function = run.frame.function
+    if function is not None and function.name == "main" and run.frame.depth == 1 and is_surely(value, -1, 1, 2):
+        run.live = 0  # An exit status that reports an error ends the job, as raising does.
+    run.leave("return", node, value)
 
 
 def _raise(run: Run, node: ast.Raise) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rankwise.analysis import collectives, data, job, library_calls, mixing, models, randomness, syntax
+from rankwise.analysis import attributes, collectives, data, job, library_calls, mixing, models, randomness, syntax
 from rankwise.analysis.facts import Backward, LibraryCall, Sign
 from rankwise.analysis.lanes import RANKS, SOLO
 from rankwise.analysis.run import Run
@@ -82,6 +82,13 @@ def _prepared(run: Run, made: LibraryCall, argument: Argument, kind: str) -> Val
         # accelerate leaves a model alone if it has nothing to train.
         if not isinstance(atom, Thing) or atom.traits & Trait.FROZEN or models.is_wrapper(atom):
             return atom
+        if (
+            atom.cls is not None
+            and not atom.cls.is_open
+            and not attributes.find(atom.cls, "forward")
+            and not _has_layers(atom)
+        ):
+            return atom
         wrapper = models.wrap(run, made, atom, types.FSDP if is_fsdp else types.DDP, traits)
         wrapper.certain = bool(kind)
         return wrapper
@@ -92,6 +99,10 @@ def _prepared(run: Run, made: LibraryCall, argument: Argument, kind: str) -> Val
         *mixing.under(value, run.live & SOLO, UNCONDITIONAL),
     ]
     return mixing.mix([option for option in options if option.lanes], run.live)
+
+
+def _has_layers(model: Thing) -> bool:
+    return model.store is not None and any(things(value, types.MODULE) for value in model.store.values.values())
 
 
 def _backward(run: Run, made: LibraryCall) -> Value:

@@ -105,7 +105,12 @@ DATASET_METHODS = SAME_ROWS | {"filter", "select"}
 OWN_SAMPLING = re.compile(r"rank|random|randint|__iter__|shard", re.I)
 # Cutting to a length, as in `predictions[: len(dataset)]`.
 TRIMS = re.compile(r"\[\s*:\s*[^\],\s:-]|concat\w*\(.*len\(")
-# A script with one of these words is probably also run sharded.
+# A script that has one of these is also run sharded; and one whose file is named so, only sharded.
+SHARDING_CODE = re.compile(
+    r"(fsdp|deepspeed)_?plugin|ParallelPlugin|import deepspeed|\.DEEPSPEED|args\.(fsdp|deepspeed)", re.I
+)
 SHARDING = re.compile(r"fsdp|deepspeed|zero_?3", re.I)
 SPREADING_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 HELD_OUT = re.compile(r"(^|_)(e?val|test|dev(_|$))", re.I)
+# A training loop with one of these computes the loss itself, and may not give the model its labels.
+OWN_LOSS = re.compile(r"""decoder_input_ids|pop\(["']labels|del \w+\[["']labels|cross_entropy|CrossEntropyLoss""")

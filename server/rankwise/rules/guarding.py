@@ -3,8 +3,9 @@
 import ast
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import cast
 
-from rankwise.analysis import texts
+from rankwise.analysis import marks, texts
 from rankwise.analysis.divergences import matching
 from rankwise.analysis.facts import Facts, FileAccess, Site
 from rankwise.analysis.lanes import LOCAL_MAIN, MAIN, RANKS
@@ -29,18 +30,24 @@ def on_every_rank(site: Site) -> Severity | None:
 
 
 def repeated_writes(facts: Facts) -> dict[FileAccess, Severity]:
-    found = facts.memo.get(repeated_writes)
-    if not isinstance(found, dict):
-        found = facts.memo[repeated_writes] = {}
-        for access in facts.files:
-            if _is_contested(facts, access) and (severity := on_every_rank(access.site)):
-                found[access] = severity
-    return found
+    if repeated_writes not in facts.memo:
+        facts.memo[repeated_writes] = {
+            access: "hint" if _is_up_to_helper(facts, access.site) else severity
+            for access in facts.files
+            if access.action != "read" and (severity := on_every_rank(access.site)) and _is_contested(facts, access)
+        }
+    return cast(dict[FileAccess, Severity], facts.memo[repeated_writes])
+
+
+def _is_up_to_helper(facts: Facts, site: Site) -> bool:
+    """Another file decides whether to write at all, as for a cache or a download, by a test whose outcome is open."""
+    tests = (each.decision for each in site.guards if each.decision.undecided and not each.decision.only_raises)
+    return any(test.source is not facts.entry and not test.truth.marks.topics & marks.PERIOD for test in tests)
 
 
 def _is_contested(facts: Facts, access: FileAccess) -> bool:
     site = access.site
-    if access.action == "read" or access.main_only or access.is_tolerant or site.within(Trait.LOCKED):
+    if access.main_only or access.is_tolerant or site.within(Trait.LOCKED):
         return False
     if any(marks_of(path).may_differ for path in access.paths) or _is_checked_in_turn(facts, site):
         return False

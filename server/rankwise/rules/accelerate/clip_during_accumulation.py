@@ -44,7 +44,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         yield finding(
             "clip-during-accumulation",
             site,
-            "This clips the half-summed gradients of every micro-step, which changes the update, and raises under fp16. "
+            "This clips the half-summed gradients of every micro-step, which changes the update, and raises under "
+            "fp16. "
             "Clip only on the steps at which the optimiser steps.",
             related=[related],
             fixes=[fix],

@@ -31,7 +31,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield finding(
                 "prepare-result-dropped",
                 site,
-                f"`{prepare.title}` returns new objects, and the script goes on with the old ones, so {fault}. Assign the result.",
+                f"`{prepare.title}` returns new objects, and the script goes on with the old ones, so {fault}. "
+                "Assign the result.",
                 severity=None if kinds & {types.MODULE, types.LOADER} else "warning",
                 fixes=[assign_prepared(site.source, site.node, safe=False)],
             )

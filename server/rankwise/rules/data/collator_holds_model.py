@@ -8,7 +8,7 @@ from rankwise.analysis.facts import Facts, LibraryCall
 from rankwise.analysis.values import Thing, is_surely, things
 from rankwise.fixes.collator import drop_collator_model, use_padding_collator
 from rankwise.fixes.fix import Fix
-from rankwise.libraries import types
+from rankwise.libraries import conventions, types
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.data.workers import pools
 from rankwise.rules.finding import Finding
@@ -73,6 +73,8 @@ def _fixes(facts: Facts, made: LibraryCall) -> list[Fix | None]:
 
 def _hides_labels(facts: Facts) -> bool:
     """The model then cannot make its decoder's inputs, which is what the collator holds it for."""
+    if not facts.calls[Role.TRAINER]:
+        return bool(conventions.OWN_LOSS.search(facts.entry.text))
     for trainer in facts.calls[Role.TRAINER]:
         smoothing = [each.made.value("label_smoothing_factor") for each in things(trainer.value("args")) if each.made]
         is_subclass = "self" in trainer.named

@@ -25,7 +25,8 @@ def check(facts: Facts) -> Iterator[Finding]:
                 yield finding(
                     "dataloader-as-dataset",
                     trainer.site,
-                    f"`Trainer` makes its own loader and indexes `{parameter}`, which a `DataLoader` does not allow. Pass the dataset.",
+                    f"`Trainer` makes its own loader and indexes `{parameter}`, which a `DataLoader` does not allow. "
+                    "Pass the dataset.",
                     node=node,
                     related=[here("the loader is made here", made.site) if made else None],
                     fixes=[

@@ -26,8 +26,10 @@ def check(facts: Facts) -> Iterator[Finding]:
                 yield finding(
                     "sampler-dataset-mismatch",
                     loader.site,
-                    f"The sampler draws indices for {quoted(source, sampler.made.node('dataset'), 'another dataset')}, but the loader "
-                    f"reads {quoted(loader.site.source, loader.node('dataset'), 'this one')}, so rows are left out or IndexError is raised. "
+                    "The sampler draws indices for "
+                    f"{quoted(source, sampler.made.node('dataset'), 'another dataset')}, but the loader "
+                    f"reads {quoted(loader.site.source, loader.node('dataset'), 'this one')}, so rows are left out "
+                    "or IndexError is raised. "
                     "Build the sampler over the loader's dataset.",
                     related=[here("the sampler is made here", sampler.made.site)],
                 )

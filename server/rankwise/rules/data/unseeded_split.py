@@ -39,7 +39,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         yield finding(
             "unseeded-split",
             site,
-            f"Each rank draws a different split, so one rank trains on what another tests on. Pass `{name}=` with a fixed seed.",
+            f"Each rank draws a different split, so one rank trains on what another tests on. Pass `{name}=` with a "
+            "fixed seed.",
             severity=severity,
             related=call_chain(site),
             fixes=[

@@ -31,7 +31,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield finding(
                 "global-rank-as-device",
                 site,
-                "This is the global rank, which on a second node is larger than the number of GPUs there, so it raises. Use the local rank.",
+                "This is the global rank, which on a second node is larger than the number of GPUs there, so it "
+                "raises. Use the local rank.",
                 related=[here("the global rank comes from here", origin), *call_chain(site)],
                 fixes=[_fix(facts, use)],
             )
@@ -44,4 +45,6 @@ def _fix(facts: Facts, use: DeviceUse) -> Fix | None:
     name = idioms.name_for(site, lambda value: by_rank(value) == (0, 1, 2, 3))
     if others or not isinstance(site.node, ast.Name | ast.Attribute) or name != ast.unparse(site.node):
         return None
-    return replace_expression(site.source, site.node, idioms.local_rank(site), title="Use the local rank")
+    text = idioms.local_rank(site)
+    # Not every launcher sets the variable.
+    return replace_expression(site.source, site.node, text, title="Use the local rank", safe="LOCAL_RANK" not in text)

@@ -32,7 +32,8 @@ def check(facts: Facts) -> Iterator[Finding]:
                 yield finding(
                     "hard-coded-device",
                     site,
-                    "Every rank puts this on GPU 0, which runs out of memory or meets tensors on other GPUs. Use the rank's own device.",
+                    "Every rank puts this on GPU 0, which runs out of memory or meets tensors on other GPUs. Use "
+                    "the rank's own device.",
                     source=number.source,
                     node=number.literal,
                     severity=severity,

@@ -36,7 +36,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield finding(
                 "load-without-map-location",
                 site,
-                'Every rank loads these tensors onto the GPU that saved them, usually GPU 0, which can run out of memory. Pass `map_location="cpu"`.',
+                "Every rank loads these tensors onto the GPU that saved them, usually GPU 0, which can run out of "
+                'memory. Pass `map_location="cpu"`.',
                 severity=severity,
                 related=call_chain(site),
                 fixes=[

@@ -16,6 +16,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield hang(
                 "collective-order-mismatch",
                 divergence,
-                f"{subject} calls {ours.title} here while others call {theirs.title}, so they hang or mix up their data. "
+                f"{subject} calls {ours.title} here while others call {theirs.title}, so they hang or mix up their "
+                "data. "
                 "Make the same calls in the same order on every rank.",
             )

@@ -23,7 +23,10 @@ def check(facts: Facts) -> Iterator[Finding]:
                 or are_exclusive(site.guard, start.site.guard)
             ):
                 continue
-            message = f"`{call.title}` needs the process group, which is started only later, so it raises. Start the group first."
+            message = (
+                f"`{call.title}` needs the process group, which is started only later, so it raises. Start the group "
+                "first."
+            )
             yield finding(
                 "collective-outside-group", site, message, related=[here("started here", start.site), *call_chain(site)]
             )
@@ -35,7 +38,10 @@ def check(facts: Facts) -> Iterator[Finding]:
                 "collective-outside-group", site, message, related=[here("ended here", stop), *call_chain(site)]
             )
         else:
-            message = f"This ends the process group, but the program can go on to `{call.title}`, which then raises. End it after the last collective."
+            message = (
+                f"This ends the process group, but the program can go on to `{call.title}`, which then raises. End "
+                "it after the last collective."
+            )
             yield finding(
                 "collective-outside-group", stop, message, related=[here("the group is needed again here", site)]
             )

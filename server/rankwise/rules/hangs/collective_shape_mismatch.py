@@ -33,7 +33,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         yield finding(
             "collective-shape-mismatch",
             site,
-            f"Each rank's sequences have their own length, but `{gather.title}` needs one shape on all ranks, so it hangs "
+            f"Each rank's sequences have their own length, but `{gather.title}` needs one shape on all ranks, so it "
+            "hangs "
             "or aborts. Call `pad_across_processes(..., dim=1)` first.",
             related=call_chain(site),
             fixes=[fix],

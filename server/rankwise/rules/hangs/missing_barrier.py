@@ -35,7 +35,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         yield finding(
             "missing-barrier",
             use.site,
-            f"{only(_writers(write))} {does} this path, and the others do not wait for it before they use it. Put a barrier between the two.",
+            f"{only(_writers(write))} {does} this path, and the others do not wait for it before they use it. Put a "
+            "barrier between the two.",
             related=[here(f"it {does} it here", write.site), *call_chain(use.site)],
             fixes=[_fix(use.site)],
         )

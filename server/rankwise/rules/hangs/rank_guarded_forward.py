@@ -19,7 +19,10 @@ def check(facts: Facts) -> Iterator[Finding]:
         if wrapper is not None and wrapper.traits & Trait.SHARDED:
             fault = "A sharded model gathers its weights in every pass, so it waits for ever. Run it on every rank."
         elif forward.is_certain:
-            fault = "DDP broadcasts the model's buffers first, even under `no_grad`, so it waits for ever. Use the unwrapped model."
+            fault = (
+                "DDP broadcasts the model's buffers first, even under `no_grad`, so it waits for ever. Use the "
+                "unwrapped model."
+            )
         else:
             fault = "If the model has buffers, DDP broadcasts them first and waits for ever. Use the unwrapped model."
         found = hang(

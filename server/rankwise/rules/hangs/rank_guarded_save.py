@@ -18,7 +18,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         yield hang(
             "rank-guarded-save",
             divergence,
-            f"{who(divergence)} reaches {save.title}, {when}. Call it on every rank, and guard only the writing of files.",
+            f"{who(divergence)} reaches {save.title}, {when}. Call it on every rank, and guard only the writing of "
+            "files.",
             severity,
             [move_out(facts, divergence)],
         )
@@ -39,5 +40,5 @@ def _gravity(facts: Facts, save: Collective) -> tuple[Severity, str]:
         return "error" if is_sure else "warning", f"which hangs under {hanging[0].origin}" + (
             "" if is_sure else ", though it is fine under DDP"
         )
-    is_suggested = conventions.SHARDING.search(save.site.source.text)
+    is_suggested = conventions.SHARDING_CODE.search(save.site.source.text)
     return "warning" if is_suggested else "hint", "which is fine under DDP but hangs under FSDP or DeepSpeed"

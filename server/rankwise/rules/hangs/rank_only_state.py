@@ -22,11 +22,15 @@ def check(facts: Facts) -> Iterator[Finding]:
         reported.add(key)
         if cause is not None:
             message = (
-                f"{only(state.having)} makes this change, so the ranks go on with different models or data, and fail or "
+                f"{only(state.having)} makes this change, so the ranks go on with different models or data, and fail "
+                "or "
                 "hang when they meet. Make it on every rank."
             )
             yield finding("rank-only-state", cause, message, related=[here("every rank uses it here", site)])
         else:
             fault = "it is None on the others" if state.problem == "none" else "using it raises on the others"
-            message = f"{only(state.having)} sets `{state.name}`, so {fault}. Set it on every rank, or guard this use in the same way."
+            message = (
+                f"{only(state.having)} sets `{state.name}`, so {fault}. Set it on every rank, or guard this use in "
+                "the same way."
+            )
             yield finding("rank-only-state", site, message, related=call_chain(site))

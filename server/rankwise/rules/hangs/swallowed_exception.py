@@ -15,7 +15,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         found = hang(
             "swallowed-exception",
             divergence,
-            f"A rank that catches an error here skips {divergence.collective.title} and carries on, so the ranks fall out "
+            f"A rank that catches an error here skips {divergence.collective.title} and carries on, so the ranks "
+            "fall out "
             "of step and hang. Raise the error again, or make all ranks skip together.",
         )
         fix = reraise(region.source, region.swallows, safe=False) if region and region.swallows else None

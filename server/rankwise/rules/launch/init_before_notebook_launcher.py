@@ -27,7 +27,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield finding(
                 "init-before-notebook-launcher",
                 call.site,
-                f"{what} in the notebook's own process, so `notebook_launcher` cannot fork the ranks and raises. Move this "
+                f"{what} in the notebook's own process, so `notebook_launcher` cannot fork the ranks and raises. "
+                "Move this "
                 "into the training function, and restart the kernel.",
                 related=[here("the ranks are started here", launch.site), *call_chain(call.site)],
             )

@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts
+from rankwise.analysis.facts import Facts, LibraryCall
 from rankwise.analysis.syntax import last_name
-from rankwise.analysis.values import Const, Thing, Value, atoms, things
+from rankwise.analysis.values import Const, Function, Thing, Value, atoms, is_surely, things
 from rankwise.fixes.expressions import add_tuple_comma
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
@@ -16,19 +16,26 @@ from rankwise.rules.reporting import finding
 def check(facts: Facts) -> Iterator[Finding]:
     for launch in (*facts.calls[Role.SPAWN], *facts.calls[Role.NOTEBOOK_LAUNCH]):
         value, node, source = launch.value("args"), launch.node("args"), launch.site.source
-        if value is None or node is None or any(_may_be_sequence(thing) for thing in things(value) if thing.type):
+        if (
+            value is None
+            or node is None
+            or is_surely(value, None)
+            or any(_may_be_sequence(thing) for thing in things(value) if thing.type)
+        ):
             continue
         is_single = all(isinstance(atom, Const) or (isinstance(atom, Thing) and atom.certain) for atom in atoms(value))
         span = source.span(node)
         # Parentheses around one value were meant as a tuple.
         is_parenthesised = source.lines[span.line - 1][: span.column].replace(" ", "").endswith(("=(", ",("))
+        is_parenthesised = is_parenthesised and _takes_one(launch)
         if (is_single or is_parenthesised or _is_number(value, node)) and not any(
             thing.cls and thing.cls.is_open for thing in things(value)
         ):
             yield finding(
                 "spawn-args-not-tuple",
                 launch.site,
-                "`args` is unpacked into the function's arguments, but this is one value and not a tuple, so every rank "
+                "`args` is unpacked into the function's arguments, but this is one value and not a tuple, so every "
+                "rank "
                 "raises TypeError. Add a comma: `(value,)`.",
                 node=node,
                 fixes=[add_tuple_comma(source, node)],
@@ -43,3 +50,11 @@ def _is_number(value: Value, node: ast.expr) -> bool:
     return last_name(node) in ("world_size", "nprocs", "n_gpus", "num_gpus") or any(
         thing.name == "parse_args" for thing in things(value)
     )
+
+
+def _takes_one(launch: LibraryCall) -> bool:
+    target = launch.value("fn") or launch.value("function")
+    if not isinstance(target, Function):
+        return False
+    signature = target.node.args
+    return len(signature.args) - len(signature.defaults) - (launch.spec.role is Role.SPAWN) == 1

@@ -32,7 +32,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield finding(
                 "spawn-signature-mismatch",
                 launch.site,
-                f"`{launch.title}` passes {passed} argument{'s' * (passed != 1)}{f' ({what})' * has_rank}, but `{function.name}` takes {takes}, so every "
+                f"`{launch.title}` passes {passed} argument{'s' * (passed != 1)}{f' ({what})' * has_rank}, but "
+                f"`{function.name}` takes {takes}, so every "
                 f"rank raises TypeError. Make it take `({'rank, ' * has_rank}*args)`.",
                 related=[Related("defined here", source, span_of(source, function.node))],
             )

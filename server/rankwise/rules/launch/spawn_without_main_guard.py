@@ -24,7 +24,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         yield finding(
             "spawn-without-main-guard",
             site,
-            "Each spawned rank imports this script again and reaches `spawn` itself, which raises RuntimeError. Put the "
+            "Each spawned rank imports this script again and reaches `spawn` itself, which raises RuntimeError. Put "
+            "the "
             'call under `if __name__ == "__main__":`.',
             source=source,
             node=node,

@@ -24,7 +24,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield finding(
                 "tracker-on-every-rank",
                 start.site,
-                f"{who} calls `{start.title}`, so one job shows up as several runs. Start it, and log to it, on the main process only.",
+                f"{who} calls `{start.title}`, so one job shows up as several runs. Start it, and log to it, on the "
+                "main process only.",
                 severity=severity,
                 related=call_chain(start.site),
                 fixes=[_guard_start(facts, start) if start.site.sure_ranks == RANKS else None],
@@ -40,7 +41,9 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield finding(
                 "tracker-on-every-rank",
                 site,
-                f"{only(having)} has called `wandb.init`, so `{use.name}` raises on the other ranks. Guard it in the same way.",
+                f"{only(having)} has called `wandb.init`, so `{use.name}` raises on the other ranks. Guard it in the "
+                "same way.",
+                severity="hint" if site.root.assumed_call else None,
                 related=[here("the run is started here", starts[0].site), *call_chain(site)],
                 fixes=[
                     guard(site.source, site.node, test, must_run_everywhere=must_run_everywhere(facts, site.source))

@@ -19,7 +19,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield finding(
                 "upload-on-every-rank",
                 access.site,
-                f"{who} calls `{access.call.title}`, so the requests race and repeat each other. Let only the main process do it.",
+                f"{who} calls `{access.call.title}`, so the requests race and repeat each other. Let only the main "
+                "process do it.",
                 severity="hint" if is_idempotent else severity,
                 related=call_chain(access.site),
                 fixes=[guard_write(facts, access)],

@@ -1,7 +1,6 @@
 """An attribute of the model is read from its wrapper."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from rankwise.analysis import marks
 from rankwise.analysis.facts import Facts, HiddenAttribute
@@ -32,7 +31,10 @@ def check(facts: Facts) -> Iterator[Finding]:
         if is_prepared(wrapper):
             subject = f"On several ranks {subject.replace('This', 'this')}"
         if hidden.reader is not None:
-            fault = f"`{hidden.reader.name.partition('.')[2]}` reads attributes that only the model inside has, and raises AttributeError"
+            fault = (
+                f"`{hidden.reader.name.partition('.')[2]}` reads attributes that only the model inside has, and "
+                "raises AttributeError"
+            )
         else:
             fault = f"it has no `{hidden.attribute}`, so this raises AttributeError"
         feeds_backward = hidden.forward in trained
@@ -72,5 +74,5 @@ def _fix(facts: Facts, hidden: HiddenAttribute) -> Fix | None:
     for access in repeated_writes(facts):
         # Unwrapped, it would succeed, on every rank at once.
         if access.call.node("self") is hidden.expression and (both := guard_write(facts, access)):
-            return replace(both, title=f"{way.title}, and {both.title[0].lower()}{both.title[1:]}")
+            return both
     return unwrap(site.source, hidden.expression, way)

@@ -1,0 +1,90 @@
+"""Decides which calls are worth following, so that the cost of a program stays in proportion to its length."""
+
+from __future__ import annotations
+
+import ast
+
+from rankwise.analysis import relevance
+from rankwise.analysis.lanes import RANKS
+from rankwise.analysis.paths import Frame
+from rankwise.analysis.run import Account, Run
+from rankwise.analysis.values import Arguments, Function, Mixed, Module, Thing, Value
+from rankwise.libraries import types
+
+DEEPEST = 48
+_FREE_RUNS = 3
+_STEPS = 400
+"""After its free runs, a function is followed until it has cost this many statements."""
+_STEPS_WITH_COLLECTIVES = 6000
+_FARTHEST = 3
+_STEPS_ABROAD = 400
+"""What the uncalled code of one file may spend in other files, before only what surely matters is followed."""
+_NOTABLE = (types.ACCELERATOR, types.STATE, types.LOADER, types.DISTRIBUTED_SAMPLER, types.TRAINER)
+
+
+def is_notable(value: Value) -> bool:
+    """Whether it is a wrapper, a loader or an accelerator, or differs between ranks."""
+    if isinstance(value, Mixed):
+        return any(each.lanes & RANKS not in (0, RANKS) or is_notable(each.atom) for each in value.alternatives)
+    return isinstance(value, Thing) and (value.inner is not None or value.type in _NOTABLE)
+
+
+def _is_split(run: Run) -> bool:
+    return run.live & RANKS != RANKS or (run.guard is not None and run.guard.decision.local is not None)
+
+
+def is_spent(run: Run, account: Account, arguments: Arguments) -> bool:
+    allowed = _STEPS_WITH_COLLECTIVES if account.has_collectives else _STEPS
+    if account.runs >= _FREE_RUNS and account.steps > allowed:
+        return True
+    if (
+        not account.runs
+        or _is_split(run)
+        or (run.unit.is_script and (account.has_collectives or account.runs < _FREE_RUNS))
+    ):
+        return False
+    return (
+        account.steps > allowed // 16
+        and account.steps > 4 * account.runs
+        and not any(is_notable(each.value) for each in arguments.every())
+    )
+
+
+def may_matter(run: Run, function: Function, arguments: Arguments) -> bool:
+    """A script's calls are followed. Code that nobody calls, of which a library is full, has to show a reason."""
+    definition, module = function.node, function.scope.module
+    if isinstance(definition, ast.Lambda):
+        return True
+    distance = 0 if module.is_entry else _calls_from_entry(run.frame)
+    if distance < _FARTHEST and (run.unit.is_script or _is_split(run)):
+        return True
+    if run.unit.is_script:
+        return relevance.own(module.source, module.source.tree).has_ranks or _is_given_something(
+            module, definition, arguments
+        )
+    is_short = (definition.end_lineno or 0) - definition.lineno < 30
+    if not module.is_entry and (distance >= _FARTHEST or (run.steps_abroad > _STEPS_ABROAD and not is_short)):
+        return False
+    if relevance.has_ranks(module.source, definition) or (definition.name == "__init__" and module.is_entry):
+        return True
+    if run.unit.sign and relevance.own(module.source, definition).has_effects:
+        return True
+    return _is_given_something(module, definition, arguments)
+
+
+def _is_given_something(module: Module, definition: relevance.Definition, arguments: Arguments) -> bool:
+    for value, _ in arguments.every():
+        if is_notable(value):
+            return True
+        if isinstance(value, Thing) and value.cls is not None and value.store is not None:
+            names = relevance.own(module.source, definition).names
+            if any(name in names and is_notable(held) for name, held in value.store.values.items()):
+                return True
+    return False
+
+
+def _calls_from_entry(frame: Frame) -> int:
+    count = 0
+    while frame.caller is not None and not frame.scope.module.is_entry:
+        count, frame = count + 1, frame.caller
+    return count

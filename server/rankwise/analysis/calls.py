@@ -137,6 +137,8 @@ def call_method(run: Run, receiver: Value, name: str, arguments: Arguments, node
 def _call_mixed(run: Run, callee: Mixed, arguments: Arguments, node: ast.expr) -> Value:
     live, guard = run.live, run.guard
     found = [atom for atom in dict.fromkeys(atoms(callee, live)) if not isinstance(atom, Const)]
+    if not found:
+        return callee  # A guess from its name, such as `is_main_process`, which may as well be a function.
     if any(isinstance(atom, Thing) and atom.is_a(types.MODULE) and atom.inner is not None for atom in found):
         return models.forward(run, callee, arguments, node)
     results: dict[Value, Value] = {}

@@ -13,6 +13,7 @@ from rankwise.analysis.paths import Decision, Guard, Outcome, Truth
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import (
     NO,
+    UNBOUND,
     UNCONDITIONAL,
     YES,
     Alternative,
@@ -22,14 +23,13 @@ from rankwise.analysis.values import (
     Mixed,
     Selector,
     Thing,
-    Unbound,
     Value,
     parting_marks,
 )
 from rankwise.libraries import types
 
 _NEVER = Outcome(0)
-_SIZED = (types.LIST, types.TUPLE, types.DICT, types.DATASET)
+_SIZED = (types.LIST, types.TUPLE, types.DICT, types.DATASET, types.INTEGER)
 
 
 def decide(run: Run, test: ast.expr, statement: ast.AST) -> Decision:
@@ -134,13 +134,18 @@ def _marks(atom: Value) -> Marks:
 def _sides(run: Run, atom: Value, lanes: Lanes) -> _Sides:
     if isinstance(atom, Const):
         return _Sides(lanes, 0) if atom.value else _Sides(0, lanes)
+    if isinstance(atom, External):
+        return _open(run, atom, YES, lanes)
     if not isinstance(atom, Thing):
-        return _Sides(lanes, lanes) if isinstance(atom, External | Unbound) else _Sides(lanes, 0)
+        return _Sides(lanes, lanes if atom is UNBOUND else 0)
     if atom.items or (atom.certain and atom.cls is None and atom.type not in _SIZED):
         return _Sides(lanes, 0)
     if atom.cls is not None and not atom.cls.is_open and not syntax.defines_truth(atom.cls):
         return _Sides(lanes, 0)
-    key, if_yes = (atom, YES) if atom.negates is None else (atom.negates, NO)
+    return _open(run, atom, YES, lanes) if atom.negates is None else _open(run, atom.negates, NO, lanes)
+
+
+def _open(run: Run, key: Value, if_yes: int, lanes: Lanes) -> _Sides:
     distributed = run.distributed_if.get(key)
     if distributed is not None:
         several, one = lanes & RANKS, lanes & SOLO

@@ -172,7 +172,9 @@ def _partition(run: Run, made: LibraryCall) -> Value | None:
     if made.title == "shard":
         return unknown(marks._replace(uneven=here) if marks.ranked and not is_even else marks)
     result = unknown(marks)
-    if not is_even:
+    if marks.topics & marking.PARALLELISM:
+        result.traits = Trait.TRIMMED  # The number of pieces is a multiple of the world's size.
+    elif not is_even:
         result.name, result.made = "partition", made
     return result
 

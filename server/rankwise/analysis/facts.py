@@ -35,8 +35,8 @@ class Unit:
 
     is_script: bool = False
     sign: Sign = Sign.NONE
-    is_guarded_by_caller: bool = False
-    """Its unseen caller may well run it on one rank only."""
+    may_be_alone: bool = False
+    """It asks for one device, or its unseen caller may well run it on one rank only."""
     launches: bool = False
     """It starts the ranks itself, so the rest of it runs in one process."""
     is_one_node: bool = False

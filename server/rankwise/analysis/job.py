@@ -19,6 +19,7 @@ from rankwise.analysis.values import (
     UNCONDITIONAL,
     Alternative,
     Argument,
+    Arguments,
     Const,
     External,
     Thing,
@@ -34,7 +35,7 @@ from rankwise.analysis.values import (
     unknown,
 )
 from rankwise.libraries import conventions, index, standard, types
-from rankwise.libraries.vocabulary import Meaning, Role, Trait
+from rankwise.libraries.vocabulary import Call, Meaning, Role, Trait
 
 GLOBAL_RANK, LOCAL_RANK = "the rank", "the local rank"
 # On ranks 0 to 3 of two nodes, and in a run with one process.
@@ -103,7 +104,11 @@ def is_world(group: Value) -> bool:
 
 
 def may_be_world_size(thing: Thing) -> bool:
-    return bool(thing.marks.topics & marking.PARALLELISM or conventions.WORLD_LIKE.search(thing.name))
+    return bool(
+        thing.type == types.INTEGER
+        or thing.marks.topics & marking.PARALLELISM
+        or conventions.WORLD_LIKE.search(thing.name)
+    )
 
 
 def strategy_test(run: Run, left: Value, right: External) -> Value | None:
@@ -118,7 +123,9 @@ def _is_started(run: Run) -> Value:
     if state is None:
         return _lanes(TRUE, FALSE)
     known = mixing.mapped(run.narrow(state), run.live, lambda atom: TRUE if atom is TRUE else FALSE)
-    return known if atoms(state, SOLO) else _lanes(known if isinstance(known, Const) else TRUE, FALSE)
+    # accelerate starts no group for one process.
+    by_torch = run.unit.start is not None and run.unit.start.spec.role is Role.START
+    return known if by_torch and atoms(state, SOLO) else _lanes(known if isinstance(known, Const) else TRUE, FALSE)
 
 
 def _start(run: Run, made: LibraryCall) -> Value | None:
@@ -147,6 +154,7 @@ def begin(run: Run, made: LibraryCall) -> None:
 
 
 def _accelerator(run: Run, made: LibraryCall) -> Value:
+    run.unit.may_be_alone = run.unit.may_be_alone or is_surely(made.value("devices"), 1)
     begin(run, made)
     result = library_calls.new(made)
     if result.type != types.STATE:
@@ -174,7 +182,7 @@ def check_group(run: Run, made: LibraryCall) -> None:
     needs_group = made.spec.traits & Trait.NEEDS_GROUP
     if "group" not in run.world.values:
         if needs_group and not run.unit.may_have_started:
-            run.facts.outside_group.append(OutsideGroup(made.site, made.title, None))
+            run.facts.outside_group.append(OutsideGroup(run.site(made.site.node), made.title, None))
     elif needs_group or (made.name.startswith("accelerate.") and made.name not in index.SWITCHES):
         check_ended(run, made)
 
@@ -271,6 +279,8 @@ def gpu_index(run: Run, device: Value) -> Value:
 
 def use_device(run: Run, device: Argument, call: ast.expr) -> None:
     number = gpu_index(run, device.value)
+    if run.launch is None and any(str(each).startswith("cuda") for each in constants(device.value)):
+        run.facts.cuda_uses.append(LibraryCall(run.site(call), "torch.cuda", Call(), Arguments(), {}))
     if any(type(each) is int for each in constants(number)):
         run.facts.devices.append(DeviceUse(run.site(device.node or call), number))
 

@@ -71,7 +71,8 @@ def call(run: Run, name: str, spec: Call, receiver: Value | None, arguments: Arg
         elif parameter in named:
             collectives.synchronise(run, named[parameter])
     made.result = result
-    if spec.role in _UNRECORDED and run.order == order + 1:
+    is_recorded = spec.writes or spec.reads or (run.facts.cuda_uses and run.facts.cuda_uses[-1] is made)
+    if spec.role in _UNRECORDED and run.order == order + 1 and not is_recorded:
         run.order = order  # Nothing was recorded, so a function that made this call can be skipped next time.
     elif spec.role is not None:
         run.facts.calls[spec.role].append(made)

@@ -330,8 +330,6 @@ def _reshape(run: Run, made: LibraryCall) -> None:
 
 
 def _move(run: Run, made: LibraryCall) -> Value | None:
-    if any(str(device).startswith("cuda") for device in constants(made.value("device"))):
-        run.facts.cuda_uses.append(made)
     moved = made.value("self")
     if isinstance(moved, Thing) and mixing.is_plain(moved) and moved.marks.local:
         return unknown(moved.marks)  # A tensor's copy, which a collective may overwrite without touching the original.

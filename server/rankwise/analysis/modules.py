@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from rankwise.analysis import assignments, attributes, statements, syntax
+from rankwise.analysis import assignments, attributes, guesses, statements, syntax
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.lanes import EVERY
 from rankwise.analysis.paths import Frame
@@ -35,12 +35,20 @@ def resolve(run: Run, imported: Imported) -> Value:
         name = ".".join(part for part in (imported.module, imported.member) if part)
         imported.resolved = External("." * imported.level + name)  # Also what an import cycle sees.
         module = _module(run, imported.module, imported.level, imported.importer)
+        if module is None and imported.member is not None and _is_unknown_object(imported.member, name, imported.level):
+            imported.resolved = guesses.named(run, imported.member, run.statement)
         if module is not None and imported.member is None:
             imported.resolved = module
         elif module is not None and imported.member is not None:
             own = member(run, module, imported.member) if module.source is not imported.importer else None
             imported.resolved = own or _module(run, name, imported.level, imported.importer) or imported.resolved
     return imported.resolved
+
+
+def _is_unknown_object(member: str, name: str, level: int) -> bool:
+    """A class keeps its qualified name, since it may be looked up as a base."""
+    is_tabled = not level and (name.partition(".")[0] in index.PACKAGES or index.function(name) is not None)
+    return not is_tabled and not member[:1].isupper()
 
 
 def _module(run: Run, name: str, level: int, importer: Source) -> Module | None:

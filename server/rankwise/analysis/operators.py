@@ -90,7 +90,11 @@ def _binary(op: ast.operator, a: Value, b: Value) -> Value:
         except (KeyError, ArithmeticError, TypeError):
             result = None
         if isinstance(result, int | float) and abs(result) < _LARGEST:
-            return folded(result, a, b)
+            const = folded(result, a, b)
+            if kind is ast.Mod and const.marks.ranked and not b.world:
+                # The rank modulo the number of GPUs of a node is the local rank, whatever the model world's is.
+                const.marks = Marks(ranked=const.marks.ranked._replace(what=job.LOCAL_RANK))
+            return const
     text = texts.operation(kind, a, b)
     if text is not None:
         return text

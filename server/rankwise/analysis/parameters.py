@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from rankwise.analysis import containers, definitions, expressions, guesses, job, syntax
+from rankwise.analysis.facts import Sign
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import Arguments, Class, Function, Thing, Value, instance, marks_of, sequence, unknown
 from rankwise.libraries import conventions, types
@@ -68,7 +69,9 @@ def _unseen(run: Run, function: Function, parameter: ast.arg, spread: Value | No
         return unknown(marks_of(spread))
     value = guesses.named(run, name, parameter)
     if isinstance(value, Thing):
-        value.is_parameter = True
+        value.is_parameter = not value.type
+        if value.type == types.ACCELERATOR and run.frame.call is None:
+            run.saw(Sign.DISTRIBUTED)
     return value
 
 

@@ -44,7 +44,7 @@ from rankwise.source.source import Source
 
 _USES = re.compile(r"(?<![\w])(\w+)\(")
 _GLOBALS = re.compile(r"^[ \t]+global[ \t]+([\w, ]+)", re.M)
-_SETS_UP = re.compile(r"_*(setup|set_up|prepare|build|init|configure)")
+_SETS_UP = re.compile(r"_*set_?up")
 _OWN_ATTRIBUTES = re.compile(r"self\.(\w+)\s*(?:[-+*/|]?=(?!=)|,|:)")
 
 
@@ -160,7 +160,7 @@ class _Uncalled:
         before = run.memory.snapshot()
         if thing is None or thing.cls is not cls:
             thing = instance(cls.type)
-            thing.cls, thing.store = cls, Store()
+            thing.cls, thing.store = cls, run.memory.store()
             if isinstance(initialiser, Function):
                 arguments = Arguments([Argument(thing)], spread=parameters.UNSEEN)
                 self._start(unit, initialiser, lambda: self._call(initialiser, arguments), keep=True)
@@ -197,7 +197,7 @@ class _Uncalled:
         is_private = method.name.startswith("_") and not method.name.endswith("__")
         if wrapped_parameter is None and (cls.type in (types.TRAINER, types.CALLBACK) or is_private):
             unit = self._new_unit()  # Its library, or a subclass, may call it on one rank only.
-            unit.is_guarded_by_caller = True
+            unit.may_be_alone = True
         receiver: list[Argument] = (
             [] if method.binding == "staticmethod" else [Argument(cls if method.binding == "classmethod" else thing)]
         )

@@ -48,7 +48,9 @@ def execute_with(run: Run, node: ast.With | ast.AsyncWith, position: int = 0) ->
         if any(isinstance(atom, calls.Suspended) for atom in found):
             collectives.record(run, item.context_expr, "", "", "opaque")
         outer = run.region
-        if traits:
+        if isinstance(item.context_expr, ast.Call) and syntax.last_name(item.context_expr.func) == "suppress":
+            run.region = Region(outer, "try", item.context_expr, run.frame, run.guard, catches_attribute_error=True)
+        elif traits:
             run.region = Region(outer, "with", item.context_expr, run.frame, run.guard, traits)
         body(mixing.mapped(manager, run.live, lambda atom: atom if isinstance(atom, Thing) else Thing()))
         run.region = outer

@@ -24,6 +24,7 @@ class Words(NamedTuple):
 def meaning_of(name: str) -> Words:
     topics = marking.STRATEGY if conventions.STRATEGY_LIKE.search(name) else 0
     topics |= marking.PARALLELISM if conventions.PARALLEL_LIKE.search(name) else 0
+    topics |= marking.MAIN_MODULE if name in ("current_process", "parent_process") else 0
     return Words(name[:2] != "__" and bool(conventions.RANK_LIKE.search(name)), topics)
 
 

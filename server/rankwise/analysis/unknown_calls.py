@@ -29,7 +29,6 @@ from rankwise.analysis.values import (
     Const,
     External,
     Function,
-    Mixed,
     Thing,
     Value,
     atoms,
@@ -75,8 +74,8 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
         name, receiver = callee.name, callee.parent
         is_foreign = receiver is None or not (receiver.marks.local or receiver.is_a(types.MODULE))
         marks = callee.marks if receiver is None or receiver.cls else attributes.marks_through(receiver.marks, name)
-    elif isinstance(callee, Mixed | Const):
-        return unknown(marks_of(callee))
+    elif isinstance(callee, Const):
+        return callee if callee.value is not None else Thing()
     if is_foreign and name in conventions.MEANINGS:
         return job.value_of(run, conventions.MEANINGS[name], node, is_guess=True)
     held: tuple[Value, ...] = ()

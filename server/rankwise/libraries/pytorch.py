@@ -144,10 +144,12 @@ LIBRARY = Library(
         "torch.onnx.export": Call("model args f", writes="f"),
         types.DEVICE: Call("type index", Role.DEVICE, types.DEVICE),
         "torch.cuda.set_device": Call("device", devices="device", traits=Trait.TOUCHES_CUDA),
+        "torch.cuda.current_device": Call(makes=types.INTEGER, traits=Trait.TOUCHES_CUDA),
+        "torch.cuda.device_count": Call(makes=types.INTEGER),
         "torch.accelerator.set_device_index": Call("device", devices="device"),
         **{
             f"torch.cuda.{name}": Call(traits=Trait.TOUCHES_CUDA)
-            for name in ("init", "current_device", "get_device_name", "get_device_properties", "mem_get_info")
+            for name in ("init", "get_device_name", "get_device_properties", "mem_get_info")
         },
         "torch.utils.tensorboard.SummaryWriter": Call("log_dir", Role.TRACKER),
         # Launching

@@ -18,8 +18,8 @@ TRANSFORMERS = Library(
         _T: _TRAINER,
         "transformers.Seq2SeqTrainer": _TRAINER,
         f"{_T}.train": Call(collective="train", syncs="return"),
-        f"{_T}.evaluate": Call(collective="evaluate", syncs="return"),
-        f"{_T}.predict": Call(collective="predict", syncs="return"),
+        f"{_T}.evaluate": Call("eval_dataset", Role.EVALUATE, collective="evaluate", syncs="return"),
+        f"{_T}.predict": Call("test_dataset", Role.EVALUATE, collective="predict", syncs="return"),
         f"{_T}.save_model": Call(
             "output_dir", writes="output_dir", main_only=True, collective="state_dict", if_sharded=True
         ),

@@ -54,6 +54,7 @@ class Role(Enum):
     GENERATE = auto()
     # Training
     TRAINER = auto()
+    EVALUATE = auto()
     SCHEDULER = auto()
     BACKWARD = auto()
     STEP = auto()

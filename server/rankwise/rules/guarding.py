@@ -140,6 +140,9 @@ def guard_write(facts: Facts, access: FileAccess) -> Fix | None:
     may_be_sharded = any(each.call.spec.if_sharded for each in together) and any(
         each.sharded for each in facts.strategies
     )
+    # What only some other rank would have written, or its share of the data, is lost under a guard.
+    reads_share = any(each.site.source is source and holds(site.statement, each.site.node) for each in facts.iterations)
+    loses_data = reads_share or any(each.decision.local for each in site.guards)
     return guard(
         source,
         site.node,
@@ -149,7 +152,7 @@ def guard_write(facts: Facts, access: FileAccess) -> Fix | None:
         barrier=barrier,
         unwrap=list(dict.fromkeys(each.expression for each in hidden)),
         unwrapper=unwrapper(facts, hidden[0].site, hidden[0].model) if hidden else None,
-        safe=not may_be_sharded,
+        safe=not (may_be_sharded or loses_data),
     )
 
 

@@ -33,11 +33,12 @@ def _visible(site: Site) -> Iterator[tuple[str, Value]]:
                 yield f"{name}.accelerator", accelerator
 
 
-def name_for(site: Site, wanted: Callable[[Value], bool], at: ast.AST | None = None) -> str | None:
-    return next(
-        (text for text, value in _visible(site) if wanted(value) and is_usable(site.source, text, at or site.node)),
-        None,
-    )
+def names_for(site: Site, wanted: Callable[[Value], bool]) -> Iterator[str]:
+    return (text for text, value in _visible(site) if wanted(value) and is_usable(site.source, text, site.node))
+
+
+def name_for(site: Site, wanted: Callable[[Value], bool]) -> str | None:
+    return next(names_for(site, wanted), None)
 
 
 def accelerator(site: Site, type_name: str = types.ACCELERATOR) -> str | None:

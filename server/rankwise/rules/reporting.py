@@ -93,6 +93,6 @@ def finding(
 
 def weight(site: Site) -> Severity | None:
     """For what is wrong only on several ranks: a warning, a hint if `Trainer` is the only sign of them, or nothing."""
-    if site.unit.sign is Sign.NONE or site.unit.is_guarded_by_caller:
+    if site.unit.sign is Sign.NONE or site.unit.may_be_alone:
         return None
     return "warning" if site.unit.sign is Sign.DISTRIBUTED else "hint"

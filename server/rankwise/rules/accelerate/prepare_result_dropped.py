@@ -15,6 +15,8 @@ from rankwise.rules.reporting import finding
 def check(facts: Facts) -> Iterator[Finding]:
     for prepare in facts.calls[Role.PREPARE]:
         site = prepare.site
+        if "evaluation_mode" in prepare.named:
+            continue
         kinds = {prepare.spec.makes or kind_of(argument) for argument in prepare.arguments.positional}
         if (
             prepare.is_dropped

@@ -11,8 +11,10 @@ from rankwise.fixes.fix import Fix
 from rankwise.libraries import conventions, types
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.data.workers import pools
-from rankwise.rules.finding import Finding
+from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.reporting import finding, here
+
+_SEVERITIES: tuple[Severity, ...] = ("hint", "warning", "error")
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -23,6 +25,10 @@ def check(facts: Facts) -> Iterator[Finding]:
             if not models or given is None:
                 continue
             has_hooks = any(each.traits & Trait.HOOKS for model in models for each in (model, *things(model.inner)))
+            has_hooks = has_hooks or any(
+                each.made is not None and is_surely(each.made.value("gradient_checkpointing"), True)
+                for each in things(pool.call.value("args"))
+            )
             fault = (
                 "which fails, since it has hooks"
                 if has_hooks
@@ -40,7 +46,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                 site,
                 f"{when} this collator and the model with it, {fault}. Use a collator that does not hold the model.",
                 node=None if made else given.node,
-                severity="hint" if not pool.spawned_by else "error" if has_hooks else "warning",
+                severity=_SEVERITIES[has_hooks + bool(pool.spawned_by)],
                 related=[here("the workers get it here", pool.call.site, given.node), pool.spawned_by],
                 fixes=_fixes(facts, made) if made else [],
             )

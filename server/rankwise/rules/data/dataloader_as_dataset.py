@@ -16,8 +16,8 @@ from rankwise.rules.reporting import finding, here
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    for trainer in facts.calls[Role.TRAINER]:
-        for parameter in ("train_dataset", "eval_dataset"):
+    for trainer in (*facts.calls[Role.TRAINER], *facts.calls[Role.EVALUATE]):
+        for parameter in ("train_dataset", "eval_dataset", "test_dataset"):
             value, node = trainer.value(parameter), trainer.node(parameter)
             loaders = things(value, types.LOADER)
             if loaders and not _makes_own_loaders(trainer):

@@ -31,6 +31,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             made = sampler.made
             if made is None or sampler in told or sampler in facts.escaped or sampler.cls is not None:
                 continue
+            if sampler.store is not None and "epoch" in sampler.store.values:
+                continue
             is_remade = epochs in made.site.regions
             if is_surely(made.value("shuffle") or Const(True), True) and not (is_remade and "seed" in made.named):
                 yield finding(

@@ -48,6 +48,8 @@ def _differ(facts: Facts, dataset: Thing, counted: Thing) -> bool:
     are_parts = dataset.name.startswith("[") and (
         dataset.parent is counted or (dataset.parent is counted.parent and counted.name.startswith("["))
     )
+    split = dataset.parent.made if dataset.parent is not None else None
+    are_parts = are_parts or (split is not None and split.spec.role is Role.SPLIT and split.value("dataset") is counted)
     # Otherwise one may only wrap the other; but not if the other has a loader of its own.
     return are_parts or any(other.value("dataset") is counted for other in facts.calls[Role.LOADER])
 

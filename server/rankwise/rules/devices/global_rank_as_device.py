@@ -42,9 +42,12 @@ def _fix(facts: Facts, use: DeviceUse) -> Fix | None:
     """Only where this is the one use: with some uses mended and others not, a rank would be on two GPUs."""
     site = use.site
     others = {each.site.node for each in facts.devices if by_rank(each.device) == (0, 1, 2, 3)} - {site.node}
-    name = idioms.name_for(site, lambda value: by_rank(value) == (0, 1, 2, 3))
-    if others or not isinstance(site.node, ast.Name | ast.Attribute) or name != ast.unparse(site.node):
+    origin = marks_of(use.device).ranked
+    names = set(idioms.names_for(site, lambda value: by_rank(value) == (0, 1, 2, 3)))
+    inside = (each for each in ast.walk(site.node) if isinstance(each, ast.expr))
+    rank = next((each for each in inside if (origin and each is origin.node) or ast.unparse(each) in names), None)
+    if others or rank is None or not isinstance(rank, ast.Name | ast.Attribute | ast.Call):
         return None
     text = idioms.local_rank(site)
     # Not every launcher sets the variable.
-    return replace_expression(site.source, site.node, text, title="Use the local rank", safe="LOCAL_RANK" not in text)
+    return replace_expression(site.source, rank, text, title="Use the local rank", safe="LOCAL_RANK" not in text)

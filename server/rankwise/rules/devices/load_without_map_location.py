@@ -20,7 +20,8 @@ def check(facts: Facts) -> Iterator[Finding]:
     for load in facts.calls[Role.LOAD]:
         site, severity = load.site, weight(load.site)
         if (
-            load not in restored
+            "mmap" in load.named
+            or load not in restored
             or severity is None
             or site.sure_ranks != RANKS
             or site.unit.picks_devices

@@ -25,6 +25,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         signature = function.node.args
         most = len(signature.posonlyargs) + len(signature.args) - isinstance(target, Bound)
         least, passed = most - len(signature.defaults), len(items) + has_rank
+        if None in signature.kw_defaults:
+            least = most = most + signature.kw_defaults.count(None) + max(0, passed - most)
         if passed < least or (passed > most and signature.vararg is None):
             source = function.scope.module.source
             what = f"the rank and {len(items)} more" if has_rank else f"{len(items)}"

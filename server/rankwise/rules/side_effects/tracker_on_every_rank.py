@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, LibraryCall, Site
 from rankwise.analysis.lanes import LOCAL_MAIN, MAIN, RANKS, only
-from rankwise.analysis.values import Value, marks_of
+from rankwise.analysis.values import Value, constants, marks_of
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.guard import guard, guard_tracker
 from rankwise.libraries import services
@@ -53,7 +53,10 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _is_per_rank(start: LibraryCall) -> bool:
     given = [start.arguments.spread, *(argument.value for name, argument in start.named.items() if name != "config")]
-    is_unknown = start.arguments.spread is not None
+    is_unknown = start.arguments.spread is not None or "disabled" in constants(start.value("mode"))
+    is_unknown = is_unknown or (
+        start.name.startswith("wandb.") and bool(services.SWITCHED_OFF.search(start.site.source.text))
+    )
     return (
         is_unknown
         or any(name in start.named for name in services.PER_RANK_RUNS)
@@ -83,7 +86,8 @@ def _tests_run(site: Site) -> bool:
 def _guard_start(facts: Facts, start: LibraryCall) -> Fix | None:
     site = start.site
     uses = [use.site for use in facts.calls[Role.TRACK] if start in _starts(facts, use) and use.site.ranks != MAIN]
-    if any(use.source is not site.source for use in uses):
+    reads_run = start.name.startswith("wandb.") and services.READS_RUN.search(site.source.text)
+    if reads_run or any(use.source is not site.source for use in uses):
         return None
     also = {use.node: idioms.main_test(facts, use) for use in uses}
     # Other files may read what holds the tracker.

@@ -1,5 +1,6 @@
 """`device_ids` is one device, not a list."""
 
+import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts
@@ -15,8 +16,9 @@ def check(facts: Facts) -> Iterator[Finding]:
     for wrap in facts.calls[Role.WRAP]:
         value, node = wrap.value("device_ids"), wrap.node("device_ids")
         found = [atom for atom in atoms(value) if not is_surely(atom, None)]
-        if any(map(_is_one_device, found)):
-            is_simple = node is not None and len(found) == len(atoms(value)) and all(map(_is_one_device, found))
+        is_remainder = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod)
+        if is_remainder or any(map(_is_one_device, found)):
+            is_simple = is_remainder or (len(found) == len(atoms(value)) and all(map(_is_one_device, found)))
             yield finding(
                 "device-ids-not-list",
                 wrap.site,
@@ -28,5 +30,5 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _is_one_device(atom: Value) -> bool:
     if isinstance(atom, Thing):
-        return atom.type == types.DEVICE or atom.name in ("OWN_DEVICE", "rank", "gpu_id", "device_id")
+        return atom.type in (types.DEVICE, types.INTEGER) or atom.name in ("OWN_DEVICE", "rank", "gpu_id", "device_id")
     return isinstance(atom, Const) and type(atom.value) in (int, str)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts
+from rankwise.analysis.facts import Facts, LibraryCall
 from rankwise.analysis.models import is_wrapper
-from rankwise.analysis.values import things
+from rankwise.analysis.values import is_surely, things
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -29,8 +29,17 @@ def check(facts: Facts) -> Iterator[Finding]:
                 "wrapped-model-in-trainer",
                 site,
                 "`Trainer` wraps the model itself. Given a DDP wrapper, it matches the dataset's columns against the "
-                "wrapper's `forward`, drops them all and fails on an empty batch. Pass the model inside.",
+                "wrapper's `forward`, so by default it drops them all and fails on an empty batch. Pass the model "
+                "inside.",
                 node=node,
+                severity="hint" if _keeps_columns(trainer) else None,
                 related=[wrapped_here(wrapper), *call_chain(site)],
                 fixes=[unwrap(site.source, node, unwrapper(facts, site, model)) if node else None],
             )
+
+
+def _keeps_columns(trainer: LibraryCall) -> bool:
+    return any(
+        each.made and is_surely(each.made.value("remove_unused_columns"), False)
+        for each in things(trainer.value("args"))
+    )

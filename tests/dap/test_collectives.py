@@ -121,8 +121,9 @@ def test_trainer(client, tmp_path):
     client.wait(lambda: client.output.count("] finished 3") == 2, "the end of training")
 
 
-@pytest.mark.parametrize("configuration", [{}, {"launcher": "python", "args": ["spawn"]}], ids=["torchrun", "spawn"])
-def test_the_first_rank_to_raise_stops_while_its_peer_lives(client, configuration):
+@pytest.mark.parametrize("way", ["torchrun", "spawn", "processes"])
+def test_the_first_rank_to_raise_stops_while_its_peer_lives(client, way):
+    configuration = {} if way == "torchrun" else {"launcher": "python", "args": [way]}
     client.launch("raises.py", [("compiled", {"hitCondition": "1"})], **configuration)
     client.next_stop()
     assert client.marks() == ["compiled", "compiled"]

@@ -49,14 +49,16 @@ def test_ranks_stop_together_step_together_and_finish(client, way, tmp_path):
     assert step(0) == ["barrier", *others]
     assert step(0) == ["update"] * count
 
-    # Another rank has the focus: rank 0 is carried through the block.
+    # Another rank has the focus: rank 0 is carried through the block, and past the breakpoint that rank 1 has left.
     client.resume()
     client.next_stop(count)
+    client.break_at("barrier")
     assert step(1) == ["guard"] * count
     assert step(1) == ["log", *others]
     assert step(1) == ["update"] * count
     assert client.console("step") == f"ranks 0-{count - 1}: 2"
 
+    client.break_at()
     client.resume()
     client.finish()
     assert all(f"[rank {rank}] finished\n" in client.output for rank in range(count))

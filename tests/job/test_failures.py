@@ -48,7 +48,10 @@ def test_the_cause_is_named_with_a_remedy(job, scene, rank, cause, said):
 def test_full_shared_memory(job):
     if subprocess.run(["sh", "-c", '"$@"', "-", *SMALL_SHARED_MEMORY, "true"], check=False).returncode:
         pytest.skip("this user may not mount a file system")
-    assert job.run("python", SCENES, "big_batches", prefix=SMALL_SHARED_MEMORY) == 1
+    job.start("python", SCENES, "big_batches", prefix=SMALL_SHARED_MEMORY)
+    job.wait_for("so its rank will wait for ever. RuntimeError.\nCause: Shared memory (/dev/shm) ran out.")
+    (job.folder / "go").touch()
+    assert job.wait() == 1
     assert job.report["cause"] == "shared-memory"
     assert "--shm-size" in job.report["text"]
     assert "rankwise: /dev/shm holds 2 MiB" in job.errors, "it was foreseen at the start"

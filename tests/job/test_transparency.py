@@ -91,6 +91,11 @@ def test_a_job_that_recovers_is_ok(job):
     assert job.report["verdict"] == "ok"
 
 
+def test_a_killed_rank_is_named_whatever_started_it(job):
+    assert job.run("sh", "-c", "RANK=0 python -c 'import os; os.kill(os.getpid(), 9)'; exit") == 137
+    assert (job.report["verdict"], job.report["first_rank"]) == ("failure", 0)
+
+
 def test_no_rank_at_all(job):
     assert job.run("python", "-c", "print('alone')") == 0
     assert "No rank attached" in job.errors

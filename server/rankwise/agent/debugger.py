@@ -37,7 +37,7 @@ class _Tow(NamedTuple):
     depth: int
     started: list[int]
     passes: list[Any]
-    """The file and row of a breakpoint that the other ranks have just left."""
+    """Files and rows that the other ranks have stepped through. A breakpoint there has had its turn."""
 
 
 class _Wakeup(threading.Event):
@@ -155,7 +155,7 @@ class Debugger:
         stepped, tow = reason in _IN_MY_CODE or reason in _ANYWHERE, self._tow
         if tow and stack:
             waited = recorder.started() != tow.started
-            passed = reason == _commands.CMD_SET_BREAK and [stacks.filename_of(stack[0][0]), stack[0][1]] == tow.passes
+            passed = reason == _commands.CMD_SET_BREAK and [stacks.filename_of(stack[0][0]), stack[0][1]] in tow.passes
             if (stepped or passed) and not (waited and len(stack) <= tow.depth):
                 return _commands.CMD_STEP_OVER, stack[-min(tow.depth, len(stack))][0]
         elif stepped and self._settings.just_my_code:

@@ -37,5 +37,5 @@ def _exit_codes(error: Any) -> list[tuple[int, int | None]] | None:
     if kind == "ChildFailedError":
         return [(failure.pid, failure.exitcode) for failure in error.failures.values()]
     if kind in ("ProcessExitedException", "ProcessRaisedException"):
-        return [(error.error_pid, getattr(error, "exit_code", 1))]
+        return [(getattr(error, "error_pid", None) or error.pid, getattr(error, "exit_code", 1))]
     return [] if kind == "SignalException" else None

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
-from . import link, recorder, stacks, torch_hooks
+from . import link, multiprocessing_hooks, recorder, stacks, torch_hooks
 from .imports import ImportWatcher
 from .settings import JOB_VARIABLE, OWNER_VARIABLE, Settings, rank_variables
 from .snapshot import Observer
@@ -26,12 +26,7 @@ _Arguments = ParamSpec("_Arguments")
 
 
 def start() -> None:
-    settings = Settings.decode(os.environ[JOB_VARIABLE])
-    if settings.debugging:
-        sys.breakpointhook = _ignore_breakpoint
-    # A rank that calls `exec` is still that rank.
-    if os.environ.get(OWNER_VARIABLE, str(os.getpid())) == str(os.getpid()):
-        Process(settings).start()
+    Process(Settings.decode(os.environ[JOB_VARIABLE])).start()
 
 
 def _ignore_breakpoint(*args: Any, **kwargs: Any) -> None:
@@ -70,8 +65,9 @@ class Process:
         self.settings = settings
         self._rank: int | None = None
         self._in_group = False
-        self._is_worker = False
-        """Forked from a rank."""
+        # A rank that calls `exec` is still that rank.
+        self._is_worker = os.environ.get(OWNER_VARIABLE, str(os.getpid())) != str(os.getpid())
+        """It descends from a rank."""
         self._responder: link.Responder | None = None
         self._debugger: Debugger | None = None
         self._reported: BaseException | None = None
@@ -79,7 +75,12 @@ class Process:
         self._print_exception = sys.excepthook
 
     def start(self) -> None:
-        ImportWatcher(torch_hooks.patches(self), self._cannot_patch).install()
+        if self.settings.debugging:
+            sys.breakpointhook = _ignore_breakpoint
+        patches = multiprocessing_hooks.patches(self) | ({} if self._is_worker else torch_hooks.patches(self))
+        ImportWatcher(patches, self._cannot_patch).install()
+        if self._is_worker:
+            return
         sys.excepthook = self._on_uncaught
         atexit.register(self.leave)
         # Runs while the debugger's threads are still alive, which `atexit` does not.
@@ -93,6 +94,10 @@ class Process:
             self.become_rank(rank)
         elif self.settings.debugging and self.settings.debugging.single_process:
             self.become_rank(0)
+
+    @property
+    def is_rank(self) -> bool:
+        return self._rank is not None
 
     def notify(self, text: str) -> None:
         link.tell(self.settings, "notice", text=text)
@@ -210,10 +215,18 @@ class Process:
         self._responder = self._debugger = None
 
     def _on_uncaught(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
-        self.fail(error)
-        replaceable = self._print_exception is sys.__excepthook__ and self._is_jobs_stream(2)
-        if not (error is self._reported and self._shown_by_job and replaceable):
+        if not self.hand_over(error) or self._print_exception is not sys.__excepthook__:
             self._print_exception(kind, error, traceback)
+
+    def hand_over(self, error: BaseException) -> bool:
+        """Whether the job will show the traceback, in the place where this process would have printed it."""
+        self.fail(error)
+        return error is self._reported and self._shown_by_job and self._is_jobs_stream(2)
+
+    @_harmless
+    def report_lost_item(self, error: Exception) -> None:
+        if torch_hooks.in_loader_worker():
+            link.tell(self.settings, "lost_batch", kind=type(error).__name__, message=str(error))
 
     def _check_last_exception(self) -> None:
         """Libraries such as rich replace `sys.excepthook` without calling the one before."""

@@ -2,15 +2,14 @@
 
 import datetime
 import functools
-import inspect
 import os
 import socket
 import sys
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from . import stacks
 from .imports import Patch
+from .patching import Arguments, Proceed, around
 
 if TYPE_CHECKING:
     from .process import Process
@@ -18,24 +17,6 @@ if TYPE_CHECKING:
 # Long enough for any pause, and short of the 24 days at which milliseconds overflow a C int.
 _FOR_EVER = datetime.timedelta(days=20)
 _DEFAULT_PORT = ":29500"
-
-
-def _around(owner: Any, name: str, wrapper: Callable[[Callable[[], Any], dict[str, Any]], Any]) -> None:
-    """Replaces a function. `wrapper` gets a function that goes on with the call, and the arguments, to change."""
-    original = getattr(owner, name)
-    signature = inspect.signature(original)
-
-    @functools.wraps(original)  # `_wrap` is pickled by name.
-    def replacement(*args: Any, **kwargs: Any) -> Any:
-        try:
-            call = signature.bind(*args, **kwargs)
-        except TypeError:
-            call = None
-        if call is None:
-            return original(*args, **kwargs)
-        return wrapper(lambda: original(*call.args, **call.kwargs), call.arguments)
-
-    setattr(owner, name, replacement)
 
 
 def patches(process: "Process") -> dict[str, Patch]:
@@ -56,7 +37,7 @@ def patches(process: "Process") -> dict[str, Patch]:
 
 
 def _patch_spawn(process: "Process", module: Any) -> None:
-    def in_child(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+    def in_child(proceed: Proceed, arguments: Arguments) -> Any:
         target = arguments["fn"]
 
         def run(index: int, *args: Any) -> Any:
@@ -68,23 +49,20 @@ def _patch_spawn(process: "Process", module: Any) -> None:
                 raise
 
         arguments["fn"] = run
-        try:
-            return proceed()
-        finally:
-            process.leave()  # A forked child runs no exit handlers.
+        return proceed()
 
-    def in_parent(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+    def in_parent(proceed: Proceed, arguments: Arguments) -> Any:
         process.become_launcher(arguments.get("nprocs", 1))
         return proceed()
 
-    _around(module, "_wrap", in_child)
-    _around(module, "start_processes", in_parent)
+    around(module, "_wrap", in_child)
+    around(module, "start_processes", in_parent)
 
 
 def _patch_groups(process: "Process", module: Any) -> None:
     debugging = process.settings.debugging
 
-    def initialize(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+    def initialize(proceed: Proceed, arguments: Arguments) -> Any:
         process.join_group(arguments.get("rank", -1), arguments.get("world_size", -1))
         if debugging and debugging.cpu_only and arguments.get("backend") == "nccl":
             arguments["backend"] = "gloo"
@@ -93,27 +71,27 @@ def _patch_groups(process: "Process", module: Any) -> None:
         process.join_group(module.get_rank(), module.get_world_size())
         return result
 
-    def without_timeout(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+    def without_timeout(proceed: Proceed, arguments: Arguments) -> Any:
         arguments["timeout"] = _FOR_EVER
         return proceed()
 
-    def destroy(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+    def destroy(proceed: Proceed, arguments: Arguments) -> Any:
         # In a `finally` this would crash the peers before the exception that is on its way could stop the rank.
         error = sys.exc_info()[1]
         if isinstance(error, Exception) and arguments.get("group") is None:
             process.stop_at(error)
         return proceed()
 
-    _around(module, "init_process_group", initialize)
+    around(module, "init_process_group", initialize)
     if debugging:
         # At creation, because `_set_pg_timeout` misses the store, `recv` and work in flight.
         for name in ("init_process_group", "_new_process_group_helper", "monitored_barrier"):
-            _around(module, name, without_timeout)
-        _around(module, "destroy_process_group", destroy)
+            around(module, name, without_timeout)
+        around(module, "destroy_process_group", destroy)
 
 
 def _patch_data_parallel(process: "Process", module: Any) -> None:
-    def construct(proceed: Callable[[], Any], arguments: dict[str, Any]) -> None:
+    def construct(proceed: Proceed, arguments: Arguments) -> None:
         proceed()
         if stacks.module_of(stacks.from_frame(sys._getframe())[0][0]).startswith("transformers."):
             process.notify(
@@ -121,7 +99,7 @@ def _patch_data_parallel(process: "Process", module: Any) -> None:
                 "Start the script with torchrun or accelerate launch, or set CUDA_VISIBLE_DEVICES to one GPU."
             )
 
-    _around(module.DataParallel, "__init__", construct)
+    around(module.DataParallel, "__init__", construct)
 
 
 def _patch_breakpoint(process: "Process", module: Any) -> None:
@@ -139,31 +117,36 @@ def _patch_breakpoint(process: "Process", module: Any) -> None:
 def _patch_port(process: "Process", module: Any) -> None:
     """torchrun, accelerate and `notebook_launcher` all start here, also from a script that we cannot edit."""
 
-    def launch(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+    def launch(proceed: Proceed, arguments: Arguments) -> Any:
         config = arguments["config"]
         if config.max_nodes == 1 and config.rdzv_endpoint.endswith(_DEFAULT_PORT):
             config.rdzv_endpoint = f"{config.rdzv_endpoint.removesuffix(_DEFAULT_PORT)}:{free_port()}"
         return proceed()
 
-    _around(module, "launch_agent", launch)
+    around(module, "launch_agent", launch)
 
 
 def _patch_store(process: "Process", module: Any) -> None:
     """Restarted ranks share torchrun's store with the dead, and one that a breakpoint delays leaves its peers to
     read the address of its predecessor. With other nodes, which we do not see, the keys have to stay as they are."""
 
-    def create(proceed: Callable[[], Any], arguments: dict[str, Any]) -> Any:
+    def create(proceed: Proceed, arguments: Arguments) -> Any:
         store, restarts = proceed(), os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
         if restarts == "0" or os.environ.get("LOCAL_WORLD_SIZE") != os.environ.get("WORLD_SIZE"):
             return store
         return sys.modules["torch.distributed"].PrefixStore(f"restart-{restarts}", store)
 
-    _around(module, "_create_c10d_store", create)
+    around(module, "_create_c10d_store", create)
 
 
 def _patch_compiler(process: "Process", module: Any) -> None:
     """Compiled code runs no Python, so it would pass every breakpoint."""
     module.set_stance("force_eager")
+
+
+def in_loader_worker() -> bool:
+    data = sys.modules.get("torch.utils.data")
+    return data is not None and data.get_worker_info() is not None
 
 
 def free_port() -> int:

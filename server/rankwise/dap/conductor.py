@@ -53,12 +53,15 @@ class Conductor:
         self._awaited: dict[int, set[int]] = {}
         self._changed_at = self._joined_at = time.monotonic()
         """What a rank was seen doing before the last stop or move says nothing about now."""
+        self._stepped_from: set[tuple[str, int]] = set()
+        """Since the last `continue`."""
         self._stirred = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def resume(self, thread_id: int, alone: bool) -> None:
         members = [self._threads.find(thread_id)[0]] if alone else list(self._threads.members)
         self._begin(_Move("run", self.focus, alone=alone), thread_id, members)
+        self._stepped_from.clear()
         for member in members:
             member.expected = False
             self._later(member.rank.ask("release"))
@@ -85,6 +88,7 @@ class Conductor:
         beside = [member for member in blocked if moves.same_place(without_plumbing(member.stack), origin)]
         movers = list(dict.fromkeys([focus, *(each.member for each in stops), *([] if stop else beside)]))
         self._begin(_Move("step", focus, movers, origin, alone, out=command == "stepOut"), thread_id, [focus])
+        self._stepped_from.update((frame.filename, frame.row) for frame in origin[:1])
         for member in [*movers, *blocked]:
             member.expected = True
         self._later(self._start_step(self._move, command, stops, blocked))
@@ -334,5 +338,5 @@ class Conductor:
 
     async def _start_tow(self, stop: Stop, move: _Move) -> None:
         depth = moves.rejoin_depth(stop.stack, move.origin)
-        await stop.member.rank.ask("tow", depth=depth, passes=[move.origin[0].filename, move.origin[0].row])
+        await stop.member.rank.ask("tow", depth=depth, passes=list(self._stepped_from))
         stop.member.send("next", threadId=stop.native_id)

@@ -22,14 +22,17 @@ def _follows(status: Status) -> bool:
     return status.raised is not None and is_follow_on(status.raised)
 
 
-def first_to_fail(statuses: list[Status]) -> Status | None:
-    """A peer's lost connection often arrives before the error that caused it, so time alone does not decide."""
+def first_to_fail(statuses: list[Status], job_failed: bool = False) -> Status | None:
+    """A peer's lost connection often arrives before the error that caused it, so time alone does not decide.
+
+    A rank that vanished with no exit code may have called `os._exit(0)`, so it is blamed only if something went wrong.
+    """
     in_order = sorted(statuses, key=lambda status: status.ended_at)
     lost_at = min((status.ended_at for status in statuses if _follows(status)), default=None)
     for status in in_order:
         # After a lost connection the launcher ends the rest with SIGTERM, even one that is on its way out.
         collateral = lost_at is not None and status.ended_at > lost_at and status.exit_code == -signal.SIGTERM
-        vanished = status.state == "exited" and not status.orderly and lost_at is not None
+        vanished = status.state == "exited" and not status.orderly and (job_failed or lost_at is not None)
         if status.raised and not _follows(status):
             return status
         if not status.raised and not collateral and (status.failed or vanished):
@@ -40,8 +43,8 @@ def first_to_fail(statuses: list[Status]) -> Status | None:
     return left[0] if left else next(status for status in in_order if _follows(status))
 
 
-def explain_failure(statuses: list[Status], world_size: int) -> Report | None:
-    first = first_to_fail(statuses)
+def explain_failure(statuses: list[Status], world_size: int, job_failed: bool = False) -> Report | None:
+    first = first_to_fail(statuses, job_failed)
     if first is None:
         return None
     others = [status for status in statuses if status is not first]
@@ -72,13 +75,21 @@ def explain_without_rank(raised: Raised | None, exit_code: int, statuses: list[S
     return Report("failure", "\n".join(lines) + "\n", statuses, {"first_rank": None, "cause": cause and cause.name})
 
 
+def explain_lost_batch(raised: Raised) -> str:
+    headline = f"A DataLoader worker could not send a batch, so its rank will wait for ever. {raised.kind}"
+    # The name of the file differs each time, and the notice is given once.
+    cause = causes.of_exception(raised)
+    return "\n".join([f"{headline}.", *_advice(cause)] if cause else [f"{headline}: {raised.message}"])
+
+
 def _advice(cause: Cause | None) -> list[str]:
     return [f"Cause: {cause.text}", f"Remedy: {cause.remedy}"] if cause else []
 
 
 def _early_exit(status: Status) -> str:
-    how = "exited" if status.orderly else "ended without a word"
-    return f"Failure: rank {status.rank} {how} while other ranks still needed it."
+    if status.orderly:
+        return f"Failure: rank {status.rank} exited while other ranks still needed it."
+    return f"Failure: rank {status.rank} failed first: it vanished, so it was killed or it called os._exit."
 
 
 def _fate(status: Status) -> str:

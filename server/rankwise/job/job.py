@@ -15,6 +15,7 @@ from rankwise import agent
 from rankwise.agent.settings import JOB_VARIABLE, OWNER_VARIABLE, Debugging, Settings, rank_variables
 from rankwise.job import remains
 from rankwise.job.causes import is_follow_on
+from rankwise.job.failure import explain_lost_batch
 from rankwise.job.labels import ranks_label
 from rankwise.job.rank import Arrival, Rank
 from rankwise.job.status import Collective, Raised, read_stack
@@ -122,9 +123,10 @@ class Job:
         self.ever_attached = True
         self._listener.joined(rank)
         self._mention_other_nodes()
-        await rank.listen(reader)
         pid = rank.arrival.pid
-        rank.exit_code = rank.exit_code or remains.exit_code(pid)
+        with remains.watching(pid) as exit_code:
+            await rank.listen(reader)
+            rank.exit_code = rank.exit_code or exit_code()
         rank.last_stack = remains.crash_stack(self.folder, pid, rank.arrival.stdlib)
         if rank.exit_code and rank in self.ranks and not self.interrupted:
             self._note_failure()
@@ -140,6 +142,8 @@ class Job:
             return {"shown": self._on_exception(rank, details)}
         if event == "notice":
             self.notify(details["text"])
+        elif event == "lost_batch":
+            self.notify(explain_lost_batch(Raised(**details)))
         elif event == "spawn":
             self._spawned = details["children"]
         elif rank:

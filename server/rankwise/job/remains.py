@@ -6,30 +6,61 @@ import json
 import os
 import re
 import shutil
+import struct
 import subprocess
+import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rankwise.agent.stacks import hidden_folders, library_of
 from rankwise.job.status import Frame, Stack
 
 _CRASH_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_EXIT_CODE_FIELD = 49
+# From linux/pidfd.h: the request, the mask and exit code of its structure, and the mask's bit for that code.
+_PIDFD_GET_INFO, _PIDFD_INFO, _EXIT = 0xC040FF0B, struct.Struct("Q52xi"), 8
 
 
-def exit_code(pid: int) -> int | None:
-    """Of a process that is not our child, on Linux, if its parent has not yet collected it."""
+def _stat(pid: int) -> list[bytes]:
+    """The fields after the name. Empty if the process has been collected, or this is not Linux."""
     try:
-        status = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[49])
-        return os.waitstatus_to_exitcode(status) if status else None
-    except (OSError, ValueError, IndexError):
-        return None
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
 
 
 def is_alive(pid: int) -> bool:
     """Only Linux is asked. Elsewhere a closed connection has to do as proof of death."""
+    return _stat(pid)[:1] not in ([], [b"Z"])
+
+
+@contextlib.contextmanager
+def watching(pid: int) -> Iterator[Callable[[], int | None]]:
+    """Gives a way to ask for the exit code of a process that is not our child. It says None for 0, or if unknown.
+
+    /proc has the code until the parent collects it. From then on, since Linux 6.15, a pidfd has it.
+    """
+    descriptor = None
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, AttributeError):
+            descriptor = os.pidfd_open(pid)
+
+    def exit_code() -> int | None:
+        fields = _stat(pid)
+        status = int(fields[_EXIT_CODE_FIELD]) if len(fields) > _EXIT_CODE_FIELD else 0
+        if not status and descriptor is not None and sys.platform == "linux":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                mask, code = _PIDFD_INFO.unpack(fcntl.ioctl(descriptor, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_EXIT, 0)))
+                status = code if mask & _EXIT else 0
+        return os.waitstatus_to_exitcode(status) if status and not os.WIFSTOPPED(status) else None
+
     try:
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0] != b"Z"
-    except (OSError, IndexError):
-        return False
+        yield exit_code
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
 
 
 def crash_stack(folder: str, pid: int, stdlib: str) -> Stack:

@@ -18,9 +18,10 @@ from rankwise.job.status import Status
 _INTERVAL = 0.25
 _SETTLED = 1.0
 """Ranks are not asked at one instant. One that has stood this long stood there when the others were asked."""
-_FAILURE_GRACE = 4.0
+_FAILURE_GRACE = 3.0
 """For the other ranks and the launcher to add what they know."""
 _FINDINGS_WITHIN = 10.0
+_NO_RANK_AFTER = 30.0
 
 
 class Watch:
@@ -50,8 +51,11 @@ class Watch:
         self._reset_at = time.monotonic()
 
     async def run(self) -> None:
+        started_at = time.monotonic()
         while True:
             await asyncio.sleep(_INTERVAL)
+            if not self._job.ever_attached and time.monotonic() - started_at > max(self._hang_after, _NO_RANK_AFTER):
+                self._job.notify(NO_RANK)
             since = self._job.failing_since
             if since is not None and time.monotonic() - since > _FAILURE_GRACE:
                 await self.explain_failure()
@@ -192,6 +196,7 @@ class Watch:
             return Report("ok", "", statuses)
         if job.ending or job.interrupted:
             return self._hang or Report("failure", "The job was interrupted.\n", statuses)
-        report = explain_without_rank(job.other_error, exit_code, statuses)
+        report = explain_failure(statuses, job.world_size, job_failed=True)
+        report = report or explain_without_rank(job.other_error, exit_code, statuses)
         self._publish(report)
         return report

@@ -1,4 +1,4 @@
-"""Rank 1 raises in the second step: `raises.py [spawn]`."""
+"""Rank 1 raises in the second step: `raises.py [spawn|processes]`."""
 
 import os
 import sys
@@ -32,5 +32,12 @@ def main(rank):
 if __name__ == "__main__":
     if "spawn" in sys.argv:
         mp.spawn(main, nprocs=2)
+    elif "processes" in sys.argv:
+        children = [mp.get_context("fork").Process(target=main, args=(rank,)) for rank in range(2)]
+        for child in children:
+            child.start()
+        for child in children:
+            child.join()
+        sys.exit(children[1].exitcode)
     else:
         main(int(os.environ["RANK"]))

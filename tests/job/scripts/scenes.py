@@ -98,6 +98,10 @@ def worker_killed(rank):
 
 
 def big_batches(rank):
+    """Rows that are not collated reach shared memory on their way out of the worker, where an error is only printed."""
+    unsent = iter(DataLoader(Rows(size=1 << 20), batch_size=None, num_workers=1))
+    while unsent and not os.path.exists("go"):
+        time.sleep(0.05)
     list(DataLoader(Rows(size=1 << 20), batch_size=2, num_workers=1))
 
 

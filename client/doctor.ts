@@ -37,6 +37,8 @@ export function registerDoctor(context: vscode.ExtensionContext): void {
 
 function report(checks: Check[], python: string) {
   const problems = checks.filter(({ status }) => status === "error" || status === "warning").length;
+  const skipped = checks.filter(({ status }) => status === "skipped").length;
+  const verdict = problems === 1 ? "1 problem found" : `${problems || "No"} problems found`;
   const order = Object.keys(STATUSES);
   const rows = checks
     .toSorted((a, b) => order.indexOf(a.status) - order.indexOf(b.status))
@@ -49,7 +51,7 @@ function report(checks: Check[], python: string) {
         </tr>`,
     );
   return html`
-    <h1>${problems === 0 ? "No problem found" : problems === 1 ? "1 problem found" : `${problems} problems found`}</h1>
+    <h1>${verdict}${skipped ? `; ${skipped} of the checks could not run` : ""}</h1>
     <table>${rows}</table>
     <p class="note">Checked with ${python}.</p>`;
 }

@@ -14,7 +14,7 @@ export interface Place {
 
 export interface Rank {
   rank: number;
-  threadId: number;
+  threadId: number | null;
   pid: number;
 }
 

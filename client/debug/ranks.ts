@@ -47,6 +47,7 @@ export function registerRanks(context: vscode.ExtensionContext): void {
     onEvent<Ranks>("rankwise/ranksChanged", (ranks, session) => {
       bySession.set(session.id, ranks);
       redraw();
+      if (ranks.groups.some(hasStack)) void unfoldOnce(context);
     }),
     vscode.debug.onDidTerminateDebugSession((session) => bySession.delete(session.id) && redraw()),
     vscode.debug.onDidChangeActiveDebugSession(redraw),
@@ -55,6 +56,17 @@ export function registerRanks(context: vscode.ExtensionContext): void {
     command("stepOneRank", () => setStepping("one")),
     command("stepAllRanks", () => setStepping("all")),
   );
+}
+
+/** VS Code folds every view that an extension adds to the debug sidebar. After that, the user's choice stands. */
+async function unfoldOnce({ workspaceState }: vscode.ExtensionContext): Promise<void> {
+  if (workspaceState.get("ranksUnfolded")) return;
+  await workspaceState.update("ranksUnfolded", true);
+  await vscode.commands.executeCommand("rankwise.ranks.focus", { preserveFocus: true });
+}
+
+function hasStack({ state }: Group): boolean {
+  return state === "stopped" || state === "blocked";
 }
 
 function item({ group, rank }: Row): vscode.TreeItem {
@@ -69,12 +81,13 @@ function item({ group, rank }: Row): vscode.TreeItem {
     row.iconPath = new vscode.ThemeIcon(focused ? "arrow-right" : "blank");
   } else {
     const [icon, color] = ICONS[group.state];
-    row.description = group.description;
+    // The icon says that much, and the sidebar is narrow.
+    row.description = group.description.replace(/^waiting /, "");
     row.iconPath = new vscode.ThemeIcon(icon, new vscode.ThemeColor(color));
   }
   const place = group.place && `${group.place.filename}:${group.place.row} in ${group.place.function}`;
   row.tooltip = [`${row.label}: ${group.description}`, place].filter(Boolean).join("\n");
-  if (group.state === "stopped" || group.state === "blocked") {
+  if (hasStack(group)) {
     row.command = { title: "Focus", command: "rankwise.focusRank", arguments: [(focused ?? ranks[0])?.rank] };
   }
   return row;

@@ -1,0 +1,232 @@
+"""One debug session over real torch ranks, in the built VSIX."""
+
+import json
+import os
+import re
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.editor.workbench import PATIENCE, eventually
+
+pytest.importorskip("torch")
+
+TRAIN = """\
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+model = DDP(torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Linear(16, 1)))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+torch.manual_seed(rank)
+
+for step in range(3):
+    batch = torch.randn(4, 8)
+    loss = model(batch).square().mean()
+    loss.backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    if rank == 2:
+        model.module[1].weight.data.clamp_(-0.1, 0.1)
+
+if rank == 0:
+    print("saving")
+dist.barrier()
+"""
+HANG = """\
+import torch
+import torch.distributed as dist
+
+dist.init_process_group("gloo")
+loss = torch.ones(1)
+if dist.get_rank() == 0:
+    dist.all_reduce(loss)
+dist.barrier()
+"""
+NVIDIA_SMI = """\
+#!/bin/sh
+cat <<END
+0, GPU-aaaa, NVIDIA H100, 2048, 81559
+1, GPU-bbbb, NVIDIA H100, 80500, 81559
+2, GPU-cccc, NVIDIA H100, 79000, 81559
+END
+"""
+SHOW_GPUS = """\
+import os
+from pathlib import Path
+
+Path("seen-" + os.environ["RANK"]).write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+"""
+
+
+@pytest.fixture(scope="module")
+def workbench(start_workbench, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("debugging") / "regression"
+    folder.mkdir()
+    for name, text in {"train.py": TRAIN, "hang.py": HANG, "gpus.py": SHOW_GPUS}.items():
+        (folder / name).write_text(text)
+    programs = folder.with_name("programs")
+    programs.mkdir()
+    # The stand-in hides this machine's own GPUs, if it has any.
+    (programs / "nvidia-smi").write_text("#!/bin/sh\nexit 1\n")
+    (programs / "nvidia-smi").chmod(0o755)
+    environment = {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}", "VIRTUAL_ENV": sys.prefix}
+    settings = {"debug.toolBarLocation": "commandCenter"}
+    with start_workbench(folder, settings=settings, environment=environment) as workbench:
+        yield workbench
+
+
+@pytest.fixture(autouse=True)
+def no_session_is_left(workbench):
+    yield
+    workbench.page.keyboard.press("Escape")
+    if stop_button(workbench).count():
+        workbench.page.keyboard.press("Shift+F5")
+    expect(stop_button(workbench)).to_have_count(0)
+    workbench.run("Notifications: Clear All Notifications")
+    workbench.run("Remove All Breakpoints")
+    workbench.run("View: Close All Editor Groups")
+
+
+def stop_button(workbench):
+    return workbench.page.locator(".command-center .codicon-debug-stop:visible")
+
+
+def break_at(workbench, name, text):
+    workbench.open(name)
+    workbench.go_to(name, text)
+    workbench.page.keyboard.press("F9")
+    workbench.page.locator(".glyph-margin-widgets .codicon-debug-breakpoint").wait_for()
+
+
+def launch(workbench, name, **options):
+    configuration = {"type": "rankwise", "request": "launch", "name": name, "program": "${file}", "nproc": 3, **options}
+    # On a busy machine one rank may be seconds behind the others.
+    configuration["syncTimeout"] = PATIENCE
+    (workbench.folder / ".vscode").mkdir(exist_ok=True)
+    (workbench.folder / ".vscode" / "launch.json").write_text(json.dumps({"configurations": [configuration]}))
+    if not workbench.page.locator(".debug-viewlet").is_visible():
+        workbench.run("View: Show Run and Debug")
+    expect(workbench.page.locator(".start-debug-action-item")).to_contain_text(name)
+    workbench.page.keyboard.press("F5")
+
+
+def ranks_view(workbench):
+    return workbench.page.locator(".pane", has=workbench.page.locator("h3", has_text="Ranks"))
+
+
+def groups(workbench):
+    return ranks_view(workbench).locator(".monaco-list-row")
+
+
+def compare(workbench, expression):
+    workbench.run("Rankwise: Compare Across Ranks")
+    workbench.page.get_by_text("An expression to evaluate").first.wait_for()
+    workbench.page.locator(".quick-input-box input").fill(expression)
+    workbench.page.keyboard.press("Enter")
+
+
+def test_f5_stops_both_ranks_and_f10_moves_both_while_focus_stays(workbench):
+    page = workbench.page
+    break_at(workbench, "train.py", "loss.backward")
+    page.keyboard.press("F5")
+    stack = page.locator(".debug-call-stack .monaco-list-row")
+    expect(stack.filter(has_text=re.compile(r"rank \d.*Paused", re.IGNORECASE))).to_have_count(2)
+    expect(groups(workbench)).to_have_text([re.compile(r"ranks 0-1.*train\.py:14")])
+
+    page.locator(".pane-header h3", has_text="Watch").click()
+    groups(workbench).locator(".monaco-tl-twistie").click()
+    groups(workbench).filter(has_text="rank 1").click()
+    focused = groups(workbench).filter(has=page.locator(".codicon-arrow-right"))
+    expect(focused).to_contain_text("rank 1")
+    page.keyboard.press("F10")
+    expect(groups(workbench)).to_contain_text([re.compile(r"ranks 0-1.*train\.py:15")])
+    expect(page.locator(".statusbar")).to_contain_text("Ln 15,")
+    expect(focused).to_contain_text("rank 1")
+    workbench.run("Debug Console: Focus on Debug Console View")
+    for expression, answer in [
+        ("step, batch.shape", "ranks 0-1: (0, torch.Size([4, 8]))"),
+        ("loss.item()", "rank 1: 0."),
+    ]:
+        page.keyboard.insert_text(expression)
+        page.keyboard.press("Enter")
+        expect(page.locator(".repl")).to_contain_text(answer)
+    workbench.screenshots("debug")
+
+    page.get_by_role("button", name="Step Only the Focused Rank").first.click()
+    expect(ranks_view(workbench)).to_contain_text("steps move rank 1 only")
+    page.keyboard.press("F10")
+    expect(groups(workbench)).to_have_text([re.compile(r"rank 0.*train\.py:15"), re.compile(r"rank 1.*train\.py:16")])
+
+
+def test_the_ranks_view_and_the_comparison_of_diverged_replicas(workbench):
+    break_at(workbench, "train.py", 'print("saving')
+    launch(workbench, "Train", hangAfter=0)
+    expect(groups(workbench)).to_have_text([re.compile(r"rank 0.*:21"), re.compile(r"ranks 1-2.*barrier.*:22")])
+
+    workbench.page.locator(".debug-variables .name", has_text="batch").click(button="right")
+    workbench.page.get_by_role("menuitem", name="Compare Across Ranks").hover()
+    workbench.page.keyboard.press("Enter")
+    expect(workbench.webview().locator("tbody th")).to_have_text(["rank 0", "rank 1", "rank 2"])
+
+    compare(workbench, "'<b>bold</b>'")
+    expect(workbench.webview().locator("tbody")).to_contain_text("<b>bold</b>")
+    expect(workbench.webview().locator("b")).to_have_count(0)
+
+    workbench.run("View: Two Rows Editor Layout")
+    workbench.run("View: Toggle Panel Visibility")
+    compare(workbench, "model.module[1].weight")
+    expect(workbench.webview().locator("tr.odd")).to_contain_text(re.compile(r"rank 2.*float32.*cpu", re.DOTALL))
+    workbench.screenshots("compare-tensor")
+
+    compare(workbench, "model")
+    expect(workbench.webview().locator("h1")).to_contain_text("1.weight")
+    expect(workbench.webview().locator("tbody th")).to_contain_text(["ranks 0-1", "rank 2"])
+    expect(workbench.webview().locator("tr.odd")).to_contain_text("rank 2")
+    workbench.screenshots("compare")
+
+    groups(workbench).filter(has_text="ranks 1-2").click()
+    expect(workbench.page.locator(".statusbar")).to_contain_text("Ln 22,")
+
+
+def test_a_deadlock_is_reported_with_no_breakpoint(workbench):
+    workbench.open("hang.py")
+    launch(workbench, "Hang", hangAfter=1)
+    message = workbench.page.locator(".notification-toast", has_text="Deadlock")
+    message.wait_for()
+    expect(groups(workbench)).to_have_text([re.compile(r"rank 0.*all_reduce"), re.compile(r"ranks 1-2.*barrier")])
+    expect(workbench.page.locator(".repl")).to_contain_text("rank-guarded-collective")
+    workbench.screenshots("deadlock")
+    workbench.run("Notifications: Show Notifications")
+    workbench.page.get_by_role("button", name="Go to Likely Cause").last.click()
+    expect(workbench.page.locator(".statusbar")).to_contain_text("Ln 7, Col 5")
+
+
+def test_doctor(workbench):
+    workbench.run("Rankwise: Check This Machine")
+    expect(workbench.webview().locator("tr", has_text="shared-memory")).to_be_visible()
+    expect(workbench.webview().locator("tr", has_text="all-reduce").locator("th.ok")).to_be_visible()
+    workbench.screenshots("doctor")
+
+
+def test_the_run_button_asks_for_gpus_once(workbench):
+    page = workbench.page
+    (workbench.folder.with_name("programs") / "nvidia-smi").write_text(NVIDIA_SMI)
+    workbench.open("gpus.py")
+    page.get_by_role("button", name="Debug All Ranks").click()
+    choices = page.locator(".quick-input-list .monaco-list-row")
+    expect(choices).to_contain_text(["2.0 of 80 GiB free", "78.6 of 80 GiB free", "77.1 of 80 GiB free"])
+    workbench.screenshots("gpus")
+    page.keyboard.press("Enter")
+    for rank in range(2):
+        seen = workbench.folder / f"seen-{rank}"
+        assert eventually(lambda seen=seen: seen.exists() and seen.read_text(), "the job") == "1,2"
+        expect(stop_button(workbench)).to_have_count(0)
+        seen.unlink()
+
+    page.get_by_role("button", name="Debug All Ranks").click()
+    eventually(seen.exists, "a second job, with no question")
+    expect(stop_button(workbench)).to_have_count(0)

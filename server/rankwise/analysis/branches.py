@@ -16,6 +16,9 @@ from rankwise.analysis.values import UNCONDITIONAL, Alternative, Junction, Thing
 
 def execute_if(run: Run, node: ast.If) -> None:
     made = conditions.decide(run, node.test, node)
+    if not node.orelse and len(node.body) == 1 and statements.only_raises(node.body[0]) and made.truth.no.lanes:
+        statements.require(run, made, False)
+        return
     fork(run, made, lambda: statements.block(run, node.body), lambda: statements.block(run, node.orelse))
 
 

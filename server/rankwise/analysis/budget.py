@@ -17,6 +17,8 @@ _STEPS = 400
 """After its free runs, a function is followed until it has cost this many statements."""
 _STEPS_WITH_COLLECTIVES = 6000
 _FARTHEST = 3
+_THIN, _SHORT = 5, 12
+"""A function of so few statements and lines may be all that stands between a call and a collective."""
 _STEPS_ABROAD = 400
 """What the uncalled code of one file may spend in other files, before only what surely matters is followed."""
 _NOTABLE = (types.ACCELERATOR, types.STATE, types.LOADER, types.DISTRIBUTED_SAMPLER, types.TRAINER)
@@ -51,25 +53,50 @@ def is_spent(run: Run, account: Account, arguments: Arguments) -> bool:
 
 
 def may_matter(run: Run, function: Function, arguments: Arguments) -> bool:
-    """A script's calls are followed. Code that nobody calls, of which a library is full, has to show a reason."""
+    """A script's own calls are followed. Farther away, and in code that nobody calls, a call has to show a reason."""
     definition, module = function.node, function.scope.module
     if isinstance(definition, ast.Lambda):
         return True
     distance = 0 if module.is_entry else _calls_from_entry(run.frame)
-    if distance < _FARTHEST and (run.unit.is_script or _is_split(run)):
-        return True
-    if run.unit.is_script:
-        return relevance.own(module.source, module.source.tree).has_ranks or _is_given_something(
-            module, definition, arguments
+    is_script, is_split = run.unit.is_script, _is_split(run)
+    is_thin = len(definition.body) <= _THIN and _lines_of_code(definition) < _SHORT
+    if (is_script or is_split) and (distance == 0 or (is_thin and distance < _FARTHEST)):
+        is_plain_script = (
+            not module.is_entry
+            and not is_split
+            and not relevance.own(run.entry.source, run.entry.source.tree).has_ranks
         )
-    is_short = (definition.end_lineno or 0) - definition.lineno < 30
-    if not module.is_entry and (distance >= _FARTHEST or (run.steps_abroad > _STEPS_ABROAD and not is_short)):
+        if is_thin or not is_plain_script or relevance.own(module.source, module.source.tree).has_ranks:
+            return True
+    if (
+        not is_script
+        and not module.is_entry
+        and (distance >= _FARTHEST or (run.steps_abroad > _STEPS_ABROAD and not is_thin))
+    ):
         return False
-    if relevance.has_ranks(module.source, definition) or (definition.name == "__init__" and module.is_entry):
+    if relevance.has_ranks(module.source, definition) or (
+        definition.name == "__init__" and (module.is_entry or _builds_model(run, function))
+    ):
         return True
-    if run.unit.sign and relevance.own(module.source, definition).has_effects:
+    if run.unit.sign and distance < _FARTHEST - is_split and relevance.own(module.source, definition).has_effects:
         return True
     return _is_given_something(module, definition, arguments)
+
+
+def _lines_of_code(definition: ast.FunctionDef | ast.AsyncFunctionDef) -> int:
+    first = definition.body[0]
+    start = first.end_lineno if isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant) else first.lineno
+    return (definition.end_lineno or 0) - (start or 0)
+
+
+def _builds_model(run: Run, function: Function) -> bool:
+    """Whether a model has buffers shows only in the layers that it makes."""
+    return (
+        run.unit.is_script
+        and bool(run.unit.sign)
+        and function.owner is not None
+        and function.owner.type == types.MODULE
+    )
 
 
 def _is_given_something(module: Module, definition: relevance.Definition, arguments: Arguments) -> bool:

@@ -86,7 +86,9 @@ def evaluate(run: Run, node: ast.Call) -> Value:
                 continue
         arguments.spread = value
     result = call(run, callee, arguments, node) if run.live else Thing()
-    return models.around_wrapper(run, hidden, result) if hidden is not None else result
+    return (
+        models.around_wrapper(run, hidden, result) if hidden is not None and hidden.site.frame is run.frame else result
+    )
 
 
 def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 
 from rankwise.analysis import containers, library_calls, randomness, unknown_calls
+from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import LibraryCall, PartialState
 from rankwise.analysis.lanes import RANKS
 from rankwise.analysis.marks import Length, Marks
@@ -52,7 +53,7 @@ def _loader(run: Run, made: LibraryCall) -> Value:
     node = made.node("collate_fn")
     for atom in atoms(collate):
         if isinstance(atom, Function | Bound | Partial) and node is not None:
-            loader.holds = (unknown_calls.call_unseen(run, atom, node),)
+            loader.holds = (unknown_calls.run_unseen(run, atom, node),)
         elif isinstance(atom, Thing) and atom.traits & Trait.RAGGED:
             loader.holds = (atom,)
     return loader

@@ -105,7 +105,11 @@ def define_class(run: Run, node: ast.ClassDef) -> None:
     outer, live, guard = run.scope, run.live, run.guard
     run.scope = Scope(cls.store, cls.scope, outer.module)
     cls.store.values["__qualname__"] = Thing()
-    statements.block(run, node.body)
+    for statement in node.body:
+        if isinstance(statement, ast.FunctionDef) and not statement.decorator_list and not outer.module.is_entry:
+            cls.store.values[statement.name] = Function(statement, cls.scope)
+        else:
+            statements.block(run, [statement])
     run.scope, run.live, run.guard = outer, live, guard
     for statement in node.body:
         for member in (run.definitions.get(statement), cls.store.values.get(getattr(statement, "name", None))):

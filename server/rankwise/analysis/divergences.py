@@ -48,6 +48,10 @@ def matching(facts: Facts) -> Matching:
     return found
 
 
+class _Window(list[Collective]):
+    """Collectives under several decisions, whose open conditions are taken to agree."""
+
+
 class _Difference(NamedTuple):
     collective: Collective
     other: Collective | None
@@ -122,6 +126,7 @@ class _Matcher:
             if collective.site.ranks & collective.members
             and not any(guard.decision.is_handler for guard in collective.site.guards)
         ]
+        self.facts = facts
         self.result = Matching()
         self.cause: dict[Collective, Decision] = {}
         self.reported: set[object] = set()
@@ -150,7 +155,12 @@ class _Matcher:
     def _inside_regions(self) -> None:
         for collective in self.all:
             region = collective.site.within(Trait.MAIN_FIRST)
-            is_sure = collective.kind != "opaque" and collective.is_certain and collective.members == RANKS
+            is_sharded = (
+                region is not None and collective.kind == "save" and any(each.sharded for each in self.facts.strategies)
+            )
+            is_sure = (
+                collective.kind != "opaque" and (collective.is_certain or is_sharded) and collective.members == RANKS
+            )
             if region is not None and is_sure and collective.operation != "barrier":
                 self._report(region, Divergence("main-first", collective, region=region))
 
@@ -188,6 +198,8 @@ class _Matcher:
                 innermost = departure.path.guard
                 if departure.path.lanes & lane and innermost is not None and innermost.decision not in decided:
                     choices.add((departure, False))
+            if isinstance(collectives, _Window):
+                choices.clear()
             loops = sum(not loop.is_unrolled for loop in site.loops)
             found.append((collective, Step(collective.operation, loops, frozenset(choices))))
         return found
@@ -223,8 +235,7 @@ class _Matcher:
             unpaired.update(
                 cluster
                 for cluster in ranked
-                if all(each.site.lanes & members == members for each in cluster.of_kind("plain")[:1])
-                and cluster.decision.undecided
+                if cluster.of_kind("plain")[0].site.lanes & members == members and cluster.decision.undecided
             )
             ranked = [cluster for cluster in ranked if cluster not in unpaired]
             plain = [
@@ -249,7 +260,7 @@ class _Matcher:
                 window = plain[positions[first] : positions[last] + 1]
                 if first.site.root is not last.site.root:
                     window = [*opening.of_kind("plain"), *closing.of_kind("plain")]
-                if not self._differs(opening, window):
+                if not self._differs(opening, _Window(window)):
                     self.result.staggered.append((first.site, last.site))
                 elif self._encloses(opening, closing, window):
                     left += later[: count - 1]
@@ -268,7 +279,7 @@ class _Matcher:
         if (
             any(collective.operation != "barrier" for collective in pair)
             or pair[0].site.lanes & MAIN
-            or self._differs(opening, pair)
+            or self._differs(opening, _Window(pair))
         ):
             return False
         self.result.staggered.append((pair[0].site, pair[-1].site))

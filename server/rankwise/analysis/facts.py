@@ -290,6 +290,8 @@ class Facts:
     devices: list[DeviceUse] = field(default_factory=list)
     iterations: list[Iteration] = field(default_factory=list)
     outside_group: list[OutsideGroup] = field(default_factory=list)
+    polls: list[Site] = field(default_factory=list)
+    """The `while` loops that wait for a file."""
     cuda_uses: list[LibraryCall] = field(default_factory=list)
     decisions: list[tuple[Decision, Root]] = field(default_factory=list)
     """Those in which some rank takes part."""

@@ -7,6 +7,7 @@ import ast
 from rankwise.analysis import library_calls, syntax, texts
 from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import FileAccess, LibraryCall
+from rankwise.analysis.lanes import MAIN, RANKS
 from rankwise.analysis.marks import Marks
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import Const, Thing, Value, constants, instance, is_surely, marks_of, things, unknown
@@ -37,7 +38,8 @@ def record(run: Run, made: LibraryCall) -> None:
 
 
 def notice_mention(run: Run, value: Value, node: ast.expr) -> None:
-    if isinstance(value, Thing) or (isinstance(value, Const) and isinstance(value.value, str)):
+    is_text = isinstance(value, Const) and isinstance(value.value, str)
+    if run.live & RANKS & ~MAIN and (is_text or (isinstance(value, Thing) and value.marks.local is None)):
         written = (access for access in run.facts.files[-_RECENT:] if access.action not in ("read", "upload"))
         if any(texts.overlap(path, value) for access in written for path in access.paths):
             run.facts.mentions.append((run.site(node), value))
@@ -65,6 +67,8 @@ def _path(run: Run, made: LibraryCall) -> Value:
 
 def _exists(run: Run, made: LibraryCall) -> Value:
     path = made.value("self") or library_calls.first(made)
+    if isinstance(run.statement, ast.While):
+        run.facts.polls.append(run.site(run.statement))
     return unknown(Marks(topics=marking.EXISTENCE, doubt=marks_of(path).may_differ))
 
 

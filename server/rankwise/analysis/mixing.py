@@ -123,6 +123,20 @@ def joined(options: Iterable[Alternative], lanes: Lanes) -> Value:
     return Mixed(tuple(selectable))
 
 
+def featureless(values: Sequence[Value | None]) -> Thing | None:
+    """The join of unknowns, and of numbers and texts with them, of which no alternative is worth keeping."""
+    marks, has_unknown = marking.NONE, False
+    for value in values:
+        if type(value) is Const:
+            if value.value is None or type(value.value) is bool or value.literal or value.marks is not marking.NONE:
+                return None
+        elif value is not None:
+            if not is_plain(value):
+                return None
+            marks, has_unknown = marking.combined(marks, value.marks), True
+    return unknown(marks) if has_unknown else None
+
+
 def _splits_ranks(options: Sequence[Alternative]) -> bool:
     return len({option.lanes & RANKS for option in options} - {0}) > 1
 

@@ -167,7 +167,7 @@ def around_wrapper(run: Run, hidden: HiddenAttribute, result: Value) -> Value:
         or any(thing.is_a(types.MODULE) for thing in things(result))
     ):
         return result
-    hidden.forward = Forward(hidden.site, hidden.model, None)
+    hidden.forward = hidden.forward or Forward(hidden.site, hidden.model, None)
     return unknown(marking.combined(marks_of(result), Marks(forwards=(hidden.forward,))))
 
 

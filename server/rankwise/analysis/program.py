@@ -42,8 +42,7 @@ from rankwise.libraries import index, types
 from rankwise.libraries.vocabulary import Call, Role, Trait
 from rankwise.source.source import Source
 
-_USES = re.compile(r"(?<![\w])(\w+)\(")
-_GLOBALS = re.compile(r"^[ \t]+global[ \t]+([\w, ]+)", re.M)
+_GLOBALS = re.compile(r"global[ \t]+([\w, ]+)\n")
 _SETS_UP = re.compile(r"_*set_?up")
 _OWN_ATTRIBUTES = re.compile(r"self\.(\w+)\s*(?:[-+*/|]?=(?!=)|,|:)")
 
@@ -71,7 +70,7 @@ class _Uncalled:
         self.run = run
         self.script = script
         self.source = run.entry.source
-        self.uses = Counter(_USES.findall(self.source.text))
+        self.uses = Counter(relevance.words(self.source.text))
         self.done: set[ast.AST] = set()
 
     def run_all(self) -> None:

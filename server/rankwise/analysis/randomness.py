@@ -61,7 +61,9 @@ def _draw(run: Run, made: LibraryCall) -> Value:
     marks = marks_of_all([argument.value for argument in made.arguments.positional])
     differs = marks_of(own).may_differ if own is not None else agree(run, made.spec.generators) is False
     result = unknown(
-        marking.combined(marks, Marks(local=run.origin("this random number", made.site.node))) if differs else marks
+        marking.combined(marks, Marks(local=run.origin("a random number that differs by rank", made.site.node)))
+        if differs
+        else marks
     )
     rows = by_rank(library_calls.first(made)) if made.title in ("rand", "randn") else None
     result.size = rows[0] if rows and isinstance(rows[0], int) else None

@@ -12,8 +12,8 @@ from rankwise.libraries import conventions
 from rankwise.source.source import Source
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-_PROSE = re.compile(r'"""[\s\S]*?"""|#.*|"[^"\n]* [^"\n]*"')
-_NAME = re.compile(r"[A-Za-z_]\w+")
+_PROSE = re.compile(r"#.*")
+_APART = bytes(byte if chr(byte).isalnum() or byte == ord("_") or byte > 127 else ord(" ") for byte in range(256))
 _RANKS, _EFFECTS = 1, 2
 _HOOKS = frozenset({"__init__", "forward"})
 
@@ -29,8 +29,12 @@ def _kind(name: str) -> int:
     return _RANKS * bool(conventions.RELEVANT.search(name)) + _EFFECTS * bool(conventions.EFFECTS.search(name))
 
 
+def words(text: str) -> list[str]:
+    return text.encode(errors="replace").translate(_APART).decode(errors="replace").split()
+
+
 def _read(text: str) -> Vocabulary:
-    names = frozenset(_NAME.findall(_PROSE.sub(" ", text)))
+    names = frozenset(words(_PROSE.sub("", " ".join(text.split('"""')[::2]))))
     kinds = set(map(_kind, names))
     return Vocabulary(names, any(kind & _RANKS for kind in kinds), any(kind & _EFFECTS for kind in kinds))
 
@@ -45,8 +49,8 @@ def own(source: Source, node: Definition | ast.Module) -> Vocabulary:
 
 def has_ranks(source: Source, node: Definition) -> bool:
     """Whether it, or a function of its file that it names, has to do with ranks."""
-    words = own(source, node)
-    return words.has_ranks or not words.names.isdisjoint(_with_ranks(source))
+    found = own(source, node)
+    return found.has_ranks or not found.names.isdisjoint(_with_ranks(source))
 
 
 def _with_ranks(source: Source) -> set[str]:

@@ -188,6 +188,12 @@ class _Meeting:
         for path in paths:
             self.shared |= self.lanes & path.lanes
             self.lanes |= path.lanes
+        # Whether the same ranks take every path, for a reason that all of them share.
+        self.is_even = all(
+            path.lanes & RANKS == self.lanes & RANKS
+            and not any(guard.decision.doubt or guard.decision.local for guard in guards(path.guard, self.base))
+            for path in paths
+        )
         self._conditions: list[Conditions] = []
 
     def hold(self) -> Value | None:
@@ -231,6 +237,8 @@ class _Meeting:
         is_optional = bool(absent and store is not None and store.keeps_conditions)
         if first is None or not (differ or unset or is_optional):
             return first
+        if self.is_even and not is_optional and (merged := mixing.featureless(values)) is not None:
+            return merged
         options: list[Alternative] = []
         for value, path, conditions in zip(values, paths, self.conditions(), strict=True):
             if value is not None and path.lanes:

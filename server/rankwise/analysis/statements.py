@@ -6,8 +6,18 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rankwise.analysis import assignments, branches, conditions, definitions, expressions, loops, modules, regions
-from rankwise.analysis.paths import DEEPEST_GUARD
+from rankwise.analysis import (
+    assignments,
+    branches,
+    conditions,
+    definitions,
+    expressions,
+    loops,
+    modules,
+    regions,
+    syntax,
+)
+from rankwise.analysis.paths import DEEPEST_GUARD, Decision
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import NONE, Scope, Thing, is_surely
 
@@ -48,15 +58,29 @@ def _raise(run: Run, node: ast.Raise) -> None:
     run.live = 0
 
 
+def only_raises(node: ast.stmt) -> bool:
+    return (
+        isinstance(node, ast.Raise)
+        and isinstance(node.exc, ast.Call)
+        and not syntax.last_name(node.exc.func).startswith(("SystemExit", "NotImpl"))
+    )
+
+
 def _assert(run: Run, node: ast.Assert) -> None:
     made = conditions.decide(run, node.test, node)
-    made.only_raises, made.doubt = True, False
+    made.doubt = False
     # An assertion that seems never to hold is more likely a gap in the model.
-    yes = made.truth.yes
-    if yes.lanes and (
-        yes.lanes != run.live or (yes.assumed and (run.guard is None or run.guard.depth < DEEPEST_GUARD))
-    ):
-        conditions.enter(run, run.guard, made, True)
+    if made.truth.yes.lanes:
+        require(run, made, True)
+
+
+def require(run: Run, made: Decision, outcome: bool) -> None:
+    """Goes on with one outcome, since the other raises."""
+    made.only_raises = True
+    side = made.truth.yes if outcome else made.truth.no
+    if side.lanes != run.live or (side.assumed and (run.guard is None or run.guard.depth < DEEPEST_GUARD)):
+        made.doubt = False
+        conditions.enter(run, run.guard, made, outcome)
 
 
 def _declare(run: Run, node: ast.Global | ast.Nonlocal) -> None:

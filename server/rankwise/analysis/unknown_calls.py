@@ -147,8 +147,9 @@ def _hand_over(run: Run, value: Value, name: str, is_foreign: bool, node: ast.ex
     for atom in atoms(value):
         if isinstance(atom, Function | Bound):
             held += (atom,)
-            if "hook" not in name:
-                call_unseen(run, atom, node)
+            function = atom.function if isinstance(atom, Bound) else atom
+            if "hook" not in name and function.scope.module.is_entry and function.node not in run.accounts:
+                run_unseen(run, atom, node)
         elif isinstance(atom, Thing):
             if atom.holds or atom.items or atom.type or atom.parent:
                 held += (atom,)
@@ -158,11 +159,8 @@ def _hand_over(run: Run, value: Value, name: str, is_foreign: bool, node: ast.ex
     return held
 
 
-def call_unseen(run: Run, callback: Value, node: ast.expr) -> Value:
+def run_unseen(run: Run, callback: Value, node: ast.expr) -> Value:
     """Runs a function that was given to unseen code: now, since later the names that it uses may mean other things."""
-    function = callback.function if isinstance(callback, Bound) else callback
-    if isinstance(function, Function) and function.node in run.accounts:
-        return Thing()
     made = conditions.decision(run, node, node, conditions.truth_of(run, unknown(marking.DOUBT)))
     since, recorded = len(run.exits), len(run.facts.collectives)
     result = branches.choose(

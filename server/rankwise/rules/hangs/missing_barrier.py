@@ -76,6 +76,7 @@ def _is_ordered(facts: Facts, write: Site, use: Site) -> bool:
     waits = any(isinstance(loop.node, ast.While) and loop not in write.loops for loop in use.loops) or any(
         each.kind == "try" for each in use.regions
     )
+    waits = waits or any(write.order < each.order < use.order for each in facts.polls)
     return staggered or waits or write.within(Trait.MAIN_FIRST | Trait.LOCKED) is not None
 
 

@@ -19,7 +19,9 @@ def check(facts: Facts) -> Iterator[Finding]:
         else:
             subject = who(divergence)
             reaches = "is sure to reach" if divergence.others_may_join else "reaches"
-            waits = "it waits for ever for the others" if subject.startswith("Only") else "those that do wait for ever"
+            waits = (
+                "it waits for ever for the others" if subject.startswith("Only") else "they wait for ever for the rest"
+            )
             remedy = "Call it on every rank and guard only the use of its result."
             if divergence.collective.operation in ("barrier", "backward", "train", "DDP") or not title.startswith("`"):
                 remedy = "Let every rank get here."

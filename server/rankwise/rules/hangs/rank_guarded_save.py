@@ -15,13 +15,24 @@ def check(facts: Facts) -> Iterator[Finding]:
         if save.site.topics & marks.STRATEGY and not save.is_certain:
             continue
         severity, when = _gravity(facts, save)
+        if (
+            severity == "hint"
+            and facts.strategies
+            and (
+                all(each.declared for each in facts.strategies) or any(each.name != "ddp" for each in facts.strategies)
+            )
+        ):
+            continue  # The project says how it is run, and none of those ways hangs.
+        # Moved out, a call that also writes or uploads would do that on every rank.
+        spec = save.call.spec if save.call else None
+        can_move = spec is None or spec.main_only or not spec.writes
         yield hang(
             "rank-guarded-save",
             divergence,
             f"{who(divergence)} reaches {save.title}, {when}. Call it on every rank, and guard only the writing of "
             "files.",
             severity,
-            [move_out(facts, divergence)],
+            [move_out(facts, divergence)] if can_move else [],
         )
 
 

@@ -1,11 +1,12 @@
 """Something that only some ranks set or change is used on all."""
 
+import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts
+from rankwise.analysis.facts import Facts, PartialState
 from rankwise.analysis.lanes import only
-from rankwise.rules.finding import Finding
-from rankwise.rules.reporting import call_chain, finding, here
+from rankwise.rules.finding import Finding, Related
+from rankwise.rules.reporting import call_chain, finding, here, span_of
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -33,4 +34,18 @@ def check(facts: Facts) -> Iterator[Finding]:
                 f"{only(state.having)} sets `{state.name}`, so {fault}. Set it on every rank, or guard this use in "
                 "the same way."
             )
-            yield finding("rank-only-state", site, message, related=call_chain(site))
+            yield finding("rank-only-state", site, message, related=[_guard_of(facts, state), *call_chain(site)])
+
+
+def _guard_of(facts: Facts, state: PartialState) -> Related | None:
+    """The rank test under which the name is set."""
+    for decision, _ in facts.decisions:
+        if isinstance(decision.statement, ast.If):
+            for inner in ast.walk(decision.statement):
+                if (
+                    isinstance(inner, ast.Name | ast.Attribute)
+                    and isinstance(inner.ctx, ast.Store)
+                    and ast.unparse(inner) == state.name
+                ):
+                    return Related("set here, on some ranks only", decision.source, span_of(decision.source, inner))
+    return None

@@ -24,7 +24,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             yield finding(
                 "tracker-on-every-rank",
                 start.site,
-                f"{who} calls `{start.title}`, so one job shows up as several runs. Start it, and log to it, on the "
+                f"{who} calls `{_spelled(start)}`, so one job shows up as several runs. Start it, and log to it, on "
+                "the "
                 "main process only.",
                 severity=severity,
                 related=call_chain(start.site),
@@ -49,6 +50,10 @@ def check(facts: Facts) -> Iterator[Finding]:
                     guard(site.source, site.node, test, must_run_everywhere=must_run_everywhere(facts, site.source))
                 ],
             )
+
+
+def _spelled(start: LibraryCall) -> str:
+    return start.title if start.title[0].isupper() else start.name
 
 
 def _is_per_rank(start: LibraryCall) -> bool:

@@ -53,8 +53,8 @@ async function ask(context: vscode.ExtensionContext, present: Gpu[]): Promise<Gp
     gpu,
   }));
   const picked = await vscode.window.showQuickPick(items, {
-    title: "Which GPUs shall the ranks use?",
-    placeHolder: "One rank runs on each; pick none for the CPU. Rankwise: Select GPUs changes this later.",
+    title: "Select GPUs",
+    placeHolder: "One rank runs on each. Pick none to run on the CPU.",
     canPickMany: true,
     ignoreFocusOut: true,
   });

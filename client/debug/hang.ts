@@ -11,7 +11,7 @@ export function registerHangReport(context: vscode.ExtensionContext): void {
 async function announce({ text, report }: Hang): Promise<void> {
   const showReport = () => vscode.commands.executeCommand("workbench.panel.repl.view.focus", { preserveFocus: true });
   const headline = asText(text.split("\n", 1)[0] ?? "");
-  if (report.verdict === "straggler") {
+  if (report.verdict !== "deadlock") {
     // The job may only be slow, so nothing is opened unasked.
     if (await vscode.window.showWarningMessage(headline, "Show Report")) await showReport();
     return;

@@ -11,8 +11,7 @@ import { chooseGpus, gpusForLaunch } from "./gpus";
 import { DEBUG_TYPE } from "./protocol";
 
 const SHELL_SCRIPT = /\.(ba)?sh$/;
-const STARTS_ITS_OWN_RANKS =
-  /^[^#\n]*(\b(mp|multiprocessing)\.|[^.\w]|^)(spawn|start_processes)\(|^[^#\n]*notebook_launcher\(/m;
+const STARTS_ITS_OWN_RANKS = /(\bmp\.|\bmultiprocessing\.|(?<![.\w]))(spawn|start_processes)\(|\bnotebook_launcher\(/;
 
 export function registerLaunch(context: vscode.ExtensionContext): void {
   context.subscriptions.push(
@@ -43,7 +42,8 @@ function forFile(document: vscode.TextDocument | undefined): vscode.DebugConfigu
   if (document?.uri.scheme !== "file" || !isScript) {
     throw new Error("Open the saved Python file, or the shell script, that starts your training, and try again.");
   }
-  const spawns = document.languageId === "python" && STARTS_ITS_OWN_RANKS.test(document.getText());
+  const code = document.getText().replace(/#.*/g, "");
+  const spawns = document.languageId === "python" && STARTS_ITS_OWN_RANKS.test(code);
   return {
     type: DEBUG_TYPE,
     request: "launch",

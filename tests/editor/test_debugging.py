@@ -199,10 +199,9 @@ def test_a_deadlock_is_reported_with_no_breakpoint(workbench):
     message.wait_for()
     expect(groups(workbench)).to_have_text([re.compile(r"rank 0.*all_reduce"), re.compile(r"ranks 1-2.*barrier")])
     expect(workbench.page.locator(".repl")).to_contain_text("rank-guarded-collective")
-    workbench.screenshots("deadlock")
-    workbench.run("Notifications: Show Notifications")
-    workbench.page.get_by_role("button", name="Go to Likely Cause").last.click()
+    message.get_by_role("button", name="Go to Likely Cause").click()
     expect(workbench.page.locator(".statusbar")).to_contain_text("Ln 7, Col 5")
+    workbench.screenshots("deadlock")
 
 
 def test_doctor(workbench):

@@ -25,11 +25,11 @@ RUN = [sys.executable, "-m", "rankwise", "run"]
 TRAINING = """\
 import os, threading, time, psutil, torch, torch.distributed as dist
 dist.init_process_group("gloo")
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(4))))
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*(torch.nn.Linear(128, 128) for _ in range(4))))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
 def step():
     start = time.perf_counter()
-    model(torch.ones(64, 256)).sum().backward()
+    model(torch.ones(64, 128)).sum().backward()
     optimizer.step()
     optimizer.zero_grad()
     return time.perf_counter() - start
@@ -37,10 +37,10 @@ def watching():
     threads = [thread.ident for thread in threading.enumerate() if thread.name.startswith("rankwise")]
     in_ranks = 2 * sum(time.clock_gettime(time.pthread_getcpuclockid(thread)) for thread in threads)
     return in_ranks + sum(psutil.Process().parent().parent().cpu_times()[:2]) if threads else 0
-for _ in range(200):
+for _ in range(100):
     step()
 before = watching()
-times = [step() for _ in range(2000)]
+times = [step() for _ in range(1000)]
 if dist.get_rank() == 0:
     print(sum(times) / len(times), (watching() - before) / sum(times), flush=True)
 dist.barrier()

@@ -129,7 +129,7 @@ def test_the_first_rank_to_raise_stops_while_its_peer_lives(client, way):
     assert client.marks() == ["compiled", "compiled"]
     client.resume()
     stop = client.next_stop()
-    assert (stop["threadId"], stop["reason"], stop["description"]) == (2, "exception", "a bad batch")
+    assert (stop["threadId"], stop["reason"], stop["description"]) == (2, "exception", "ValueError: a bad batch")
     assert client.marks() == ["reduce", "raise"]
     assert client.locals(1)["step"]["value"] == "1"
     assert client.thread_names()[0] == waiting(client, 0, "all_reduce", "reduce")

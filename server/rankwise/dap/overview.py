@@ -45,7 +45,9 @@ def _standing(rank: Rank, threads: Threads) -> _Standing:
         return "exited", f"raised {rank.raised.kind}" if rank.raised else how, None, None
     if member and member.stop:
         raised = member.stop.reason == "exception"
-        return "stopped", f"raised {member.stop.event.get('text')}" if raised else "stopped", None, member.stack[0]
+        # As the editor does, pass over a frame with no file, such as `<frozen os>`.
+        place = next((frame for frame in member.stack if not frame.filename.startswith("<")), None)
+        return "stopped", f"raised {member.stop.event.get('text')}" if raised else "stopped", None, place
     if member and member.blocked:
         return "blocked", member.blocked, collective.name if collective else None, place_of(rank.snapshot.stack)
     if collective and rank.still_for >= _WAITING_AFTER:

@@ -29,7 +29,7 @@ from rankwise.job.watch import Watch
 
 _VIEW_INTERVAL = 0.25
 _COMPARE_WITHIN = 120.0
-_ATTACH = {"justMyCode": False, "isOutputRedirected": True, "steppingResumesAllThreads": False, "showReturnValue": True}
+_ATTACH = {"justMyCode": False, "isOutputRedirected": True, "steppingResumesAllThreads": False}
 
 
 class Run(Listener):

@@ -83,7 +83,8 @@ class Threads:
             if hit := self._breakpoints.hit(subject.member, subject.event.get("hitBreakpointIds") or []):
                 body["hitBreakpointIds"] = hit
             if subject.reason == "exception":
-                body["description"] = self.describe_exception(subject, body.get("description", ""))
+                names = (body.get("text"), body.get("description"))
+                body["description"] = self.describe_exception(subject, ": ".join(filter(None, names)))
             if subject.thread_name is not None and subject.thread_id not in self.shown:
                 self._editor.event("thread", reason="started", threadId=subject.thread_id)
         self.shown[subject.thread_id] = subject

@@ -71,8 +71,11 @@ def tidy(text):
     return dedent(text).lstrip("\n").rstrip() + "\n" if text.strip() else ""
 
 
-def check(script, /, opening="", broken=False, **other_files):
-    """A list is a notebook's cells. A file's name gets `.py` unless it has a suffix. `broken` allows syntax errors."""
+def check(script, /, opening="", broken=False, anywhere=None, **other_files):
+    """A list is a notebook's cells, and another file's name gets `.py` unless it has a suffix.
+
+    `broken` allows syntax errors. `anywhere` lists the rules of the findings, in place of marks.
+    """
     opening = tidy(opening)
     files = {"train.ipynb": script} if isinstance(script, list) else {"train.py": opening + tidy(script)}
     files |= {name if "." in name else f"{name}.py": tidy(text) for name, text in other_files.items()}
@@ -80,7 +83,10 @@ def check(script, /, opening="", broken=False, **other_files):
         project = _Project(Path(folder).resolve(), files, broken)
         reports = project.reports()
         findings = [finding for report in reports for finding in report.findings]
-        project.require_marked(findings)
+        if anywhere is None:
+            project.require_marked(findings)
+        else:
+            assert [finding.rule for finding in findings] == anywhere, "\n".join(map(_described, findings)) or "missed"
         checked = Checked(findings, [note for report in reports for note in report.notes])
         edits = [(finding, fix, project.checker.edits(fix)) for finding in findings for fix in finding.fixes]
         for finding, fix, its_edits in edits:

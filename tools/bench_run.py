@@ -23,7 +23,7 @@ TORCHRUN = [
 RUN = [sys.executable, "-m", "rankwise", "run"]
 # A busy machine moves the step time by more than we do, so the rank also counts what our threads and process use.
 TRAINING = """\
-import os, threading, time, psutil, torch, torch.distributed as dist
+import os, sys, time, psutil, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*(torch.nn.Linear(128, 128) for _ in range(4))))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
@@ -34,7 +34,7 @@ def step():
     optimizer.zero_grad()
     return time.perf_counter() - start
 def watching():
-    threads = [thread.ident for thread in threading.enumerate() if thread.name.startswith("rankwise")]
+    threads = [thread for thread, top in sys._current_frames().items() if top.f_code.co_filename.endswith("link.py")]
     in_ranks = 2 * sum(time.clock_gettime(time.pthread_getcpuclockid(thread)) for thread in threads)
     return in_ranks + sum(psutil.Process().parent().parent().cpu_times()[:2]) if threads else 0
 for _ in range(100):

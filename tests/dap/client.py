@@ -97,10 +97,10 @@ class Client:
         )
         if not response["success"]:
             raise RefusedError(response["message"])
-        return response["body"]
+        return response.get("body")
 
     def events(self, name):
-        return [message["body"] for message in self.messages if message.get("event") == name]
+        return [message.get("body") for message in self.messages if message.get("event") == name]
 
     @property
     def output(self):

@@ -1,6 +1,8 @@
 """`rankwise run` on real ranks that hang, or only seem to."""
 
+import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -43,10 +45,12 @@ def test_without_on_hang_exit_a_deadlock_is_only_reported(job):
 
 def test_a_rank_that_works_alone_is_reported_once_and_left_to_finish(job):
     job.start("python", SCENES, "slow", options=END_SOON)
-    job.wait_for("for rank 0, still working. The job is left running.")
+    place = f"scenes.py:{row_of(SCENES, 'wait')} in slow"
+    job.wait_for(place)
+    assert "for rank 0, still working. The job is left running." in job.errors
     (job.folder / "go").touch()
     assert job.wait() == 0
-    assert job.errors.count(f"scenes.py:{row_of(SCENES, 'wait')} ") == 1
+    assert job.errors.count(place) == 1
     assert job.out.count("finished") == 2
     assert job.report["verdict"] == "ok"
 
@@ -55,6 +59,17 @@ def test_a_rank_that_holds_the_gil_is_found_with_py_spy(job):
     job.start("python", SCENES, "frozen", options=END_SOON)
     job.wait_for("native code holds the GIL")
     assert f"scenes.py:{row_of(SCENES, 'gil')} in frozen" in job.errors
+    assert job.process.poll() is None
+
+
+def test_a_network_that_stops_is_no_deadlock(job):
+    if subprocess.run(["sh", "-c", "unshare -rn true"], check=False).returncode:
+        pytest.skip("this user may not make a network namespace")
+    variables = {"GLOO_SOCKET_IFNAME": "lo", "OUTER_NETWORK": os.readlink("/proc/self/ns/net")}
+    job.start("unshare", "-rn", "python", SCENES, "unplugged", options=END_SOON, variables=variables)
+    job.wait_for("run `rankwise doctor`")
+    assert "Transport: every rank has joined the same collective" in job.errors
+    assert "Deadlock" not in job.errors
     assert job.process.poll() is None
 
 

@@ -40,6 +40,10 @@ def test_input_and_output_pass_untouched(job, python):
     assert [rank["rank"] for rank in job.report["ranks"]] == [0]
 
 
+def test_a_program_that_joins_every_thread_still_ends(job):
+    assert job.run(*as_rank("import threading; [each.join() for each in threading.enumerate()[1:]]")) == 0
+
+
 def test_signals_and_the_exit_code_are_passed_on(job):
     job.start(*as_rank(COUNTS_SIGNALS))
     job.wait_for("ready")

@@ -1,5 +1,6 @@
 """The agent's connections to the job. It only ever connects out, and each line is one JSON object."""
 
+import _thread
 import contextlib
 import json
 import os
@@ -59,7 +60,8 @@ def _start_untraced(name: str, target: Callable[[], None]) -> None:
 class Responder:
     """Answers the job's requests from threads of its own, so it works while the program waits in native code.
 
-    `slow` handlers run the program's code, which may never return. They get a second thread.
+    `slow` handlers run the program's code, which may never return. They get a second thread, and exist only
+    in a debug session.
     """
 
     def __init__(self, connection: socket.socket, quick: Handlers, slow: Handlers, on_close: Callable[[], None]):
@@ -68,9 +70,12 @@ class Responder:
         self._quick, self._slow, self._on_close = quick, slow, on_close
         self._backlog: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._sending = threading.Lock()
-        _start_untraced("rankwise", self._read)
         if slow:
+            _start_untraced("rankwise", self._read)
             _start_untraced("rankwise-values", self._work)
+        else:
+            # Unknown to `threading`, since a program may join every thread that it lists. pydevd hides those above.
+            _thread.start_new_thread(self._read, ())
 
     def hang_up(self) -> None:
         self._on_close = lambda: None

@@ -12,7 +12,7 @@ from .stacks import Stack
 
 _C10D = "torch.distributed.distributed_c10d"
 _SETUP_CALLS = ("init_process_group", "new_group", "_new_group_with_tag", "split_group")
-_UNRECORDED_CALLS = ("send", "recv", "monitored_barrier")
+_UNRECORDED_CALLS = ("send", "recv", "monitored_barrier", "destroy_process_group")
 _COLLECTIVE_CALLS = ("all_", "barrier", "broadcast", "gather", "reduce", "scatter", "batch_isend_irecv")
 _WAITING_MODULES = ("torch.distributed", "torch.autograd", "torch.nn.parallel", "torch._ops", "torch.futures")
 

@@ -4,10 +4,14 @@ Unless a launcher has started it, it forks its own ranks, so that torch is impor
 """
 
 import ctypes
+import fcntl
 import os
 import signal
+import socket
+import struct
 import sys
 import time
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -121,6 +125,20 @@ def leaves(rank):
     dist.barrier()
 
 
+def set_loopback(up):
+    assert os.readlink("/proc/self/ns/net") != os.environ["OUTER_NETWORK"], "only in a network of the test's own"
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, 0x8914, struct.pack("16sH22x", b"lo", up))  # SIOCSIFFLAGS
+
+
+def unplugged(rank):
+    Path(f"ready-{rank}").touch()
+    while not Path(f"ready-{1 - rank}").exists():
+        time.sleep(0.01)
+    set_loopback(up=False)
+    dist.all_reduce(torch.ones(3))
+
+
 def main(rank, scene, count):
     dist.init_process_group("gloo", init_method=f"file://{os.getcwd()}/store", rank=rank, world_size=count)
     dist.barrier()
@@ -130,6 +148,8 @@ def main(rank, scene, count):
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "unplugged":
+        set_loopback(up=True)
     if "RANK" in os.environ:
         main(int(os.environ["RANK"]), sys.argv[1], int(os.environ["WORLD_SIZE"]))
     else:

@@ -116,7 +116,7 @@ def test_conventional_name_exists(name):
 def test_other_spelling_finds_the_entry_of_the_same_object(spelling):
     name, _ = index.function(spelling)
     assert name in CALLS
-    assert target(name) is target(spelling)
+    assert inspect.unwrap(target(name)) is inspect.unwrap(target(spelling))
 
 
 def test_collator_parameters_are_whole_and_in_order():

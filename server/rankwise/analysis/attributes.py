@@ -145,8 +145,10 @@ def _of_super(run: Run, owner: Super, name: str, node: ast.expr) -> Value:
 
 
 def _bound(run: Run, member: Value, receiver: Value, node: ast.expr) -> Value:
+    if isinstance(member, Mixed):
+        return mixing.mapped(run.narrow(member), run.live, lambda atom: _bound(run, atom, receiver, node))
     if not isinstance(member, Function):
-        return run.narrow(member)
+        return member
     if member.binding == "property":
         return calls.follow(run, member, Arguments([Argument(receiver)]), node)
     if member.binding == "classmethod" and isinstance(receiver, Thing) and receiver.cls is not None:

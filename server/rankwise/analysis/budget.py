@@ -28,7 +28,9 @@ def is_notable(value: Value) -> bool:
     """Whether it is a wrapper, a loader or an accelerator, or differs between ranks."""
     if isinstance(value, Mixed):
         return any(each.lanes & RANKS not in (0, RANKS) or is_notable(each.atom) for each in value.alternatives)
-    return isinstance(value, Thing) and (value.inner is not None or value.type in _NOTABLE)
+    if not isinstance(value, Thing):
+        return False
+    return value.inner is not None or value.type in _NOTABLE or any(map(is_notable, (value.items or ())[:4]))
 
 
 def _is_split(run: Run) -> bool:

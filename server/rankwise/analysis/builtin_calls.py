@@ -89,6 +89,20 @@ def _extreme(run: Run, name: str, values: list[Value], node: ast.expr) -> Value 
     return mixing.paired(values[0], values[1], run.live, pick) if len(values) == 2 else None
 
 
+def _all(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    items = values[0].items if values and isinstance(values[0], Thing) else None
+    if not items:
+        return None
+
+    def flipped(value: Value) -> Value:
+        return value if name == "all" else mixing.mapped(value, run.live, operators.negation)
+
+    result: Value = TRUE
+    for item in items:
+        result = mixing.paired(result, flipped(run.narrow(item)), run.live, operators.conjunction)
+    return flipped(result)
+
+
 def _length(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
     def length(atom: Value) -> Value:
         if isinstance(atom, Thing) and atom.is_a(types.LOADER):
@@ -269,6 +283,7 @@ _BUILTINS: dict[str, Builtin] = {
     **dict.fromkeys(("min", "max"), _extreme),
     **dict.fromkeys(("list", "tuple", "set", "sorted"), _copy),
     **dict.fromkeys(("iter", "zip", "reversed"), _iterator),
+    **dict.fromkeys(("all", "any"), _all),
     "len": _length,
     "range": _range,
     "next": _next,

@@ -25,7 +25,7 @@ from rankwise.analysis import (
 )
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS, Lanes
-from rankwise.analysis.paths import Frame, Path, Region, regions
+from rankwise.analysis.paths import Decision, Frame, Guard, Outcome, Path, Region, Truth, regions
 from rankwise.analysis.run import Account, Run
 from rankwise.analysis.values import (
     NONE,
@@ -147,11 +147,13 @@ def _call_mixed(run: Run, callee: Mixed, arguments: Arguments, node: ast.expr) -
     # Project code may write to objects, so each alternative starts from the same state.
     start = run.memory.snapshot() if any(isinstance(atom, Function | Bound) for atom in found) else None
     paths: list[Path] = []
-    for atom in found:
-        lanes: Lanes = 0
-        for each in callee.alternatives:
-            lanes |= each.lanes & live if each.atom is atom else 0
-        run.live, run.guard = lanes, guard
+    lanes_of = dict.fromkeys(found, 0)
+    for each in callee.alternatives:
+        if each.atom in lanes_of:
+            lanes_of[each.atom] |= each.lanes & live
+    choice = _choice_by_rank(run, list(lanes_of.values()), node) if start is not None else None
+    for atom, lanes in lanes_of.items():
+        run.live, run.guard = lanes, Guard(guard, choice, atom is found[0]) if choice else guard
         results[atom] = call(run, atom, arguments, node)
         if start is not None:
             paths.append(run.set_aside())
@@ -165,6 +167,14 @@ def _call_mixed(run: Run, callee: Mixed, arguments: Arguments, node: ast.expr) -
         if each.atom in results and each.lanes & live:
             options += mixing.under(results[each.atom], each.lanes & live, each.conditions)
     return mixing.mix(options, live)
+
+
+def _choice_by_rank(run: Run, lanes: list[Lanes], node: ast.expr) -> Decision | None:
+    """Which of two functions is called may itself be a rank test."""
+    if len(lanes) != 2 or lanes[0] & lanes[1]:
+        return None
+    truth = Truth(Outcome(lanes[0]), Outcome(lanes[1]), marking.Marks(ranked=run.origin("the rank", node)))
+    return Decision(node, node, run.frame, truth, doubt=False)
 
 
 def construct(run: Run, cls: Class, arguments: Arguments, node: ast.expr) -> Thing:

@@ -6,6 +6,7 @@ import ast
 
 from rankwise.analysis import expressions, guesses, iteration, job, mixing
 from rankwise.analysis import marks as marking
+from rankwise.analysis.lanes import RANKS
 from rankwise.analysis.marks import Marks
 from rankwise.analysis.memory import Store
 from rankwise.analysis.run import Run
@@ -207,7 +208,9 @@ def method(run: Run, container: Thing, name: str, arguments: Arguments, node: as
         run.memory.writes += 1
         forget_items(container)
         container.size = None
-        if values and name in _GROWING:
+        if values and run.live & RANKS != RANKS:
+            container.marks = marking.combined(container.marks, marking.DOUBT)  # Only some ranks have it.
+        elif values and name in _GROWING:
             added = values[-1]
             spread = (added.items or added.holds) if name == "extend" and isinstance(added, Thing) else (added,)
             container.holds = tuple(dict.fromkeys((*container.holds, *spread)))[:_MOST_HELD]

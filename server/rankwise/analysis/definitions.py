@@ -16,6 +16,7 @@ from rankwise.analysis.values import (
     Class,
     External,
     Function,
+    Mixed,
     Partial,
     Scope,
     Thing,
@@ -65,6 +66,8 @@ def _decorate(run: Run, node: ast.expr, name: str, value: Value) -> Value:
     elif isinstance(value, Function) and len(found) == 1 and isinstance(found[0], Thing) and found[0].traits:
         value.region = found[0].traits
     run.live = live
+    if isinstance(result, Mixed) and all(isinstance(atom, Function) for atom in atoms(result, live)):
+        return result
     result = next((atom for atom in atoms(result, live) if isinstance(atom, Function | Class)), value)
     if (
         result is value
@@ -127,8 +130,12 @@ def annotated(run: Run, value: Value, annotation: ast.expr | None) -> Value:
     named = _named_type(run, annotation)
     if isinstance(named, External):
         found = index.type_of_class(named.name)
-        if found and not value.type:
-            # Code that is annotated with a wrapper is often called with the bare model too.
+        if found == types.DDP and value.is_parameter and isinstance(annotation, ast.Name | ast.Attribute):
+            value.type, value.inner, value.certain, value.is_parameter = found, Thing(), True, False
+            run.wrappers.append(value)
+        elif found and not value.type:
+            value.is_parameter = False
+            # A wrapper that a known caller does not pass, or that is one choice of several, may be the bare model.
             value.type = types.MODULE if found in (types.DDP, types.DATA_PARALLEL, types.FSDP) else found
     elif isinstance(named, Class) and not value.type:
         value.type = named.type
@@ -137,8 +144,8 @@ def annotated(run: Run, value: Value, annotation: ast.expr | None) -> Value:
 
 def _named_type(run: Run, node: ast.expr) -> Value | None:
     match node:
-        case ast.Constant(value=str(text)) if text.isidentifier():
-            return _named_type(run, ast.Name(text, ast.Load()))
+        case ast.Constant(value=str(text)) if (name := text.removesuffix(" | None")).isidentifier():
+            return _named_type(run, ast.Name(name, ast.Load()))
         case ast.BinOp(left=inner, right=ast.Constant(value=None)):
             return _named_type(run, inner)
         case ast.Subscript(value=outer, slice=inner) if syntax.last_name(outer) == "Optional":

@@ -258,6 +258,8 @@ class _Matcher:
             for count, closing in enumerate(later, 1):
                 last = closing.of_kind("plain")[-1]
                 window = plain[positions[first] : positions[last] + 1]
+                if first.site.unit.is_script != last.site.unit.is_script:
+                    continue
                 if first.site.root is not last.site.root:
                     window = [*opening.of_kind("plain"), *closing.of_kind("plain")]
                 if not self._differs(opening, _Window(window)):
@@ -328,14 +330,14 @@ class _Matcher:
 
     def _may_pair_unseen(self, cluster: _Cluster, barrier: Collective) -> bool:
         """A barrier's partner may be in code that is not followed, or behind a test that is not understood."""
-        return any(
-            other.site.root is barrier.site.root
-            and self.cause.get(other) is not cluster.decision
-            and not other.site.lanes & barrier.site.lanes & RANKS
-            if other.kind == "opaque"
-            else other.operation == "barrier" and not other.site.sure_ranks and other not in cluster.collectives
-            for other in self.all
-        )
+        for other in self.all:
+            if other.site.root is not barrier.site.root or other in cluster.collectives:
+                continue
+            if other.kind == "opaque" and not other.site.lanes & barrier.site.lanes & RANKS:
+                return True
+            if other.operation == "barrier" and any(guard.decision.doubt for guard in other.site.guards):
+                return True
+        return False
 
     def _around_loops(self) -> None:
         for collective in self.all:

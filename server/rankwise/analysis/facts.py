@@ -26,6 +26,7 @@ class Sign(IntEnum):
 
     NONE = 0
     TRAINER = 1
+    """It is written for one process or several alike, as with `Trainer`."""
     DISTRIBUTED = 2
 
 
@@ -41,7 +42,7 @@ class Unit:
     """It starts the ranks itself, so the rest of it runs in one process."""
     is_one_node: bool = False
     picks_devices: bool = False
-    """It sets `CUDA_VISIBLE_DEVICES` per rank, so every rank's GPU is number 0."""
+    """GPU 0 is right on every rank, as when it sets `CUDA_VISIBLE_DEVICES` for each."""
     pads_to_one_length: bool = False
     accelerators: list[LibraryCall] = field(default_factory=list)
     shards: LibraryCall | None = None

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import ast
 
-from rankwise.analysis import job, syntax
+from rankwise.analysis import collectives, job, syntax
 from rankwise.analysis import marks as marking
 from rankwise.analysis.marks import Marks
 from rankwise.analysis.run import Run
-from rankwise.analysis.values import External, Thing, Value
+from rankwise.analysis.values import External, Thing, Value, unknown
 from rankwise.libraries import conventions, index
 
 
@@ -24,6 +24,9 @@ def imported(name: str) -> External | None:
 
 def unbound(run: Run, name: str, node: ast.AST) -> Value:
     """Kept by the module, so that the name means the same each time."""
+    if name == "__unreadable__":  # What a syntax error has left of a statement, which may have been anything.
+        collectives.record(run, node, "", "", "opaque")
+        return unknown(marking.DOUBT)
     guessed = run.scope.module.guessed
     if name not in guessed:
         guessed[name] = imported(name) or named(run, name.lower() if name.isupper() else name, node)

@@ -195,6 +195,10 @@ def check_ended(run: Run, made: LibraryCall) -> None:
             run.facts.outside_group.append(OutsideGroup(made.site, made.title, ended.made.site, TRUE not in possible))
 
 
+def _pipeline(run: Run, made: LibraryCall) -> None:
+    run.unit.picks_devices = True  # Its first stage, and so its input, belongs on GPU 0.
+
+
 def _new_group(run: Run, made: LibraryCall) -> Value:
     group = library_calls.new(made)
     members = made.value("ranks")
@@ -296,6 +300,7 @@ HANDLERS: dict[Role, library_calls.Handler] = {
     Role.START: _start,
     Role.STOP: _stop,
     Role.ACCELERATOR: _accelerator,
+    Role.PIPELINE: _pipeline,
     Role.NEW_GROUP: _new_group,
     Role.ENVIRONMENT: _environment,
     Role.DEVICE: _device,

@@ -72,7 +72,7 @@ def _only_on(run: Run, made: LibraryCall) -> Value | None:
 
 
 def _exit(run: Run, made: LibraryCall) -> Value:
-    status = made.value("status")
+    status = made.value("status") or made.value("code")
     if status is None or is_surely(status, 0, None):
         run.leave("quit", made.site.node)
     run.live = 0  # Any other status makes the launcher end the whole job.

@@ -80,7 +80,7 @@ def mix(options: Iterable[Alternative], lanes: Lanes) -> Value:
         earlier = by_lanes.get(key)
         if earlier is not None:
             if key[0] is None and earlier.atom is not atom:
-                atom = unknown(marking.combined(earlier.atom.marks, atom.marks))
+                atom = _either_unknown(earlier.atom, atom)
             option = Alternative(earlier.lanes | option.lanes, either(earlier.conditions, option.conditions), atom)
         by_lanes[key] = option
     merged: dict[object, Alternative] = {}
@@ -102,6 +102,16 @@ def mix(options: Iterable[Alternative], lanes: Lanes) -> Value:
     if all(is_plain(option.atom) for option in result) and not _splits_ranks(result):
         return unknown(marks_of(Mixed(result)))
     return Mixed(result) if len(result) <= _MOST_ALTERNATIVES else unknown(marks_of(Mixed(result)))
+
+
+def _either_unknown(a: Value, b: Value) -> Value:
+    """The same unknown each time for the same two, so that what one test shows of it holds in the next."""
+    marks = marking.combined(a.marks, b.marks)
+    if not isinstance(a, Thing) or marks.local:
+        return unknown(marks)
+    if a.derived is None:
+        a.derived = {}
+    return a.derived.setdefault(("|", b), unknown(marks))
 
 
 def joined(options: Iterable[Alternative], lanes: Lanes) -> Value:

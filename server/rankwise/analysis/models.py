@@ -315,9 +315,11 @@ def _copied(atom: Value) -> Value:
 
 def _trait(run: Run, made: LibraryCall) -> Value:
     model = made.value("module") or made.value("model") or made.value("self") or Thing()
+    # A buffer that a layer only may have is most often a fallback for old versions of torch.
+    is_optional = made.title == "register_buffer" and run.guard is not None and run.guard.decision.frame is run.frame
     for thing in things(model):
         is_model(thing)
-        thing.traits |= made.spec.traits
+        thing.traits |= Trait.NONE if is_optional else made.spec.traits
     return model
 
 
@@ -443,7 +445,12 @@ def _keeps_buffers_local(run: Run, wrapper: Thing) -> bool:
     for accelerator in run.unit.accelerators if is_prepared(wrapper) else ():
         for handlers in things(accelerator.value("kwargs_handlers")):
             settings += [thing.made for handler in handlers.items or handlers.holds for thing in things(handler)]
-    given = [made.value("broadcast_buffers") for made in settings if made is not None]
+    given = [
+        made.value(name)
+        for made in settings
+        if made is not None
+        for name in ("broadcast_buffers", "forward_sync_buffers")
+    ]
     return any(value is not None and not is_surely(value, True) for value in given)
 
 

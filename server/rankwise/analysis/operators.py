@@ -175,12 +175,12 @@ def comparison(run: Run, node: ast.Compare) -> Value:
     for op, comparator in zip(node.ops, node.comparators, strict=True):
         right = expressions.evaluate(run, comparator)
         step = compare(run, op, left, right)
-        result = step if result is None else mixing.paired(result, step, run.live, _conjunction)
+        result = step if result is None else mixing.paired(result, step, run.live, conjunction)
         left = right
     return result or Thing()
 
 
-def _conjunction(a: Value, b: Value) -> Value:
+def conjunction(a: Value, b: Value) -> Value:
     if isinstance(a, Const):
         return b if a.value else a
     return b if isinstance(b, Const) and not b.value else unknown(marking.combined(a.marks, b.marks))

@@ -37,6 +37,7 @@ from rankwise.analysis.values import (
     Value,
     atoms,
     instance,
+    is_surely,
 )
 from rankwise.libraries import index, types
 from rankwise.libraries.vocabulary import Call, Role, Trait
@@ -51,11 +52,29 @@ def analyse(entry: Source, project: Project) -> Facts:
     run = Run(entry, project)
     statements.block(run, entry.tree.body)
     script, run.steps_abroad = run.unit, 0
+    if _stays_on_one_gpu(run):
+        script.sign = Sign.TRAINER
     if _is_declared(run):
         run.saw(Sign.DISTRIBUTED)
     if run.wrappers or relevance.own(entry, entry.tree).has_ranks:
         _Uncalled(run, script).run_all()
     return run.facts
+
+
+def _stays_on_one_gpu(run: Run) -> bool:
+    """A script that has an accelerator, yet gives it nothing, asks it nothing and names GPU 0, is meant for one process."""
+    facts, entry = run.facts, run.entry.source
+    if (
+        not (run.unit.accelerators and facts.devices)
+        or run.wrappers
+        or facts.calls[Role.PREPARE]
+        or facts.calls[Role.TRAINER]
+    ):
+        return False
+    asks = any(each.source is entry for each, _ in facts.decisions) or any(
+        each.site.source is entry for each in facts.collectives
+    )
+    return not asks and not facts.calls[Role.STOP] and all(is_surely(use.device, 0, None) for use in facts.devices)
 
 
 def _is_declared(run: Run) -> bool:

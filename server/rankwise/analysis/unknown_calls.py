@@ -89,6 +89,8 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
         if type(value) is Const and value.marks is marking.NONE:
             continue
         marks = marking.combined(marks, marks_of(value))
+        if isinstance(value, External | Function) and syntax.meaning_of(value.name.rpartition(".")[2]).ranks:
+            marks = marking.combined(marks, marking.DOUBT)
         held += _hand_over(run, value, name, is_foreign, node)
     if arguments.spread is not None:
         marks = marking.combined(marks, marks_of(arguments.spread))

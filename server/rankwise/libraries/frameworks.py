@@ -29,7 +29,11 @@ DEEPSPEED = Library(
         f"{_E}.world_size": Meaning.WORLD_SIZE,
     },
     bases={_E: types.MODULE},
-    aliases={"deepspeed.comm": "torch.distributed"},
+    aliases={
+        "deepspeed.comm.init_distributed": "deepspeed.init_distributed",
+        "deepspeed.comm.get_local_rank": "torch.distributed.get_node_local_rank",
+        "deepspeed.comm": "torch.distributed",
+    },
 )
 
 LIGHTNING = Library(
@@ -50,9 +54,11 @@ LIGHTNING = Library(
         **{f"{owner}.broadcast": Call("obj", collective="broadcast", syncs="return") for owner in (_F, _STRATEGY)},
         **{
             f"{owner}.all_gather": Call("data group", collective="all_gather", syncs="return")
-            for owner in (_F, _STRATEGY, _MODULE)
+            for owner in (_F, _MODULE)
         },
+        f"{_STRATEGY}.all_gather": Call("tensor group", collective="all_gather", syncs="return"),
         f"{_STRATEGY}.reduce": Call("tensor group", collective="all_reduce", syncs="return"),
+        f"{_STRATEGY}.reduce_boolean_decision": Call("decision", collective="all_reduce", syncs="return"),
         _TRAINER: Call(makes=_TRAINER),
         **{
             f"{_TRAINER}.{name}": Call(collective=name, syncs="return")

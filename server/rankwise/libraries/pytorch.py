@@ -14,6 +14,10 @@ _COLLECTIVES = {
     "all_gather": ("tensor_list tensor group", "tensor_list"),
     "all_gather_object": ("object_list obj group", "object_list"),
     "all_gather_into_tensor": ("output_tensor input_tensor group", "output_tensor"),
+    "all_gather_single": ("output_tensor input_tensor group", "output_tensor"),
+    "all_gather_coalesced": ("output_tensor_lists input_tensor_list group", "output_tensor_lists"),
+    "all_reduce_coalesced": ("tensors op group", "tensors"),
+    "reduce_scatter_single": ("output input op group", ""),
     "broadcast": ("tensor src group", "tensor"),
     "broadcast_object_list": ("object_list src group", "object_list"),
     "reduce": ("tensor dst op group", ""),
@@ -162,7 +166,9 @@ LIBRARY = Library(
         r"torch\.nn\.(Lazy|Sync)?BatchNorm\w*": Call(role=Role.MODEL, makes=types.MODULE, traits=Trait.BUFFERS),
         r"torch\.nn\.\w+Loss": Call(),
         r"torch\.nn\.Embedding": Call(role=Role.MODEL, makes=types.MODULE, traits=Trait.NO_BUFFERS | Trait.PER_TOKEN),
-        r"torch\.nn\.(?!Parameter|Buffer)[A-Z]\w*": Call(role=Role.MODEL, makes=types.MODULE, traits=Trait.NO_BUFFERS),
+        r"torch\.nn\.(?!Parameter|Buffer|Uninitialized|\w+Options)[A-Z]\w*": Call(
+            role=Role.MODEL, makes=types.MODULE, traits=Trait.NO_BUFFERS
+        ),
         r"torch\.optim\.lr_scheduler\.[A-Z]\w*": Call("optimizer", Role.SCHEDULER, types.SCHEDULER),
         r"torch\.optim\.[A-Z]\w*": Call("params", makes=types.OPTIMIZER),
     },
@@ -179,6 +185,9 @@ LIBRARY = Library(
         f"{_DIST}.device_mesh": _DIST,
         f"{_DIST}.nn.functional": f"{_DIST}.nn",
         f"{_DIST}._composable.fsdp": f"{_DIST}.fsdp",
+        f"{_DIST}.checkpoint.state_dict_saver": f"{_DIST}.checkpoint",
+        f"{_DIST}.checkpoint.state_dict_loader": f"{_DIST}.checkpoint",
+        "torch.multiprocessing.spawn.start_processes": "torch.multiprocessing.start_processes",
         "torch.multiprocessing.spawn.spawn": "torch.multiprocessing.spawn",
         "torch.nn.utils.clip_grad": "torch.nn.utils",
         "torch.random": "torch",
@@ -202,6 +211,7 @@ WRAPPER_ATTRIBUTES = frozenset(
 )
 DDP_ATTRIBUTES = WRAPPER_ATTRIBUTES | frozenset(
     """
+    batched_grad_copy forward_sync_buffers
     broadcast_bucket_size broadcast_buffers bucket_bytes_cap bucket_bytes_cap_default bucket_bytes_cap_list device
     device_mesh device_type find_unused_parameters gradient_as_bucket_view is_multi_device_module join join_device
     join_hook join_process_group logger mixed_precision modules_buffers named_module_buffers no_sync

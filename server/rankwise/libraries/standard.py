@@ -53,7 +53,8 @@ LIBRARY = Library(
             f"random.{name}": Call(role=Role.RANDOM, generators="random")
             for name in ("random", "randint", "randrange", "choice", "uniform", "sample")
         },
-        **{name: Call("status", Role.EXIT) for name in ("sys.exit", "builtins.exit", "builtins.quit", "os._exit")},
+        **{name: Call("status", Role.EXIT) for name in ("sys.exit", "os._exit")},
+        **{name: Call("code", Role.EXIT) for name in ("builtins.exit", "builtins.quit")},
         "multiprocessing.set_start_method": Call("method", Role.START_METHOD),
         "multiprocessing.get_context": Call("method", Role.FIRST_ARGUMENT),
         "functools.partial": Call(role=Role.PARTIAL),

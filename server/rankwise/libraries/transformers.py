@@ -122,7 +122,8 @@ TRANSFORMERS = Library(
 TRL = Library(
     packages=("trl",),
     patterns={
-        # The trainers agree on their first parameter only.
+        r"trl\.(SFT|Reward)Trainer": _TRAINER,
+        # The other trainers agree on their first parameter only.
         r"trl\.(?!PPO)\w+Trainer": Call("model", Role.TRAINER, _T),
         r"trl\.(?!Model)\w+Config": Call("output_dir", makes=_ARGUMENTS),
         rf"trl\.AutoModel\w+{_MAKE}": Call(_LOAD, Role.MODEL, types.MODULE, devices="device_map"),

@@ -36,6 +36,7 @@ class Role(Enum):
     NOTEBOOK_LAUNCH = auto()
     START_METHOD = auto()
     ENVIRONMENT = auto()
+    PIPELINE = auto()
     ONLY_ON = auto()
     EXIT = auto()
     # Models

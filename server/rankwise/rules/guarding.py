@@ -13,6 +13,7 @@ from rankwise.analysis.values import Value, marks_of
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.guard import guard
 from rankwise.fixes.syntax import syntax_of
+from rankwise.libraries import conventions
 from rankwise.libraries.vocabulary import Trait
 from rankwise.rules import idioms
 from rankwise.rules.finding import Severity
@@ -32,11 +33,18 @@ def on_every_rank(site: Site) -> Severity | None:
 def repeated_writes(facts: Facts) -> dict[FileAccess, Severity]:
     if repeated_writes not in facts.memo:
         facts.memo[repeated_writes] = {
-            access: "hint" if _is_up_to_helper(facts, access.site) else severity
+            access: "hint" if _is_up_to_helper(facts, access.site) or _is_sharded_save(facts, access) else severity
             for access in facts.files
             if access.action != "read" and (severity := on_every_rank(access.site)) and _is_contested(facts, access)
         }
     return cast(dict[FileAccess, Severity], facts.memo[repeated_writes])
+
+
+def _is_sharded_save(facts: Facts, access: FileAccess) -> bool:
+    """In a script that is meant to be sharded, every rank has to make this call."""
+    return access.call.spec.if_sharded and (
+        access.site.unit.shards is not None or bool(conventions.SHARDING.search(facts.entry.path.stem))
+    )
 
 
 def _is_up_to_helper(facts: Facts, site: Site) -> bool:

@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts
-from rankwise.analysis.lanes import LOCAL_MAIN, RANKS, Lanes, describe
+from rankwise.analysis.facts import Facts, Root
+from rankwise.analysis.lanes import LOCAL_MAIN, MAIN, RANKS, Lanes, describe
 from rankwise.analysis.paths import Decision
-from rankwise.rules.finding import FunctionId, Note
+from rankwise.rules.finding import Note
 from rankwise.rules.reporting import span_of
 
 
@@ -15,27 +15,34 @@ def notes(facts: Facts) -> list[Note]:
 
 
 def _branches(facts: Facts) -> Iterator[Note]:
-    seen: dict[ast.AST, tuple[Decision, FunctionId | None, set[Lanes]]] = {}
+    by_test: dict[ast.AST, list[tuple[Decision, Root]]] = {}
     for decision, root in facts.decisions:
         if isinstance(decision.statement, ast.If | ast.While) and not decision.doubt:
-            seen.setdefault(decision.test, (decision, root.assumed_call, set()))[2].add(
-                decision.truth.yes.lanes & RANKS
-            )
-    for test, (decision, assumed_call, takers) in seen.items():
-        lanes = takers.pop()
+            by_test.setdefault(decision.test, []).append((decision, root))
+    for test, made in by_test.items():
+        decision, root = made[0]
+        takers = {each.truth.yes.lanes & RANKS for each, _ in made}
+        function = decision.frame.function
+        is_passed = (
+            isinstance(test, ast.Name)
+            and function is not None
+            and any(each.arg == test.id for each in function.node.args.args)
+        )
+        callers_differ = (
+            is_passed and function is not None and facts.entered[function.node] > len({each.frame for each, _ in made})
+        )
         # Where callers differ, or every rank may take it, there is nothing short to say.
-        if not takers and lanes != RANKS:
-            name = describe(lanes)
-            text = (
-                "one per node"
-                if lanes == LOCAL_MAIN
-                else name
-                if name.startswith("every")
-                else "some ranks only"
-                if name.startswith("a ")
-                else f"{name} only"
+        if len(takers) == 1 and RANKS not in takers and not callers_differ:
+            yield Note(
+                "branch", _who(takers.pop(), test), decision.source, span_of(decision.source, test), root.assumed_call
             )
-            yield Note("branch", text, decision.source, span_of(decision.source, test), assumed_call)
+
+
+def _who(lanes: Lanes, test: ast.AST) -> str:
+    name = describe(lanes)
+    if name.startswith("a ") or any(isinstance(inner, ast.Mod) and lanes != MAIN for inner in ast.walk(test)):
+        return "some ranks only"
+    return "one per node" if lanes == LOCAL_MAIN else name if name.startswith("every") else f"{name} only"
 
 
 def _collectives(facts: Facts) -> Iterator[Note]:

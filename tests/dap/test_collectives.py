@@ -3,11 +3,13 @@
 import inspect
 import os
 import signal
+import sys
 import time
 
 import pytest
 
-from tests.dap.client import RefusedError
+from rankwise.agent.torch_hooks import free_port
+from tests.dap.client import SCRIPTS, RefusedError
 from tests.job.processes import row_of
 
 pytest.importorskip("torch")
@@ -65,6 +67,10 @@ def test_a_tour(client):
     assert client.step(1, singleThread=True)["reason"] == "blocked"
     assert client.thread_names() == ["rank 0", waiting(client, 1, "all_reduce", "reduce")]
 
+    client.step(0, singleThread=True)
+    client.wait(lambda: client.stopped.get(2, {}).get("reason") == "step", "the end of rank 1's step")
+    assert client.marks() == ["for step in range(3):"] * 2
+
     client.resume()
     client.next_stop()
     assert client.marks() == ["written", "written"]
@@ -96,6 +102,17 @@ def use_the_console(client):
     assert client.console("small") == "ranks 0-1: [2] float32 cpu = [0.2, 3.0]"
     assert client.console("sharded.full_tensor().tolist()") == "ranks 0-1: [0.0, 1.0, 2.0, 3.0]"
     assert client.console("torch.arange(100) * (torch.arange(100) != 50 + rank)").count("checksum") == 2
+
+
+def test_a_step_that_waits_for_a_rank_without_a_debugger_keeps_the_focus(client, tmp_path):
+    command = f"RANK=0 MASTER_ADDR=127.0.0.1 MASTER_PORT={free_port()} {sys.executable} {SCRIPTS / 'waits.py'}"
+    client.launch("waits.py", ["barrier"], command=command, ranks=[0], cwd=str(tmp_path))
+    client.next_stop(ranks=1)
+    assert client.step(0, ranks=1)["reason"] == "blocked"
+    (tmp_path / "go").touch()
+    assert client.next_stop(ranks=1)["reason"] == "step"
+    assert client.mark_at(0) == "after"
+    assert client.thread_names() == ["rank 0"]
 
 
 def test_trainer(client, tmp_path):

@@ -74,7 +74,7 @@ class Conductor:
             raise RequestError(f"rank {focus.number} is running. Pause it first.")
         origin = stop.stack if stop else without_plumbing(focus.stack)
         blocked = [subject for subject in self._threads.shown.values() if isinstance(subject, Member)]
-        blocked = [member for member in blocked if not member.stops and (member is focus or not alone)]
+        blocked = [member for member in blocked if not member.stops]
         stops = [stop] if stop else []
         if not alone:
             # A rank that stands at an exception could only step on to its end, which would take the job with it.
@@ -86,7 +86,7 @@ class Conductor:
                 and (other.reason != "exception" or (stop is not None and stop.reason == "exception"))
             ]
         beside = [member for member in blocked if moves.same_place(without_plumbing(member.stack), origin)]
-        movers = list(dict.fromkeys([focus, *(each.member for each in stops), *([] if stop else beside)]))
+        movers = list(dict.fromkeys([focus, *(each.member for each in stops), *([] if stop or alone else beside)]))
         self._begin(_Move("step", focus, movers, origin, alone, out=command == "stepOut"), thread_id, [focus])
         self._stepped_from.update((frame.filename, frame.row) for frame in origin[:1])
         for member in [*movers, *blocked]:
@@ -277,9 +277,12 @@ class Conductor:
         for member in released:
             self._forget_values(member)
             self._threads.hide(member.thread_id)
-        subjects: list[Stop | Member] = [*arrived, *blocked]
-        for subject in subjects:
-            self._threads.show(subject)
+        for stop in arrived:
+            # A step that was shown as blocked has ended after all, and the editor should follow it.
+            lands = move.kind == "step" and stop.member is move.focus is self.focus and len(stop.member.stops) == 1
+            self._threads.show(stop, focus=lands and not stop.announced)
+        for member in blocked:
+            self._threads.show(member)
 
     def _interrupts(self, stop: Stop, move: _Move) -> bool:
         """Whether a stop is an event of its own, and not just the end of the move."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -24,8 +25,12 @@ class Search:
     def __init__(self, files: Iterable[str], cwd: Path) -> None:
         self._found: list[Finding] = []
         self._done = threading.Event()
-        paths = [Path(file) for file in dict.fromkeys(files)][:_MOST_FILES]
+        self._files = dict.fromkeys(files)
+        paths = [Path(file) for file in self._files if os.path.isfile(file)][:_MOST_FILES]
         threading.Thread(target=self._check, args=(paths, cwd), daemon=True).start()
+
+    def covers(self, files: Iterable[str]) -> bool:
+        return self._files.keys() >= set(files)
 
     def _check(self, paths: list[Path], cwd: Path) -> None:
         # The report is worth having without findings.

@@ -80,7 +80,7 @@ class Watch:
         quiet = time.monotonic() - self._progressed_at()
         waiting = [rank for rank in ranks if rank.snapshot.collective and not rank.exited and not rank.silent]
         waited = min(quiet, max((rank.still_for for rank in waiting), default=0.0))
-        if waited >= max(_SETTLED, self._hang_after - _FINDINGS_WITHIN):
+        if waited >= max(_SETTLED, self._hang_after / 2, self._hang_after - _FINDINGS_WITHIN):
             await self._start_search()
         # Two jobs side by side in one command cannot be told apart.
         if waited < self._hang_after or len({rank.number for rank in ranks}) < len(ranks) or self._is_held():
@@ -141,10 +141,10 @@ class Watch:
 
     async def _start_search(self) -> None:
         """Early, so that the findings are there when the report is due."""
-        if self._search is not None:
-            return
         ranks = self._job.ranks
         files = [frame.filename for each in self._statuses() for frame in each.snapshot.stack if frame.library is None]
+        if self._search and self._search.covers(files):
+            return
         files += [file for rank in ranks if rank.raised for file in rank.raised.sources]
         if living := [rank for rank in ranks if not rank.exited and not rank.silent]:
             with contextlib.suppress(RankError, asyncio.TimeoutError):
@@ -155,7 +155,6 @@ class Watch:
         await self._start_search()
         assert self._search
         found = await self._search.found(_FINDINGS_WITHIN)
-        self._search = None if report.verdict == "straggler" else self._search
         return report.with_findings(findings.relevant(found, report))
 
     async def explain_failure(self) -> None:

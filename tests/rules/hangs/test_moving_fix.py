@@ -1,9 +1,6 @@
 """The fix that moves a collective out of its guard."""
 
-import pytest
-
-from tests.rules.checking import check
-from tests.rules.openings import (
+from tests.rules.openings import with_ddp, with_group, with_prepared
 
 
 def test_message_and_fix():
@@ -55,5 +52,3 @@ def test_fix_does_not_unguard_a_helpers_writes():
             save()  # expect: rank-guarded-collective
     """)
     checked.points_to("dist.barrier()").has_no_fix()
-
-

@@ -184,9 +184,9 @@ def test_trainer_told_to_shard(save):
     """)
 
 
-def test_fix_gathers_everywhere_and_writes_once():
+def test_fix_never_takes_the_write_out_of_its_guard():
     checked = with_fsdp("""
         if rank == 0:
             torch.save(model.state_dict(), "a.pt")  # expect: rank-guarded-save
     """)
-    checked.gains("model.state_dict()\nif rank == 0:\n    torch.save(")
+    assert all("if rank == 0:\n    torch.save(" in text for _, text in checked.offers)

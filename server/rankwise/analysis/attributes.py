@@ -36,8 +36,12 @@ _CONTAINERS = (types.LIST, types.TUPLE, types.DICT)
 
 
 def read(run: Run, owner: Value, name: str, node: ast.expr) -> Value:
-    if run.wrappers:
-        models.check_attribute(run, owner, name, node)
+    hidden = models.check_attribute(run, owner, name, node) if run.wrappers else None
+    value = _read(run, owner, name, node)
+    return value if hidden is None else models.part_of(hidden, value)
+
+
+def _read(run: Run, owner: Value, name: str, node: ast.expr) -> Value:
     if type(owner) is not Mixed:
         return _of_atom(run, owner, name, node)
     _check_none(run, owner, node)

@@ -62,7 +62,9 @@ class Suspended(Value):
 def evaluate(run: Run, node: ast.Call) -> Value:
     known = len(run.facts.hidden_attributes)
     callee = expressions.evaluate(run, node.func)
-    hidden = run.facts.hidden_attributes[-1] if len(run.facts.hidden_attributes) > known else None
+    hidden = callee.marks.hidden
+    if len(run.facts.hidden_attributes) > known and run.facts.hidden_attributes[-1].site.frame is run.frame:
+        hidden = run.facts.hidden_attributes[-1]
     arguments = Arguments([], {})
     for each in node.args:
         value = expressions.evaluate(run, each)
@@ -86,9 +88,7 @@ def evaluate(run: Run, node: ast.Call) -> Value:
                 continue
         arguments.spread = value
     result = call(run, callee, arguments, node) if run.live else Thing()
-    return (
-        models.around_wrapper(run, hidden, result) if hidden is not None and hidden.site.frame is run.frame else result
-    )
+    return models.around_wrapper(run, hidden, result) if hidden is not None else result
 
 
 def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value:

@@ -39,7 +39,7 @@ def record_call(run: Run, made: LibraryCall) -> None:
         run.saw(Sign.TRAINER)
     elif run.scope.module.is_entry:
         run.saw(Sign.DISTRIBUTED)
-    members = _members(made.value("group") or made.value("process_group") or made.value("device_mesh"))
+    members = members_of(made.value("group") or made.value("process_group") or made.value("device_mesh"))
     if members is None:
         record(run, made.site.node, "", "", "opaque")
         return
@@ -47,7 +47,7 @@ def record_call(run: Run, made: LibraryCall) -> None:
     collective.members, collective.call = members, made
 
 
-def _members(group: Value | None) -> Lanes | None:
+def members_of(group: Value | None) -> Lanes | None:
     if group is None or job.is_world(group):
         return RANKS
     found = atoms(group)

@@ -281,6 +281,8 @@ class Facts:
     collectives: list[Collective] = field(default_factory=list)
     forwards: list[Forward] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)
+    trained: dict[Forward, bool] = field(default_factory=dict)
+    """The passes whose results go to unseen code, each with whether that surely calls `backward` on them."""
     files: list[FileAccess] = field(default_factory=list)
     hidden_attributes: list[HiddenAttribute] = field(default_factory=list)
     module_attributes: list[ModuleAttribute] = field(default_factory=list)

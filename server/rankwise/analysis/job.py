@@ -132,9 +132,9 @@ def _start(run: Run, made: LibraryCall) -> Value | None:
     if is_surely(made.value("world_size"), 1) and not any(
         isinstance(atom, Const) and atom.world for atom in atoms(made.value("world_size"))
     ):
-        return NONE
+        run.unit.may_be_alone = True
     if is_surely(made.value("backend"), "fake"):
-        return NONE
+        run.unit.may_be_alone = True
     begin(run, made)
     rank = made.named.get("rank")
     if rank is not None and isinstance(rank.node, ast.Name | ast.Attribute) and by_rank(rank.value) is None:

@@ -59,6 +59,8 @@ def call(run: Run, name: str, spec: Call, receiver: Value | None, arguments: Arg
             job.use_device(run, named[parameter], node)
     if spec.needs_bare:
         models.check_arguments(run, made)
+    if spec.if_sharded and not spec.writes and run.facts.files:
+        files.notice_mention(run, first(made), node)
     if spec.collective:
         collectives.record_call(run, made)
     if spec.writes or spec.reads:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rankwise.source.source import Source
 
 if TYPE_CHECKING:
-    from rankwise.analysis.facts import Forward, LibraryCall
+    from rankwise.analysis.facts import Forward, HiddenAttribute, LibraryCall
     from rankwise.analysis.values import Thing
 
 # Topics: what a condition is about, when its outcome is not known. Plain integers, as they are combined in inner loops.
@@ -47,6 +47,8 @@ class Marks(NamedTuple):
     """The prepared loader of whose batch it has one row per sample."""
     length: Length | None = None
     checkpoint: LibraryCall | None = None
+    hidden: HiddenAttribute | None = None
+    """It is a part of a model that was reached around the wrapper."""
     topics: int = 0
     forwards: tuple[Forward, ...] = ()
     """The forward passes that `backward` on it goes through."""
@@ -76,6 +78,7 @@ def combined(a: Marks, b: Marks) -> Marks:
         a.samples or b.samples,
         a.length or b.length,
         a.checkpoint or b.checkpoint,
+        a.hidden or b.hidden,
         a.topics | b.topics,
         tuple(dict.fromkeys(a.forwards + b.forwards))[-_MOST_SOURCES:] if b.forwards else a.forwards,
         tuple(dict.fromkeys(a.weights + b.weights))[-_MOST_SOURCES:] if b.weights else a.weights,

@@ -117,13 +117,13 @@ def hides(wrapper: Thing, name: str) -> bool:
     return name not in own and not is_set and not name.startswith("__")
 
 
-def check_attribute(run: Run, owner: Value, name: str, node: ast.expr) -> None:
+def check_attribute(run: Run, owner: Value, name: str, node: ast.expr) -> HiddenAttribute | None:
     if isinstance(node, ast.Attribute):
         expression = node.value
     elif isinstance(node, ast.Call) and node.args:
         expression = node.args[0]
     else:
-        return
+        return None
     hiding = [thing for thing in things(owner, lanes=run.live) if thing.inner is not None and hides(thing, name)]
     if (
         run.facts.rebindings
@@ -137,11 +137,25 @@ def check_attribute(run: Run, owner: Value, name: str, node: ast.expr) -> None:
             atom = each.atom
             if isinstance(atom, Thing) and atom.wrapper is not None and has_attribute(atom, name) is False:
                 bare |= each.lanes & run.live
-    if (hiding or bare) and not _is_checked(run, expression):
-        if hiding:
-            run.facts.hidden_attributes.append(HiddenAttribute(run.site(node), expression, owner, hiding[0], name))
-        else:
-            run.facts.module_attributes.append(ModuleAttribute(run.site(node), owner, bare))
+    if not (hiding or bare) or _is_checked(run, expression):
+        return None
+    if not hiding:
+        run.facts.module_attributes.append(ModuleAttribute(run.site(node), owner, bare))
+        return None
+    run.facts.hidden_attributes.append(HiddenAttribute(run.site(node), expression, owner, hiding[0], name))
+    return run.facts.hidden_attributes[-1]
+
+
+def part_of(hidden: HiddenAttribute, value: Value) -> Value:
+    """Marks what may be a layer, so that it shows if it is called later."""
+    may_be_layer = all(
+        mixing.is_plain(atom) or (isinstance(atom, Thing) and atom.type == types.MODULE) for atom in atoms(value)
+    )
+    if not may_be_layer or hidden.attribute == "config":
+        return value
+    part = unknown(Marks(hidden=hidden))
+    part.name = hidden.attribute
+    return part
 
 
 def _is_checked(run: Run, model: ast.expr) -> bool:
@@ -168,7 +182,7 @@ def around_wrapper(run: Run, hidden: HiddenAttribute, result: Value) -> Value:
     ):
         return result
     hidden.forward = hidden.forward or Forward(hidden.site, hidden.model, None)
-    return unknown(marking.combined(marks_of(result), Marks(forwards=(hidden.forward,))))
+    return unknown(marking.combined(marks_of(result)._replace(hidden=None), Marks(forwards=(hidden.forward,))))
 
 
 def check_arguments(run: Run, made: LibraryCall) -> None:
@@ -365,7 +379,7 @@ def has_buffers(value: Value, depth: int = 0) -> bool | None:
             continue
         is_transparent = thing.type in (types.MODULE, types.LIST, types.TUPLE, types.DICT) and thing.certain
         if thing.cls is not None:
-            is_transparent = not thing.cls.is_open
+            is_transparent = not thing.cls.is_open and not thing.is_dynamic
         elif thing.type == types.MODULE:
             is_transparent = thing.made is not None and thing.made.name.startswith("torch.nn.")
         if not is_transparent or depth > 5:
@@ -435,7 +449,7 @@ def _record_communication(run: Run, wrapper: Thing, node: ast.expr) -> None:
         return
     else:
         is_certain = has_buffers(wrapper.inner)
-    if is_certain is not False:
+    if is_certain is not False and not (wrapper.made and "process_group" in wrapper.made.named):
         collective = collectives.record(run, node, "the forward pass", "forward", "forward")
         collective.is_certain, collective.model = bool(is_certain), wrapper
 

@@ -109,8 +109,8 @@ def _binary(op: ast.operator, a: Value, b: Value) -> Value:
         marks = marks._replace(length=_scaled(kind, a, b))
     elif any(isinstance(each, Const) and each.world for each in (a, b)):
         marks = marks._replace(topics=marks.topics | marking.PARALLELISM)
-    if marks.weights:
-        marks = marks._replace(weights=())
+    if marks.weights or marks.hidden:
+        marks = marks._replace(weights=(), hidden=None)
     return unknown(marking.combined(marks, _PERIOD) if kind is ast.Mod else marks)
 
 

@@ -38,6 +38,7 @@ from rankwise.analysis.values import (
     atoms,
     instance,
     is_surely,
+    marks_of,
 )
 from rankwise.libraries import index, types
 from rankwise.libraries.vocabulary import Call, Role, Trait
@@ -62,7 +63,7 @@ def analyse(entry: Source, project: Project) -> Facts:
 
 
 def _stays_on_one_gpu(run: Run) -> bool:
-    """A script that has an accelerator, yet gives it nothing, asks it nothing and names GPU 0, is meant for one process."""
+    """A script that gives its accelerator nothing, asks it nothing and names GPU 0 is meant for one process."""
     facts, entry = run.facts, run.entry.source
     if (
         not (run.unit.accelerators and facts.devices)
@@ -163,7 +164,11 @@ class _Uncalled:
         self._start(unit, function, lambda: self._call(function, Arguments(spread=parameters.UNSEEN)))
 
     def _call(self, function: Function, arguments: Arguments) -> None:
-        calls.follow(self.run, function, arguments, None, (lambda value: None) if function.is_context_manager else None)
+        result = calls.follow(
+            self.run, function, arguments, None, (lambda value: None) if function.is_context_manager else None
+        )
+        is_loss = function.owner is not None and bool(index.override(function.owner.type, function.name))
+        self.run.facts.trained.update(dict.fromkeys(marks_of(result).forwards, is_loss))
 
     def _run_class(self, cls: Class) -> None:
         run = self.run
@@ -172,7 +177,7 @@ class _Uncalled:
             return
         unit = self._new_unit()
         if types.TRAINER in index.lineage(cls.type) or cls.type == types.CALLBACK:
-            unit.sign = Sign.TRAINER
+            unit.sign = Sign.DISTRIBUTED if any(each.declared for each in run.facts.strategies) else Sign.TRAINER
         initialiser = attributes.find(cls, "__init__")
         thing = cls.instance
         before = run.memory.snapshot()

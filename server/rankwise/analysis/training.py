@@ -127,7 +127,10 @@ def _backward(run: Run, made: LibraryCall) -> Value:
     )
     communicates = is_accelerate or any(thing.type != types.DATA_PARALLEL for thing in through)
     if communicates and not made.spec.collective and not made.site.within(Trait.NO_SYNC):
-        collectives.record(run, made.site.node, "`backward`", "backward").call = made
+        groups = [thing.made.value("process_group") for thing in through if thing.made is not None]
+        members = collectives.members_of(next((group for group in groups if group is not None), None))
+        collective = collectives.record(run, made.site.node, "`backward`", "backward", "plain" if members else "opaque")
+        collective.call, collective.members = made, members or RANKS
         if not made.name.startswith(types.ACCELERATOR) or forwards:
             job.check_ended(run, made)
     return NONE

@@ -20,7 +20,7 @@ from rankwise.analysis import (
     syntax,
 )
 from rankwise.analysis import marks as marking
-from rankwise.analysis.lanes import RANKS
+from rankwise.analysis.lanes import MAIN, RANKS
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import (
     NONE,
@@ -96,8 +96,12 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
         marks = marking.combined(marks, marks_of(arguments.spread))
     result = Thing()
     kind = _read(name)
-    if is_foreign:
+    if name in pytorch.STRUCTURE and receiver is None:
+        marks = attributes.marks_through(marks, name)
+    elif is_foreign:
         marks = _foreign_effects(run, kind, arguments, marks, node)
+        if not kind.may_communicate and not kind.may_unwrap and _may_hide_collective(run, receiver, arguments):
+            collectives.record(run, node, "", "", "opaque")
     if marks is not marking.NONE:
         result.marks = _result_marks(marks, name, is_foreign)
     if held and (name[:1].isupper() or name in conventions.KEEP_CALLABLES):
@@ -131,6 +135,11 @@ def _result_marks(marks: marking.Marks, name: str, is_foreign: bool) -> marking.
 def _foreign_effects(
     run: Run, kind: _Name, arguments: Arguments, marks: marking.Marks, node: ast.expr
 ) -> marking.Marks:
+    if marks.forwards:
+        for argument in arguments.every():
+            run.facts.trained.update(
+                {each: run.facts.trained.get(each, False) for each in marks_of(argument.value).forwards}
+            )
     if kind.may_start:
         run.unit.may_have_started = True
     if kind.may_seed:
@@ -141,6 +150,19 @@ def _foreign_effects(
             collectives.synchronise(run, argument)
         return marking.agreed(marks)
     return marking.combined(marks, marking.DOUBT) if kind.may_test_rank else marks
+
+
+def _may_hide_collective(run: Run, receiver: Thing | None, arguments: Arguments) -> bool:
+    """Unseen code that is given the means to communicate, or that is what the other ranks run."""
+    if receiver is None and run.live & RANKS and not run.live & MAIN:
+        return True
+    if not run.unit.sign:
+        return False
+    given = (thing for argument in arguments.every() for thing in things(argument.value))
+    return any(
+        models.is_wrapper(thing) or thing.type == types.ACCELERATOR or (thing.type == types.LOADER and thing.inner)
+        for thing in given
+    )
 
 
 def _hand_over(run: Run, value: Value, name: str, is_foreign: bool, node: ast.expr) -> tuple[Value, ...]:

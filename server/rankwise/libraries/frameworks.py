@@ -5,8 +5,8 @@ from rankwise.libraries.vocabulary import Call, Library, Meaning, Role, Trait
 
 _E = types.ENGINE
 _F = types.FABRIC
-_TRAINER = "lightning.Trainer"
-_MODULE = "lightning.LightningModule"
+_TRAINER = types.LIGHTNING_TRAINER
+_MODULE = types.LIGHTNING_MODULE
 _STRATEGY = "lightning.pytorch.strategies.Strategy"
 
 DEEPSPEED = Library(

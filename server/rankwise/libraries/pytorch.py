@@ -223,7 +223,7 @@ DDP_ATTRIBUTES = WRAPPER_ATTRIBUTES | frozenset(
 # Attributes and methods of a tensor or batch that say nothing about its numbers, so are taken to agree on all ranks.
 STRUCTURE = frozenset(
     {"shape", "size", "dim", "ndim", "dtype", "device", "keys", "numel", "is_cuda", "requires_grad", "grad", "grad_fn"}
-    | {"is_floating_point", "is_contiguous", "is_sparse", "element_size", "nelement", "stride"}
+    | {"is_tensor", "callable", "is_floating_point", "is_contiguous", "is_sparse", "element_size", "nelement", "stride"}
 )
 # Those that no longer have one row per sample.
 REDUCTIONS = frozenset({"mean", "sum", "item", "loss", "norm", "std", "var", "all", "any", "count_nonzero", "repeat"})

@@ -30,6 +30,8 @@ DIFFUSION_MODEL = "diffusers.ModelMixin"
 PIPELINE = "diffusers.DiffusionPipeline"
 ENGINE = "deepspeed.DeepSpeedEngine"
 FABRIC = "lightning.Fabric"
+LIGHTNING_MODULE = "lightning.LightningModule"
+LIGHTNING_TRAINER = "lightning.Trainer"
 
 PATH = "pathlib.Path"
 FILE = "io.IOBase"

@@ -1,6 +1,7 @@
 """How to say "the accelerator", "rank 0" or "wait" at a place, with the names that are in scope there."""
 
 import ast
+import re
 from collections.abc import Callable, Iterator
 
 from rankwise.analysis.facts import Facts, Site
@@ -22,6 +23,8 @@ def _visible(site: Site) -> Iterator[tuple[str, Value]]:
         for name, value in scope.store.values.items():
             names.setdefault(str(name), value)
         scope = scope.parent
+    for name in _optional(site):
+        names.pop(name, None)
     yield from names.items()
     for name, value in names.items():
         if isinstance(value, Thing) and value.type != types.DICT:
@@ -31,6 +34,28 @@ def _visible(site: Site) -> Iterator[tuple[str, Value]]:
                 accelerator = Thing()
                 accelerator.type = types.ACCELERATOR
                 yield f"{name}.accelerator", accelerator
+
+
+def _optional(site: Site) -> list[str]:
+    """The parameters that another caller may leave None, unless they have been tested."""
+    function = site.frame.function
+    if function is None:
+        return []
+    signature = function.node.args
+    given = [
+        *zip(signature.args[::-1], signature.defaults[::-1], strict=False),
+        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
+    ]
+    optional = [
+        parameter.arg for parameter, default in given if isinstance(default, ast.Constant) and default.value is None
+    ]
+    # Reading an attribute of it before this place shows that it is always passed.
+    before = (
+        "\n".join(site.source.lines[function.node.lineno : getattr(site.node, "lineno", 0) - 1]) if optional else ""
+    )
+    return [
+        name for name in optional if f"{name}." not in before or re.search(rf"(if|and|or|not) {name}\b(?!\.)", before)
+    ]
 
 
 def names_for(site: Site, wanted: Callable[[Value], bool]) -> Iterator[str]:
@@ -74,6 +99,10 @@ def main_test(facts: Facts, site: Site) -> str:
         return f"{rank} == 0"
     if fabric := accelerator(site, types.FABRIC):
         return f"{fabric}.is_global_zero"
+    if module := accelerator(site, types.LIGHTNING_MODULE):
+        return f"{module}.trainer.is_global_zero"
+    if trainer := accelerator(site, types.LIGHTNING_TRAINER):
+        return f"{trainer}.is_global_zero"
     if trainer := accelerator(site, types.TRAINER):
         return f"{trainer}.is_world_process_zero()"
     if settings := accelerator(site, types.TRAINING_ARGUMENTS):

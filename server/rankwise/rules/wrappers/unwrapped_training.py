@@ -21,7 +21,9 @@ def check(facts: Facts) -> Iterator[Finding]:
         around = [forward for forward in backward.forwards if _bypassed(forward)]
         for forward in around[:1]:
             wrapper = forward.bypasses
-            others = (each for each in backward.forwards if each not in around)
+            # A model that is trained in another step may serve as a fixed judge in this one, as in a GAN.
+            steps = facts.backwards if len(around) < len(backward.forwards) else [backward]
+            others = (each for step in steps for each in step.forwards if not _bypassed(each))
             if (
                 wrapper is None
                 or any(wrapper in things(each.model) for each in others)

@@ -18,6 +18,7 @@ from rankwise.rules.unwrapping import unwrapper, wrapped_here, wrapper_name
 
 def check(facts: Facts) -> Iterator[Finding]:
     trained = {forward for backward in facts.backwards for forward in backward.forwards}
+    trained.update(forward for forward, is_sure in facts.trained.items() if is_sure)
     for hidden in facts.hidden_attributes:
         site, wrapper = hidden.site, hidden.wrapper
         if not _is_model(hidden) or not site.lanes & RANKS or (is_prepared(wrapper) and site.topics & marks.STRATEGY):
@@ -75,4 +76,4 @@ def _fix(facts: Facts, hidden: HiddenAttribute) -> Fix | None:
         # Unwrapped, it would succeed, on every rank at once.
         if access.call.node("self") is hidden.expression and (both := guard_write(facts, access)):
             return both
-    return unwrap(site.source, hidden.expression, way)
+    return unwrap(site.source, hidden.expression, way, safe=hidden.forward not in facts.trained)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from rankwise.analysis import calls, guesses, job, mixing, models, modules
+from rankwise.analysis import calls, guesses, job, mixing, models, modules, wrappers
 from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import PartialState
 from rankwise.analysis.lanes import RANKS, Lanes
@@ -36,9 +36,9 @@ _CONTAINERS = (types.LIST, types.TUPLE, types.DICT)
 
 
 def read(run: Run, owner: Value, name: str, node: ast.expr) -> Value:
-    hidden = models.check_attribute(run, owner, name, node) if run.wrappers else None
+    hidden = wrappers.check_attribute(run, owner, name, node) if run.wrappers else None
     value = _read(run, owner, name, node)
-    return value if hidden is None else models.part_of(hidden, value)
+    return value if hidden is None else wrappers.part_of(hidden, value)
 
 
 def _read(run: Run, owner: Value, name: str, node: ast.expr) -> Value:
@@ -174,7 +174,7 @@ def _of_thing(run: Run, owner: Thing, name: str, node: ast.expr) -> Value:
         return mixing.mapped(run.narrow(stored), run.live, lambda atom: fallback if atom is UNBOUND else atom)
     if member is not None:
         return _bound(run, member, owner, node)
-    if owner.inner is not None and (through := models.through_wrapper(run, owner, name, node)) is not None:
+    if owner.inner is not None and (through := wrappers.through_wrapper(run, owner, name, node)) is not None:
         return through
     known = index.attribute(owner.type, name) if owner.type else None
     if isinstance(known, Meaning):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from rankwise.analysis import assignments, conditions, expressions, mixing, models, operators, statements
+from rankwise.analysis import assignments, conditions, expressions, mixing, operators, statements, wrappers
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS, SOLO
 from rankwise.analysis.marks import Marks
@@ -97,7 +97,7 @@ def choose(run: Run, made: Decision, then: Callable[[], Value], otherwise: Calla
 def conditional(run: Run, node: ast.IfExp) -> Value:
     made = conditions.decide(run, node.test, node)
     if made.undecided and _is_unwrapping(node):
-        return models.unwrapped(run, _either_side(run, made, node))
+        return wrappers.unwrapped(run, _either_side(run, made, node))
     return _either_side(run, made, node)
 
 

@@ -5,7 +5,17 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
-from rankwise.analysis import attributes, containers, data, iteration, mixing, models, operators, texts, unknown_calls
+from rankwise.analysis import (
+    attributes,
+    containers,
+    data,
+    iteration,
+    mixing,
+    operators,
+    texts,
+    unknown_calls,
+    wrappers,
+)
 from rankwise.analysis import marks as marking
 from rankwise.analysis.marks import Marks
 from rankwise.analysis.run import Run
@@ -176,7 +186,7 @@ def _is_instance(run: Run, name: str, values: list[Value], node: ast.expr) -> Va
 
 def _type(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | None:
     def of(atom: Value) -> Value:
-        if isinstance(atom, Thing) and models.is_wrapper(atom):
+        if isinstance(atom, Thing) and wrappers.is_wrapper(atom):
             return External(atom.type)
         if isinstance(atom, Thing) and atom.cls is not None:
             return atom.cls
@@ -203,11 +213,11 @@ def _is_a(atom: Value, cls: Value) -> bool | None:
                 if builtin != cls.name or wanted
                 else None
             )
-        return models.is_instance(atom, wanted) if isinstance(atom, Thing) and wanted else None
+        return wrappers.is_instance(atom, wanted) if isinstance(atom, Thing) and wanted else None
     if isinstance(cls, Class) and isinstance(atom, Thing):
         if atom.cls is not None:
             return cls in atom.cls.lineage
-        return False if models.is_wrapper(atom) and not cls.base.endswith("Parallel") else None
+        return False if wrappers.is_wrapper(atom) and not cls.base.endswith("Parallel") else None
     return False if isinstance(atom, Const) and isinstance(cls, Class) else None
 
 
@@ -226,7 +236,7 @@ def _has(run: Run, atom: Value, name: str) -> Value:
     stored = atom.store.values.get(name) if atom.store is not None and atom.cls is not None else None
     if isinstance(stored, Mixed) and UNBOUND in atoms(stored):
         return mixing.mapped(run.narrow(stored), run.live, lambda each: FALSE if each is UNBOUND else TRUE)
-    known = models.has_attribute(atom, name)
+    known = wrappers.has_attribute(atom, name)
     return Thing() if known is None else TRUE if known else FALSE
 
 

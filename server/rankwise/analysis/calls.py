@@ -15,13 +15,14 @@ from rankwise.analysis import (
     conditions,
     containers,
     expressions,
+    forwards,
     library_calls,
     mixing,
-    models,
     parameters,
     statements,
     syntax,
     unknown_calls,
+    wrappers,
 )
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS, Lanes
@@ -88,7 +89,7 @@ def evaluate(run: Run, node: ast.Call) -> Value:
                 continue
         arguments.spread = value
     result = call(run, callee, arguments, node) if run.live else Thing()
-    return models.around_wrapper(run, hidden, result) if hidden is not None else result
+    return wrappers.around_wrapper(run, hidden, result) if hidden is not None else result
 
 
 def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value:
@@ -117,7 +118,7 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
         if callee.cls is not None and attributes.find(callee.cls, "__call__"):
             return call_method(run, callee, "__call__", arguments, node)
         if callee.is_a(types.MODULE):
-            return models.forward(run, callee, arguments, node)
+            return forwards.forward(run, callee, arguments, node)
         found = index.method(callee.type, "__call__")
         if found is not None:
             return library_calls.call(run, *found, callee, arguments, node)
@@ -142,7 +143,7 @@ def _call_mixed(run: Run, callee: Mixed, arguments: Arguments, node: ast.expr) -
     if not found:
         return callee  # A guess from its name, such as `is_main_process`, which may as well be a function.
     if any(isinstance(atom, Thing) and atom.is_a(types.MODULE) and atom.inner is not None for atom in found):
-        return models.forward(run, callee, arguments, node)
+        return forwards.forward(run, callee, arguments, node)
     results: dict[Value, Value] = {}
     # Project code may write to objects, so each alternative starts from the same state.
     start = run.memory.snapshot() if any(isinstance(atom, Function | Bound) for atom in found) else None

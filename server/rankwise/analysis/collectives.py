@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from typing import Literal
 
-from rankwise.analysis import assignments, containers, expressions, job, models
+from rankwise.analysis import assignments, containers, expressions, job, wrappers
 from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import Collective, LibraryCall, Sign
 from rankwise.analysis.lanes import RANKS, Lanes
@@ -86,11 +86,11 @@ def _names_checkpoints(run: Run) -> bool:
 
 def record_state_dict(run: Run, made: LibraryCall, model: Thing) -> None:
     """Under FSDP1 `state_dict` gathers the shards, even on the unwrapped model."""
-    wrapper = model if models.is_wrapper(model) else model.wrapper
+    wrapper = model if wrappers.is_wrapper(model) else model.wrapper
     if wrapper is None:
         return
     is_certain = wrapper.type == types.FSDP
-    if is_certain or (models.is_prepared(wrapper) and any(each.name == "fsdp" for each in run.facts.strategies)):
+    if is_certain or (wrappers.is_prepared(wrapper) and any(each.name == "fsdp" for each in run.facts.strategies)):
         collective = record(run, made.site.node, f"`{made.title}`", "state_dict", "save")
         collective.call, collective.is_certain, collective.model = made, is_certain, wrapper
 

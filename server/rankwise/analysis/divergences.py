@@ -11,6 +11,7 @@ from rankwise.analysis.facts import Collective, Facts, Site
 from rankwise.analysis.lanes import MAIN, RANKS, Lanes, each
 from rankwise.analysis.paths import Decision, Exit, Guard, Region, are_exclusive, guards
 from rankwise.analysis.sequences import Step, first_difference
+from rankwise.libraries import conventions
 from rankwise.libraries.vocabulary import Trait
 
 Kind = Literal["main-first", "save", "forward", "swallowed", "uneven", "local", "order", "guarded"]
@@ -330,6 +331,9 @@ class _Matcher:
 
     def _may_pair_unseen(self, cluster: _Cluster, barrier: Collective) -> bool:
         """A barrier's partner may be in code that is not followed, or behind a test that is not understood."""
+        source = barrier.site.source
+        if any(conventions.COLLECTIVE_LIKE.search(source.lines[each.span.line - 1]) for each in source.problems):
+            return True
         for other in self.all:
             if other.site.root is not barrier.site.root or other in cluster.collectives:
                 continue

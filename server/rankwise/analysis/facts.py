@@ -37,7 +37,8 @@ class Unit:
     is_script: bool = False
     sign: Sign = Sign.NONE
     may_be_alone: bool = False
-    """It asks for one device, or its unseen caller may well run it on one rank only."""
+    """Its unseen caller may well run it on one rank only."""
+    has_one_rank: bool = False
     launches: bool = False
     """It starts the ranks itself, so the rest of it runs in one process."""
     is_one_node: bool = False
@@ -97,7 +98,7 @@ class Site:
         """The ranks that may get here, in a job of several."""
         in_parent = self.unit.launches and self.launch is None
         alone = any(guard.decision.single_process is guard.outcome for guard in self.guards)
-        return 0 if in_parent or alone else self.lanes & RANKS
+        return 0 if in_parent or alone or self.unit.has_one_rank else self.lanes & RANKS
 
     @cached_property
     def sure_ranks(self) -> Lanes:

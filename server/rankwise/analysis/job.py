@@ -129,12 +129,9 @@ def _is_started(run: Run) -> Value:
 
 
 def _start(run: Run, made: LibraryCall) -> Value | None:
-    if is_surely(made.value("world_size"), 1) and not any(
-        isinstance(atom, Const) and atom.world for atom in atoms(made.value("world_size"))
-    ):
-        run.unit.may_be_alone = True
-    if is_surely(made.value("backend"), "fake"):
-        run.unit.may_be_alone = True
+    size = made.value("world_size")
+    if (isinstance(size, Const) and size.value == 1 and not size.world) or is_surely(made.value("backend"), "fake"):
+        run.unit.has_one_rank = True
     begin(run, made)
     rank = made.named.get("rank")
     if rank is not None and isinstance(rank.node, ast.Name | ast.Attribute) and by_rank(rank.value) is None:
@@ -154,7 +151,7 @@ def begin(run: Run, made: LibraryCall) -> None:
 
 
 def _accelerator(run: Run, made: LibraryCall) -> Value:
-    run.unit.may_be_alone = run.unit.may_be_alone or is_surely(made.value("devices"), 1)
+    run.unit.has_one_rank = run.unit.has_one_rank or is_surely(made.value("devices"), 1)
     begin(run, made)
     result = library_calls.new(made)
     if result.type != types.STATE:

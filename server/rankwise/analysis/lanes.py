@@ -16,6 +16,7 @@ _NAMES = {
     LOCAL_MAIN: "one rank per node",
     LAST: "the last rank",
     RANKS ^ MAIN: "every rank but 0",
+    RANKS ^ LOCAL_MAIN: "every rank but the first of each node",
     RANKS ^ LAST: "every rank but the last",
     RANKS: "every rank",
 }

@@ -42,7 +42,13 @@ def _launch(run: Run, made: LibraryCall) -> Value:
         arguments.positional += [Argument(item) for item in packed[0].items]
     elif given is not None:
         arguments.spread = parameters.UNSEEN
-    calls.call(run, library_calls.first(made), arguments, node)
+    if (
+        made.spec.role is Role.PROCESS
+        and (position := _rank_position(made)) is not None
+        and position < len(arguments.positional)
+    ):
+        arguments.positional[position] = Argument(job.value_of(run, Meaning.RANK, node))
+    calls.call(run, made.value("target") or library_calls.first(made), arguments, node)
     for departure in reversed(run.take_exits(since, "quit")):
         run.memory.release(departure.path.snapshot)
     # The ranks are other processes: the one that started them sees none of their changes.
@@ -50,6 +56,22 @@ def _launch(run: Run, made: LibraryCall) -> Value:
     run.memory.release(before)
     run.launch, run.live, run.guard = None, live, guard
     return NONE
+
+
+def _rank_position(made: LibraryCall) -> int | None:
+    target = made.value("target")
+    names = [each.arg for each in target.node.args.args] if isinstance(target, Function) else []
+    return next((position for position, name in enumerate(names) if name in ("rank", "local_rank")), None)
+
+
+def _process(run: Run, made: LibraryCall) -> Value:
+    """Processes that are started one by one, each with its rank, are run once as all the ranks."""
+    is_first = not any(each.site.node is made.site.node for each in run.facts.calls[Role.PROCESS])
+    if is_first and made.site.loops and _rank_position(made) is not None:
+        region, run.region = run.region, None
+        _launch(run, made)
+        run.region = region
+    return Thing()
 
 
 def _start_method(run: Run, made: LibraryCall) -> Value:
@@ -82,6 +104,7 @@ def _exit(run: Run, made: LibraryCall) -> Value:
 HANDLERS: dict[Role, library_calls.Handler] = {
     Role.SPAWN: _launch,
     Role.NOTEBOOK_LAUNCH: _launch,
+    Role.PROCESS: _process,
     Role.START_METHOD: _start_method,
     Role.ONLY_ON: _only_on,
     Role.EXIT: _exit,

@@ -18,6 +18,7 @@ from rankwise.analysis import (
     parameters,
     randomness,
     training,
+    wrappers,
 )
 from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import LibraryCall, Sign
@@ -58,7 +59,7 @@ def call(run: Run, name: str, spec: Call, receiver: Value | None, arguments: Arg
         if parameter in named:
             job.use_device(run, named[parameter], node)
     if spec.needs_bare:
-        models.check_arguments(run, made)
+        wrappers.check_arguments(run, made)
     if spec.if_sharded and not spec.writes and run.facts.files:
         files.notice_mention(run, first(made), node)
     if spec.collective:
@@ -128,7 +129,8 @@ def _iterate(run: Run, made: LibraryCall) -> Value:
 def _invoke(run: Run, made: LibraryCall) -> Value:
     main = first(made)
     if isinstance(main, Function):
-        calls.call(run, main, Arguments(spread=parameters.UNSEEN), made.site.node)  # type: ignore[arg-type]
+        given = [made.named["self"]] if "self" in made.named else []
+        calls.call(run, main, Arguments(given, spread=parameters.UNSEEN), made.site.node)  # type: ignore[arg-type]
     return Thing()
 
 
@@ -175,6 +177,7 @@ def _handlers() -> dict[Role, Handler]:
         **job.HANDLERS,
         **launching.HANDLERS,
         **models.HANDLERS,
+        **wrappers.HANDLERS,
         **training.HANDLERS,
         **data.HANDLERS,
         **randomness.HANDLERS,

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from rankwise.analysis import expressions, job, mixing, models, texts
+from rankwise.analysis import expressions, job, mixing, texts, wrappers
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS
 from rankwise.analysis.marks import Marks
@@ -226,10 +226,10 @@ def _order(kind: type, a: Value, b: Value) -> Value:
 def _same_class(a: Value, b: Value) -> bool | None:
     """For `type(model) is DDP`."""
     wanted = index.type_of_class(b.name) if isinstance(b, External) else ""
-    if wanted not in models.WRAPPERS:
+    if wanted not in wrappers.WRAPPERS:
         return None
     if isinstance(a, Thing):
-        return models.is_instance(a.inner, wanted) if isinstance(a.inner, Thing) else None
+        return wrappers.is_instance(a.inner, wanted) if isinstance(a.inner, Thing) else None
     return index.type_of_class(a.name) == wanted if isinstance(a, External) else False if isinstance(a, Class) else None
 
 

@@ -13,11 +13,11 @@ from rankwise.analysis import (
     calls,
     guesses,
     mixing,
-    models,
     parameters,
     relevance,
     statements,
     syntax,
+    wrappers,
 )
 from rankwise.analysis.facts import Facts, LibraryCall, Root, Sign, Unit
 from rankwise.analysis.lanes import EVERY, RANKS, SOLO
@@ -63,7 +63,7 @@ def analyse(entry: Source, project: Project) -> Facts:
 
 
 def _stays_on_one_gpu(run: Run) -> bool:
-    """A script that gives its accelerator nothing, asks it nothing and names GPU 0 is meant for one process."""
+    """A script that names GPU 0, and has an accelerator only to hand it to a helper, is meant for one process."""
     facts, entry = run.facts, run.entry.source
     if (
         not (run.unit.accelerators and facts.devices)
@@ -75,7 +75,12 @@ def _stays_on_one_gpu(run: Run) -> bool:
     asks = any(each.source is entry for each, _ in facts.decisions) or any(
         each.site.source is entry for each in facts.collectives
     )
-    return not asks and not facts.calls[Role.STOP] and all(is_surely(use.device, 0, None) for use in facts.devices)
+    return (
+        len(facts.distributed) > 1
+        and not asks
+        and not facts.calls[Role.STOP]
+        and all(is_surely(use.device, 0, None) for use in facts.devices)
+    )
 
 
 def _is_declared(run: Run) -> bool:
@@ -238,5 +243,5 @@ class _Uncalled:
         made = LibraryCall(run.site(method.node), types.TRAINER, Call(role=Role.PREPARE), Arguments(), {})
         model = Thing()
         model.type = types.MODULE
-        wrapper = models.wrap(run, made, model, types.DDP, Trait.NONE)
+        wrapper = wrappers.wrap(run, made, model, types.DDP, Trait.NONE)
         return mixing.mix([Alternative(RANKS, UNCONDITIONAL, wrapper), Alternative(SOLO, UNCONDITIONAL, model)], EVERY)

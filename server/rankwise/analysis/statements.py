@@ -101,6 +101,8 @@ def _delete(run: Run, node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Name):
             assignments.bind(run, target.id, Thing())
+        elif isinstance(target, ast.Attribute | ast.Subscript):
+            expressions.evaluate(run, target.value)
 
 
 # Looked up late, since these modules import each other.

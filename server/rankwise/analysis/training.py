@@ -2,7 +2,18 @@
 
 from __future__ import annotations
 
-from rankwise.analysis import attributes, collectives, data, job, library_calls, mixing, models, randomness, syntax
+from rankwise.analysis import (
+    attributes,
+    collectives,
+    data,
+    job,
+    library_calls,
+    mixing,
+    models,
+    randomness,
+    syntax,
+    wrappers,
+)
 from rankwise.analysis.facts import Backward, LibraryCall, Sign
 from rankwise.analysis.lanes import RANKS, SOLO
 from rankwise.analysis.run import Run
@@ -80,7 +91,7 @@ def _prepared(run: Run, made: LibraryCall, argument: Argument, kind: str) -> Val
 
     def wrapped(atom: Value) -> Value:
         # accelerate leaves a model alone if it has nothing to train.
-        if not isinstance(atom, Thing) or atom.traits & Trait.FROZEN or models.is_wrapper(atom):
+        if not isinstance(atom, Thing) or atom.traits & Trait.FROZEN or wrappers.is_wrapper(atom):
             return atom
         if (
             atom.cls is not None
@@ -89,7 +100,7 @@ def _prepared(run: Run, made: LibraryCall, argument: Argument, kind: str) -> Val
             and not _has_layers(atom)
         ):
             return atom
-        wrapper = models.wrap(run, made, atom, types.FSDP if is_fsdp else types.DDP, traits)
+        wrapper = wrappers.wrap(run, made, atom, types.FSDP if is_fsdp else types.DDP, traits)
         wrapper.certain = bool(kind)
         return wrapper
 
@@ -155,7 +166,7 @@ def _trainer(run: Run, made: LibraryCall) -> Value:
         name: value for name in ("model", "args") if (value := made.value(name)) is not None and things(value)
     }
     if isinstance(trainer.derived.get("model"), Thing) and model is not None:
-        trainer.derived["model"] = models.unwrapped(run, model)
+        trainer.derived["model"] = wrappers.unwrapped(run, model)
     for settings in things(made.value("args")):
         if settings.made is not None and any(_is_set(settings.made.value(name)) for name in ("fsdp", "deepspeed")):
             run.unit.shards = settings.made

@@ -18,6 +18,7 @@ from rankwise.analysis import (
     parameters,
     randomness,
     syntax,
+    wrappers,
 )
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import MAIN, RANKS
@@ -96,8 +97,8 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
         marks = marking.combined(marks, marks_of(arguments.spread))
     result = Thing()
     kind = _read(name)
-    if name in pytorch.STRUCTURE and receiver is None:
-        marks = attributes.marks_through(marks, name)
+    if name in pytorch.TYPE_TESTS and receiver is None:
+        marks = attributes.marks_through(marks, "dtype")
     elif is_foreign:
         marks = _foreign_effects(run, kind, arguments, marks, node)
         if not kind.may_communicate and not kind.may_unwrap and _may_hide_collective(run, receiver, arguments):
@@ -160,7 +161,7 @@ def _may_hide_collective(run: Run, receiver: Thing | None, arguments: Arguments)
         return False
     given = (thing for argument in arguments.every() for thing in things(argument.value))
     return any(
-        models.is_wrapper(thing) or thing.type == types.ACCELERATOR or (thing.type == types.LOADER and thing.inner)
+        wrappers.is_wrapper(thing) or thing.type == types.ACCELERATOR or (thing.type == types.LOADER and thing.inner)
         for thing in given
     )
 

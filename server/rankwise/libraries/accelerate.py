@@ -84,7 +84,7 @@ LIBRARY = Library(
             makes="accelerate.local_sgd.LocalSGD", role=Role.REGION, traits=Trait.NO_SYNC
         ),
         "accelerate.local_sgd.LocalSGD.step": Call(collective="all_reduce"),
-        "accelerate.prepare_pippy": Call(role=Role.PIPELINE),
+        "accelerate.inference.prepare_pippy": Call(role=Role.PIPELINE),
         "accelerate.notebook_launcher": Call("function args num_processes", Role.NOTEBOOK_LAUNCH),
         "accelerate.debug_launcher": Call("function args num_processes", Role.NOTEBOOK_LAUNCH),
     },

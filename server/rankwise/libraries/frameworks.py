@@ -46,6 +46,7 @@ LIGHTNING = Library(
         f"{_F}.backward": Call("tensor", Role.BACKWARD, collective="backward"),
         f"{_F}.no_backward_sync": Call(role=Role.REGION, traits=Trait.NO_SYNC),
         f"{_F}.rank_zero_first": Call(role=Role.REGION, traits=Trait.MAIN_FIRST, collective="barrier"),
+        f"{_F}.launch": Call("function", Role.INVOKE),
         f"{_F}.save": Call(collective="barrier"),
         f"{_F}.load": Call(collective="barrier"),
         f"{_F}.all_reduce": Call("data group", collective="all_reduce", syncs="return"),

@@ -159,6 +159,7 @@ LIBRARY = Library(
         # Launching
         "torch.multiprocessing.spawn": Call("fn args nprocs join daemon start_method", Role.SPAWN),
         "torch.multiprocessing.start_processes": Call("fn args nprocs join daemon start_method", Role.SPAWN),
+        "torch.multiprocessing.Process": Call("group target name args", Role.PROCESS),
         "torch.multiprocessing.set_start_method": Call("method", Role.START_METHOD),
         "torch.multiprocessing.get_context": Call("method", Role.FIRST_ARGUMENT),
     },
@@ -223,8 +224,9 @@ DDP_ATTRIBUTES = WRAPPER_ATTRIBUTES | frozenset(
 # Attributes and methods of a tensor or batch that say nothing about its numbers, so are taken to agree on all ranks.
 STRUCTURE = frozenset(
     {"shape", "size", "dim", "ndim", "dtype", "device", "keys", "numel", "is_cuda", "requires_grad", "grad", "grad_fn"}
-    | {"is_tensor", "callable", "is_floating_point", "is_contiguous", "is_sparse", "element_size", "nelement", "stride"}
+    | {"is_floating_point", "is_contiguous", "is_sparse", "element_size", "nelement", "stride"}
 )
+TYPE_TESTS = frozenset({"is_tensor", "callable", "numel", "is_floating_point"})
 # Those that no longer have one row per sample.
 REDUCTIONS = frozenset({"mean", "sum", "item", "loss", "norm", "std", "var", "all", "any", "count_nonzero", "repeat"})
 # Those that keep the length of a padded sequence.

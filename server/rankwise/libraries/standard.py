@@ -55,6 +55,7 @@ LIBRARY = Library(
         },
         **{name: Call("status", Role.EXIT) for name in ("sys.exit", "os._exit")},
         **{name: Call("code", Role.EXIT) for name in ("builtins.exit", "builtins.quit")},
+        "multiprocessing.Process": Call("group target name args", Role.PROCESS),
         "multiprocessing.set_start_method": Call("method", Role.START_METHOD),
         "multiprocessing.get_context": Call("method", Role.FIRST_ARGUMENT),
         "functools.partial": Call(role=Role.PARTIAL),

@@ -34,6 +34,7 @@ class Role(Enum):
     NEW_GROUP = auto()
     SPAWN = auto()
     NOTEBOOK_LAUNCH = auto()
+    PROCESS = auto()
     START_METHOD = auto()
     ENVIRONMENT = auto()
     PIPELINE = auto()

@@ -42,8 +42,10 @@ def repeated_writes(facts: Facts) -> dict[FileAccess, Severity]:
 
 def _is_sharded_save(facts: Facts, access: FileAccess) -> bool:
     """In a script that is meant to be sharded, every rank has to make this call."""
-    return access.call.spec.if_sharded and (
-        access.site.unit.shards is not None or bool(conventions.SHARDING.search(facts.entry.path.stem))
+    return (
+        access.action == "write"
+        and access.call.spec.if_sharded
+        and (access.site.unit.shards is not None or bool(conventions.SHARDING.search(facts.entry.path.stem)))
     )
 
 

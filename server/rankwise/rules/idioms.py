@@ -99,6 +99,14 @@ def main_test(facts: Facts, site: Site) -> str:
         return f"{rank} == 0"
     if fabric := accelerator(site, types.FABRIC):
         return f"{fabric}.is_global_zero"
+    function = site.frame.function
+    if (
+        function
+        and function.owner
+        and function.owner.type == types.CALLBACK
+        and is_usable(site.source, "state", site.node)
+    ):
+        return "state.is_world_process_zero"
     if module := accelerator(site, types.LIGHTNING_MODULE):
         return f"{module}.trainer.is_global_zero"
     if trainer := accelerator(site, types.LIGHTNING_TRAINER):

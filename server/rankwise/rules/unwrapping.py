@@ -3,8 +3,8 @@
 import ast
 
 from rankwise.analysis.facts import Facts, Site
-from rankwise.analysis.models import is_wrapper
 from rankwise.analysis.values import Thing, Value, atoms
+from rankwise.analysis.wrappers import is_wrapper
 from rankwise.fixes.unwrap import Unwrapper
 from rankwise.libraries import types
 from rankwise.rules import idioms

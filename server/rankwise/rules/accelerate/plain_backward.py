@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, LibraryCall, Site
-from rankwise.analysis.models import is_prepared, is_wrapper
 from rankwise.analysis.values import Const, is_surely, things
+from rankwise.analysis.wrappers import is_prepared, is_wrapper
 from rankwise.fixes.expressions import use_accelerator_backward
 from rankwise.libraries import types
 from rankwise.rules import idioms

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rankwise.analysis import marks
 from rankwise.analysis.facts import Facts, HiddenAttribute
 from rankwise.analysis.lanes import RANKS
-from rankwise.analysis.models import is_prepared
 from rankwise.analysis.values import Thing, things
+from rankwise.analysis.wrappers import is_prepared
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import conventions, types

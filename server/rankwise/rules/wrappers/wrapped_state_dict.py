@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, FileAccess, LibraryCall, Site
-from rankwise.analysis.models import is_wrapper
 from rankwise.analysis.values import Thing, marks_of, things
+from rankwise.analysis.wrappers import is_wrapper
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait

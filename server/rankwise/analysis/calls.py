@@ -64,7 +64,7 @@ def evaluate(run: Run, node: ast.Call) -> Value:
     known = len(run.facts.hidden_attributes)
     callee = expressions.evaluate(run, node.func)
     hidden = callee.marks.hidden
-    if len(run.facts.hidden_attributes) > known and run.facts.hidden_attributes[-1].site.frame is run.frame:
+    if len(run.facts.hidden_attributes) > known and _leads_to(node.func, run.facts.hidden_attributes[-1].site.node):
         hidden = run.facts.hidden_attributes[-1]
     arguments = Arguments([], {})
     for each in node.args:
@@ -90,6 +90,13 @@ def evaluate(run: Run, node: ast.Call) -> Value:
         arguments.spread = value
     result = call(run, callee, arguments, node) if run.live else Thing()
     return wrappers.around_wrapper(run, hidden, result) if hidden is not None else result
+
+
+def _leads_to(callee: ast.AST, attribute: ast.AST) -> bool:
+    """Whether the callee is that attribute, or is reached through it."""
+    while callee is not attribute and isinstance(callee, ast.Attribute | ast.Subscript):
+        callee = callee.value
+    return callee is attribute
 
 
 def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value:

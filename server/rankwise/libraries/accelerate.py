@@ -84,10 +84,11 @@ LIBRARY = Library(
             makes="accelerate.local_sgd.LocalSGD", role=Role.REGION, traits=Trait.NO_SYNC
         ),
         "accelerate.local_sgd.LocalSGD.step": Call(collective="all_reduce"),
-        "accelerate.inference.prepare_pippy": Call(role=Role.PIPELINE),
         "accelerate.notebook_launcher": Call("function args num_processes", Role.NOTEBOOK_LAUNCH),
         "accelerate.debug_launcher": Call("function args num_processes", Role.NOTEBOOK_LAUNCH),
     },
+    # Only older releases have it.
+    patterns={r"accelerate\.prepare_pippy": Call(role=Role.PIPELINE)},
     attributes={
         f"{_S}.process_index": Meaning.RANK,
         f"{_S}.local_process_index": Meaning.LOCAL_RANK,

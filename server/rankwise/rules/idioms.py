@@ -4,9 +4,11 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
+from rankwise.analysis import marks
 from rankwise.analysis.facts import Facts, Site
 from rankwise.analysis.lanes import MAIN, RANKS, SOLO
 from rankwise.analysis.paths import Decision
+from rankwise.analysis.syntax import text_of
 from rankwise.analysis.values import TRUE, Scope, Thing, Value, atoms, by_rank, constants
 from rankwise.fixes.imports import qualified
 from rankwise.fixes.names import is_usable, means_the_same
@@ -66,9 +68,29 @@ def name_for(site: Site, wanted: Callable[[Value], bool]) -> str | None:
     return next(names_for(site, wanted), None)
 
 
+def _is_main_block_only(site: Site, atom: Value) -> bool:
+    """A global of the main block is missing when another file imports the function, unless that needs it already."""
+    function, made = site.frame.function, atom.made if isinstance(atom, Thing) else None
+    if (
+        function is None
+        or made is None
+        or made.site.frame.function is not None
+        or not made.site.topics & marks.MAIN_MODULE
+    ):
+        return False
+    is_passed = any(value is atom for value in site.frame.scope.store.values.values())
+    names = [str(name) for name, value in made.site.frame.scope.store.values.items() if value is atom]
+    has_self = function.owner is not None
+    return (
+        not is_passed and not has_self and not any(f"{name}." in text_of(site.source, function.node) for name in names)
+    )
+
+
 def accelerator(site: Site, type_name: str = types.ACCELERATOR) -> str | None:
     def fits(value: Value) -> bool:
         found = atoms(value, site.lanes)
+        if any(_is_main_block_only(site, atom) for atom in found):
+            return False
         return bool(found) and all(isinstance(atom, Thing) and atom.is_a(type_name) for atom in found)
 
     # Pasted code uses the name without ever binding it.

@@ -26,20 +26,26 @@ while True:
     total += 1  # @stop
     total *= 1
 """
+# A shared machine's speed drifts by a third from run to run. So each step is timed against a matrix product that
+# follows it, which no debugger slows down.
 TRAINING = """\
-import statistics, time, torch
+import time, torch
 torch.set_num_threads(1)
 model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(8)))
 optimizer = torch.optim.AdamW(model.parameters())
+square = torch.ones(256, 256)
 def step():
     start = time.process_time()
     model(torch.ones(32, 64)).sum().backward()
     optimizer.step()
     optimizer.zero_grad()
-    return time.process_time() - start
+    middle = time.process_time()
+    square @ square
+    return middle - start, time.process_time() - middle
 def never_called():
     pass  # @stop
-print("seconds", statistics.mean([step() for _ in range(1500)][300:]))
+steps, products = zip(*[step() for _ in range(700)][100:])
+print("cost", sum(steps) / sum(products))
 """
 
 
@@ -81,14 +87,14 @@ def added_megabytes(script: Path, python: str) -> float:
     return added / 1e6
 
 
-def seconds_in(output: str) -> float:
-    return float(output.partition("seconds ")[2].split()[0])
+def cost_in(output: str) -> float:
+    return float(output.partition("cost ")[2].split()[0])
 
 
 def step_under_rankwise(script: Path) -> float:
     with session(script, 1, sys.executable) as client:
         client.finish()
-        return seconds_in(client.output)
+        return cost_in(client.output)
 
 
 def step_under_debugpy(script: Path) -> float:
@@ -103,7 +109,7 @@ def step_under_debugpy(script: Path) -> float:
         client.request("setExceptionBreakpoints", filters=["uncaught"])
         client.request("configurationDone")
         client.finish()
-        return seconds_in(client.output)
+        return cost_in(client.output)
     finally:
         client.close()
 
@@ -123,9 +129,9 @@ def main(parts: list[str]) -> None:
                 print(f"Python {version}, added to a rank: {added_megabytes(loop, python):.1f} MB")
         if "training" in parts:
             rounds = [(step_under_rankwise(training), step_under_debugpy(training)) for _ in range(ROUNDS)]
-            ours, plain = (1000 * min(times) for times in zip(*rounds, strict=True))
-            print(f"CPU time of a training step, best of {ROUNDS} runs: {ours:.2f} ms, {plain:.2f} ms under debugpy")
-            print(f"Ratio: {ours / plain:.2f}")
+            ratios = sorted(ours / plain for ours, plain in rounds)
+            figures = f"median {statistics.median(ratios):.2f}, from {ratios[0]:.2f} to {ratios[-1]:.2f}"
+            print(f"CPU time of a training step over that under plain debugpy, in {ROUNDS} pairs of runs: {figures}")
 
 
 if __name__ == "__main__":

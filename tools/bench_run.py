@@ -3,7 +3,6 @@
 Usage: python -m tools.bench_run [overhead] [delay]
 """
 
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -21,28 +20,34 @@ TORCHRUN = [
     "--nproc-per-node=2",
 ]
 RUN = [sys.executable, "-m", "rankwise", "run"]
-# A busy machine moves the step time by more than we do, so the rank also counts what our threads and process use.
+# Two runs differ by far more than we cost. So one job takes turns: rank 0 suspends `rankwise run` for every other
+# block of steps, and then nothing of ours runs anywhere. It also counts the CPU time that watching takes.
 TRAINING = """\
-import os, sys, time, psutil, torch, torch.distributed as dist
+import os, statistics, sys, time, psutil, torch, torch.distributed as dist
 dist.init_process_group("gloo")
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*(torch.nn.Linear(128, 128) for _ in range(4))))
 optimizer = torch.optim.SGD(model.parameters(), lr=0.0)
-def step():
+watcher = psutil.Process().parent().parent()
+[agent] = [thread for thread, top in sys._current_frames().items() if top.f_code.co_filename.endswith("link.py")]
+def block(watched):
+    if dist.get_rank() == 0:
+        watcher.resume() if watched else watcher.suspend()
     start = time.perf_counter()
-    model(torch.ones(64, 128)).sum().backward()
-    optimizer.step()
-    optimizer.zero_grad()
+    for _ in range(100):
+        model(torch.ones(64, 128)).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
     return time.perf_counter() - start
-def watching():
-    threads = [thread for thread, top in sys._current_frames().items() if top.f_code.co_filename.endswith("link.py")]
-    in_ranks = 2 * sum(time.clock_gettime(time.pthread_getcpuclockid(thread)) for thread in threads)
-    return in_ranks + sum(psutil.Process().parent().parent().cpu_times()[:2]) if threads else 0
-for _ in range(100):
-    step()
-before = watching()
-times = [step() for _ in range(1000)]
+def spent():
+    return 2 * time.clock_gettime(time.pthread_getcpuclockid(agent)) + sum(watcher.cpu_times()[:2])
+block(True)
+before = spent()
+plain, watched = zip(*[(block(False), block(True)) for _ in range(60)])
 if dist.get_rank() == 0:
-    print(sum(times) / len(times), (watching() - before) / sum(times), flush=True)
+    ratios = [one / other for one, other in zip(watched, plain)]
+    mean, error = statistics.geometric_mean(ratios), statistics.stdev(ratios) / len(ratios) ** 0.5
+    print(f"A step of {10 * statistics.mean(plain):.1f} ms, watched over unwatched: {mean:.3f} +- {error:.3f}")
+    print(f"CPU time of watching, over the time of the steps: {(spent() - before) / sum(watched):.2%}", flush=True)
 dist.barrier()
 os._exit(0)
 """
@@ -57,19 +62,9 @@ dist.barrier()
 """
 
 
-def train(prefix: list[str], script: Path) -> list[float]:
-    output = subprocess.run([*prefix, *TORCHRUN, str(script)], capture_output=True, text=True, check=True).stdout
-    return [float(word) for word in output.split()]
-
-
 def overhead(script: Path) -> None:
     script.write_text(TRAINING)
-    rounds = [(train([], script), train([*RUN, "--"], script)) for _ in range(ROUNDS)]
-    plain, watched = (sorted(1000 * each[side][0] for each in rounds) for side in (0, 1))
-    for name, times in (("Plain", plain), ("Watched", watched)):
-        print(f"{name}: a mean step of {times[0]:.2f} to {times[-1]:.2f} ms in {ROUNDS} runs")
-    print(f"Ratio of the medians: {statistics.median(watched) / statistics.median(plain):.3f}")
-    print(f"CPU time of watching, as a share of the steps' time: at most {max(each[1][1] for each in rounds):.2%}")
+    subprocess.run([*RUN, "--", *TORCHRUN, str(script)], check=True)
 
 
 def delay(script: Path) -> None:

@@ -1,5 +1,7 @@
 """What any Python debugger does, on every Python at hand. Only the test's own has debugpy or Rankwise installed."""
 
+import ast
+import inspect
 import json
 import sys
 
@@ -123,6 +125,17 @@ def test_the_first_exception_stops_once_with_its_locals(client, python, scene, k
     client.finish(exit_code=1)
     assert len(client.focus_changes) == 1
     assert f"rank 1 failed first: it raised {kind}" in client.output
+
+
+def test_a_breakpoint_binds_in_a_library_generator_that_has_run_before(client, tmp_path):
+    launch(client, tmp_path, "walk", [("walk", {"hitCondition": "2"})])
+    client.next_stop()
+    lines, start = inspect.getsourcelines(ast.walk)
+    row = start + next(index for index, line in enumerate(lines) if line.strip() == "yield node")
+    client.request("setBreakpoints", source={"path": ast.__file__}, breakpoints=[{"line": row}])
+    client.resume()
+    client.next_stop()
+    assert client.marks() == ["yield node", "yield node"]
 
 
 def test_a_late_rank_joins_without_taking_the_focus(client, tmp_path):

@@ -7,7 +7,7 @@ from rankwise.job.failure import explain_failure, first_to_fail
 from rankwise.job.hang import explain_hang
 from rankwise.job.labels import ranks_label
 from rankwise.job.status import Collective, Frame, Raised, Snapshot, Status
-from rankwise.job.waits import classify
+from rankwise.job.waits import classify, has_clash
 
 LOST = Raised("RuntimeError", "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer")
 BAD = Raised("ValueError", "ValueError: bad")
@@ -60,6 +60,12 @@ PAIR = {"group": "1", "members": [0, 1]}
 def test_what_kind_of_hang(verdict, statuses):
     assert classify(statuses, len(statuses)) == verdict
     assert classify(statuses, len(statuses) + 2) == (verdict and "straggler"), "seeing only some proves nothing"
+
+
+def test_only_a_clash_within_one_group_proves_a_deadlock_at_once():
+    assert has_clash([waits(0, op("all_reduce")), waits(1, op("barrier"))])
+    assert not has_clash([waits(0, op("all_reduce", **PAIR)), waits(1, op("barrier"))])
+    assert not has_clash([p2p(0, "send", 1), p2p(1, "recv", 0)])
 
 
 def test_the_words_for_each_hang():

@@ -5,6 +5,7 @@ runs unfiltered, and we choose the kind of each step.
 """
 
 import builtins
+import inspect
 import os
 import socket
 import threading
@@ -29,6 +30,7 @@ _IN_MY_CODE = {
     _commands.CMD_STEP_RETURN: _commands.CMD_STEP_RETURN_MY_CODE,
 }
 _ANYWHERE = {mine: plain for plain, mine in _IN_MY_CODE.items()}
+_SKIP_UNLESS_STEPPING = 2
 
 
 class _Tow(NamedTuple):
@@ -204,6 +206,16 @@ def _engine_class(debugger: Debugger, connection: socket.socket, just_my_code: b
         def get_use_libraries_filter(self) -> bool:
             """Asked to choose the kind of a step, and whether "Raised Exceptions" looks into libraries."""
             return just_my_code
+
+        def get_file_type(self, frame: FrameType, paths: tuple[str, str, str] | None = None) -> Any:
+            """Before Python 3.12, unfiltered, pydevd traces every generator: a tenth of a small training step."""
+            code = frame.f_code
+            in_library = paths and code.co_flags & inspect.CO_GENERATOR and stacks.library_of(paths[0])
+            if paths and in_library and not self.breakpoints.get(paths[1]):
+                catching = self.break_on_caught_exceptions or self.break_on_user_uncaught_exceptions
+                if not catching and code.co_name not in self.function_breakpoint_name_to_breakpoint:
+                    pydevd.global_cache_skips.setdefault(code, _SKIP_UNLESS_STEPPING)
+            return super().get_file_type(frame, paths)
 
         def get_internal_queue_and_event(self, thread_id: str) -> tuple[Any, Any]:
             queue, _ = super().get_internal_queue_and_event(thread_id)

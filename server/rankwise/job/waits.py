@@ -50,6 +50,13 @@ def waiting_snapshots(statuses: list[Status]) -> dict[int, Snapshot]:
     }
 
 
+def has_clash(statuses: list[Status]) -> bool:
+    """Whether two ranks wait at one position of one group in collectives that do not pair. No waiting cures that."""
+    numbered = [each for status in statuses if (each := status.waits_in) and each.number is not None]
+    first = {(each.group, each.number): each for each in numbered}
+    return any(not each.pairs_with(first[each.group, each.number]) for each in numbered)
+
+
 def classify(statuses: list[Status], world_size: int) -> Hang | None:
     waiting = [status for status in statuses if status.waits_in]
     if not waiting or any(status.state == "stopped" for status in statuses):

@@ -90,8 +90,9 @@ class Watch:
             return
         statuses = self._statuses(sure=True)
         hang = waits.classify(statuses, self._job.world_size)
-        if hang == "transport" and any(rank.still_for < self._hang_after for rank in waiting):
-            return  # The last rank has only just joined.
+        proven = hang == "deadlock" and waits.has_clash(statuses)
+        if hang != "straggler" and not proven and any(rank.still_for < self._hang_after for rank in waiting):
+            return  # The last to come may be working with a collective in flight, or may be about to finish it.
         if self._job.failing_since is not None:
             if hang == "deadlock" and self._failure:
                 self.stuck.set()

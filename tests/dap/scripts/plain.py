@@ -1,5 +1,6 @@
 """A rank without torch: `plain.py [SCENE]`."""
 
+import ast
 import ctypes
 import json
 import os
@@ -67,6 +68,11 @@ def fail():
 def fail_in_library():
     sys.excepthook = lambda *_: print("a hook of the program's own")
     return json.loads("{") if RANK == 1 else wait_for("go")
+
+
+def walk():
+    for _ in range(2):
+        list(ast.walk(ast.parse("1")))  # @walk
 
 
 def show():

@@ -1,0 +1,187 @@
+"""Shapes of code, met in public training repositories, that look like a pitfall and are none or only a slight one."""
+
+from tests.rules.checking import check
+from tests.rules.openings import with_accelerator, with_ddp, with_group, with_imports, with_prepared
+
+
+def test_schedule_scaled_by_a_product_that_holds_the_world_size():
+    with_accelerator("""
+        from transformers import get_scheduler
+        steps = args.epochs * accelerator.num_processes * (len(loader) // accelerator.num_processes)
+        scheduler = get_scheduler("linear", optimizer, num_training_steps=steps)
+        model, loader, scheduler = accelerator.prepare(model, loader, scheduler)
+    """)
+
+
+def test_helper_that_rebinds_its_own_parameter_to_the_unwrapped_model():
+    with_accelerator("""
+        def bare(model):
+            model = accelerator.unwrap_model(model)
+            return model
+        if args.train_it:
+            model = accelerator.prepare(model)
+        print(bare(model).dtype)
+        accelerator.backward(model(args.batch).loss)
+    """)
+
+
+def test_unwrapping_by_the_exact_type():
+    with_ddp("""
+        def is_parallel(net):
+            return type(net) in (nn.DataParallel, DDP)
+        print((model.module if is_parallel(model) else model).names)
+    """)
+
+
+def test_unwrapping_in_a_loop():
+    with_ddp("""
+        inner = model
+        while isinstance(inner, DDP):
+            inner = inner.module
+        print(inner.names)
+    """)
+
+
+def test_model_that_may_be_absent_is_unwrapped_where_it_is_not():
+    with_accelerator("""
+        from diffusers import DiffusionPipeline
+        encoder = Net()
+        if args.train_it:
+            encoder = accelerator.prepare(encoder)
+        if args.precomputed:
+            encoder = None
+        DiffusionPipeline.from_pretrained("a", encoder=accelerator.unwrap_model(encoder) if encoder is not None else encoder)
+    """)
+
+
+def test_attribute_behind_a_type_test_that_is_not_followed():
+    with_ddp("""
+        from project import is_compiled
+        if is_compiled(model):
+            print(model._orig_mod)
+    """)
+
+
+def test_mode_that_the_distributed_branch_rules_out():
+    with_imports("""
+        local_rank = int(os.getenv("LOCAL_RANK", -1))
+        if local_rank != -1:
+            assert not args.evolve
+            dist.init_process_group("nccl")
+        if args.evolve:
+            torch.save({}, "population.pt")
+    """)
+
+
+def test_module_that_only_bundles_an_optimizer_is_not_wrapped():
+    with_accelerator("""
+        class Stepper(nn.Module):
+            def __init__(self, optimizer):
+                super().__init__()
+                self.optimizer = optimizer
+            def step(self):
+                self.optimizer.step()
+        accelerator.prepare(Stepper(optimizer)).step()
+    """)
+
+
+def test_pieces_that_are_a_multiple_of_the_ranks_are_shared_evenly():
+    with_group("""
+        pieces = torch.as_tensor(args.seeds).tensor_split(args.rounds * world_size)
+        for piece in pieces[rank::world_size]:
+            dist.barrier()
+    """)
+
+
+def test_collective_that_the_guarded_strategy_never_reaches():
+    with_group("""
+        if rank == 0 or args.use_fsdp:
+            if args.use_fsdp:
+                dist.broadcast(torch.zeros(1), src=0)
+    """)
+
+
+def test_function_that_is_sent_to_another_process():
+    with_group("""
+        from project import run_remotely
+        def train():
+            dist.barrier()
+        if rank == 0:
+            run_remotely("trainer", train)
+    """)
+
+
+def test_main_that_returns_an_error_status_on_one_rank():
+    with_group("""
+        def main():
+            if rank == 0 and os.path.exists("log"):
+                return -1
+            dist.barrier()
+        sys.exit(main())
+    """)
+
+
+def test_buffer_that_only_a_fallback_registers():
+    with_group("""
+        class Attention(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.project = nn.Linear(4, 4)
+                if not args.flash:
+                    self.register_buffer("mask", torch.ones(4))
+        model = DDP(Attention())
+        if rank == 0:
+            with torch.no_grad():
+                model(torch.ones(4))
+    """)
+
+
+def test_misuse_that_a_test_expects_to_raise():
+    with_accelerator("""
+        import pytest
+        with pytest.raises(AttributeError):
+            accelerator.prepare(model)
+    """)
+
+
+def test_script_that_never_starts_the_group_of_its_helper():
+    check(
+        'from training import train\ntrain()\nopen("done", "w")',
+        training="""
+            import os, torch
+            def train():
+                model = torch.nn.Linear(1, 1)
+                if int(os.getenv("RANK", -1)) != -1:
+                    model = torch.nn.parallel.DistributedDataParallel(model)
+        """,
+    )
+
+
+def test_download_that_a_helper_decides_on_is_a_hint():
+    with_group(
+        "from weights import fetch\nfetch()",
+        weights="""
+            import os
+            def fetch():
+                if not os.path.exists("cache.bin"):
+                    open("cache.bin", "wb")  # expect: write-on-every-rank hint
+        """,
+    )
+
+
+def test_tested_folder_is_a_warning_and_in_an_optional_mode_a_hint():
+    with_prepared("""
+        if not os.path.exists("out"):
+            os.makedirs("out")  # expect: write-on-every-rank warning
+        if args.with_prior:
+            if not os.path.exists("prior"):
+                os.makedirs("prior")  # expect: write-on-every-rank hint
+    """)
+
+
+def test_upload_that_the_other_ranks_never_reach_is_one_finding():
+    with_prepared("""
+        if accelerator.is_main_process:
+            repo = Net()
+        repo.push_to_hub()  # expect: rank-only-state
+    """)

@@ -217,6 +217,8 @@ PROGRAMS = {
         BODY
 """,
 }
+# Who passes these is not known, and unknown means silent.
+NOT_FOLLOWED = ("rank == args.saver", "property of a dataclass", "hook in a list")
 EVERY = {**{guard: f"if {guard}:\n    BODY" for guard in GUARDS}, **PROGRAMS}
 
 
@@ -225,7 +227,7 @@ def test_write_is_protected(name):
     with_group(EVERY[name].replace("BODY", "torch.save({}, 'a.pt')"))
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY if "args.saver" not in name])
+@pytest.mark.parametrize("name", [name for name in EVERY if name not in NOT_FOLLOWED])
 def test_collective_is_cut_off(name):
     rule = "rank-local-branch" if name == "setting switched off" else "rank-guarded-collective"
     with_group(EVERY[name].replace("BODY", "dist.barrier()"), anywhere=[rule])

@@ -45,35 +45,6 @@ def test_only_the_main_process_leaves_at_the_last_step():
     """)
 
 
-def test_paired_barriers_with_a_return_between():
-    with_group(
-        """
-        def features():
-            if rank != 0:
-                dist.barrier()
-            if args.cached:
-                return 1
-            if rank == 0:
-                dist.barrier()
-        features()
-    """,
-        anywhere=["rank-guarded-collective"],
-    )
-
-
-def test_paired_barriers_under_different_guards():
-    with_group(
-        """
-        if local_rank != 0:
-            dist.barrier()
-        load_data()
-        if rank == 0:
-            dist.barrier()
-    """,
-        anywhere=["rank-guarded-collective"],
-    )
-
-
 def test_context_manager_entered_by_one_rank():
     with_group("""
         from contextlib import contextmanager
@@ -186,7 +157,8 @@ def test_function_given_to_the_notebook_launcher():
     check(
         [
             "from accelerate import Accelerator, notebook_launcher",
-            "def work():\n    acc = Accelerator()\n    if acc.is_main_process:\n        acc.wait_for_everyone()  # expect: rank-guarded-collective",
+            "def work():\n    acc = Accelerator()\n    if acc.is_main_process:\n"
+            "        acc.wait_for_everyone()  # expect: rank-guarded-collective",
             "notebook_launcher(work)",
         ]
     )

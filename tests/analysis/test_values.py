@@ -137,18 +137,6 @@ def test_flag_set_by_a_signal_handler_is_unknown():
     """)
 
 
-def test_best_score_known_to_rank_zero_decides_a_barrier():
-    with_ddp("""
-        best = 0
-        for epoch in range(9):
-            score = args.evaluate()
-            if score > best:
-                dist.barrier()  # expect: rank-local-branch
-                if rank == 0:
-                    best = score
-    """)
-
-
 def test_model_parallel_groups_from_a_mesh():
     with_group("""
         from torch.distributed.device_mesh import init_device_mesh

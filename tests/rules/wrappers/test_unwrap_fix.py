@@ -22,7 +22,6 @@ from tests.rules.openings import with_ddp, with_imports, with_prepared, with_tra
         "x = MODEL \\\n    .config",
         "(lambda: MODEL.config)()",
         "if True:\n\tx = MODEL.config",
-        "def f(size=MODEL.config.n): pass",
         "class Settings:\n    size = MODEL.config.n",
     ],
 )

@@ -36,6 +36,10 @@ _CONTAINERS = (types.LIST, types.TUPLE, types.DICT)
 
 
 def read(run: Run, owner: Value, name: str, node: ast.expr) -> Value:
+    if type(owner) is Thing and owner.inner is None and owner.wrapper is None:
+        return _of_thing(run, owner, name, node)
+    if type(owner) is External and owner.members is not None and name in owner.members:
+        return owner.members[name]
     hidden = wrappers.check_attribute(run, owner, name, node) if run.wrappers else None
     value = _read(run, owner, name, node)
     return value if hidden is None else wrappers.part_of(hidden, value)
@@ -197,7 +201,7 @@ def _child(run: Run, owner: Thing, name: str, node: ast.AST) -> Value:
         child = owner.derived[name] = guesses.named(run, name, node)
         if isinstance(child, Thing):
             child.parent = owner
-            if owner.traits & Trait.RAGGED and name in pytorch.KEEP_LENGTH:
+            if owner.traits and owner.traits & Trait.RAGGED and name in pytorch.KEEP_LENGTH:
                 child.traits = Trait.RAGGED
             if owner.marks is not marking.NONE and owner.cls is None:
                 child.marks = marking.combined(child.marks, marks_through(owner.marks, name))

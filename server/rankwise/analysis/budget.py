@@ -16,11 +16,14 @@ _FREE_RUNS = 3
 _STEPS = 400
 """After its free runs, a function is followed until it has cost this many statements."""
 _STEPS_WITH_COLLECTIVES = 6000
+_LONG = 1000
+"""A function that has cost this much is followed again only with a reason."""
 _FARTHEST = 3
 _THIN, _SHORT = 5, 12
 """A function of so few statements and lines may be all that stands between a call and a collective."""
 _STEPS_ABROAD = 400
 """What the uncalled code of one file may spend in other files, before only what surely matters is followed."""
+_SCRIPT_STEPS_ABROAD = 1500
 _NOTABLE = (types.ACCELERATOR, types.STATE, types.LOADER, types.DISTRIBUTED_SAMPLER, types.TRAINER)
 
 
@@ -40,6 +43,8 @@ def _is_split(run: Run) -> bool:
 def is_spent(run: Run, account: Account, arguments: Arguments) -> bool:
     allowed = _STEPS_WITH_COLLECTIVES if account.has_collectives else _STEPS
     if account.runs >= _FREE_RUNS and account.steps > allowed:
+        return True
+    if account.steps > _LONG and not _is_split(run) and not any(is_notable(each.value) for each in arguments.every()):
         return True
     if (
         not account.runs
@@ -62,7 +67,8 @@ def may_matter(run: Run, function: Function, arguments: Arguments) -> bool:
     distance = 0 if module.is_entry else _calls_from_entry(run.frame)
     is_script, is_split = run.unit.is_script, _is_split(run)
     is_thin = len(definition.body) <= _THIN and _lines_of_code(definition) < _SHORT
-    if (is_script or is_split) and (distance == 0 or (is_thin and distance < _FARTHEST)):
+    is_near = distance == 0 and (module.is_entry or run.steps_abroad < _SCRIPT_STEPS_ABROAD)
+    if (is_script or is_split) and (is_near or (is_thin and distance < _FARTHEST)):
         is_plain_script = (
             not module.is_entry
             and not is_split

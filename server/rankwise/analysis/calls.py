@@ -241,6 +241,7 @@ def _follow_within_budget(
     is_too_deep = run.frame.depth >= budget.DEEPEST
     if (account.is_active and on_yield is None) or is_too_deep or budget.is_spent(run, account, arguments):
         if node is not None and (account.has_collectives or is_too_deep):
+            run.skips += 1
             collectives.record(run, node, "", "", "opaque")
         return _skipped(function, arguments, marking.DOUBT if account.may_differ else marking.NONE)
     steps, order, writes, recorded = run.steps, run.order, run.memory.writes, len(run.facts.collectives)
@@ -283,8 +284,7 @@ def _fingerprint(run: Run, function: Function, arguments: Arguments) -> object:
         function.scope.store.version,
         run.world.version,
     ]
-    for argument in arguments.every():
-        value = argument.value
+    for value, _ in arguments.every():
         if isinstance(value, Thing):
             parts.append((value, value.store.version) if value.store else value)
         else:

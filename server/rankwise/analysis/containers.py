@@ -141,7 +141,11 @@ def part(owner: Thing, key: object, marks: Marks) -> Thing:
             marks = marks._replace(samples=None)
         found.marks = marks._replace(weights=()) if marks.weights else marks
         is_padded = key in pytorch.KEEP_LENGTH or (key == "labels" and owner.traits & Trait.PADS_LABELS)
-        if owner.traits & Trait.RAGGED and (is_padded or (key == 0 and owner.traits & Trait.PER_TOKEN)):
+        if (
+            owner.traits
+            and owner.traits & Trait.RAGGED
+            and (is_padded or (key == 0 and owner.traits & Trait.PER_TOKEN))
+        ):
             found.traits = Trait.RAGGED
     return found
 

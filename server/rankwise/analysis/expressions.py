@@ -44,6 +44,14 @@ _MAIN_MODULE = Marks(topics=marking.MAIN_MODULE)
 
 
 def evaluate(run: Run, node: ast.expr) -> Value:
+    # The three commonest kinds first: this is the interpreter's innermost function.
+    if type(node) is ast.Name:
+        value = run.scope.store.values.get(node.id)
+        return value if type(value) is Thing else _name(run, node)
+    if type(node) is ast.Attribute:
+        return attributes.read(run, evaluate(run, node.value), node.attr, node)
+    if type(node) is ast.Call:
+        return calls.evaluate(run, node)
     return _EXPRESSIONS.get(type(node), _anything)(run, node)
 
 
@@ -117,10 +125,7 @@ def _slice(run: Run, node: ast.Slice) -> Value:
 
 # Looked up late, since these modules import each other.
 _EXPRESSIONS: dict[type, Callable[[Run, Any], Value]] = {
-    ast.Name: _name,
     ast.Constant: _constant,
-    ast.Attribute: lambda run, node: attributes.read(run, evaluate(run, node.value), node.attr, node),
-    ast.Call: lambda run, node: calls.evaluate(run, node),
     ast.Subscript: lambda run, node: containers.subscript(run, node),
     ast.BinOp: lambda run, node: operators.binary(
         run, node.op, evaluate(run, node.left), evaluate(run, node.right), node

@@ -10,6 +10,7 @@ from rankwise.analysis import (
     collectives,
     models,
     relevance,
+    training,
     wrappers,
 )
 from rankwise.analysis import marks as marking
@@ -46,7 +47,8 @@ def has_buffers(value: Value, depth: int = 0) -> bool | None:
         elif thing.type == types.MODULE:
             is_transparent = thing.made is not None and thing.made.name.startswith("torch.nn.")
         if not is_transparent or depth > 5:
-            answers.append(None if depth == 0 or thing.is_a(types.MODULE) else False)
+            may_be_layer = thing.is_a(types.MODULE) or training.type_by_name(thing.name) == types.MODULE
+            answers.append(None if depth == 0 or may_be_layer else False)
             continue
         parts = [*(thing.items or thing.holds), *(thing.store.values.values() if thing.store else ())]
         answers += [has_buffers(part, depth + 1) for part in parts]

@@ -51,9 +51,9 @@ def call(run: Run, name: str, spec: Call, receiver: Value | None, arguments: Arg
     made.is_dropped = isinstance(run.statement, ast.Expr) and run.statement.value is node
     if name.startswith((types.ACCELERATOR, types.STATE, types.FABRIC)):
         run.saw(Sign.DISTRIBUTED)
-    if spec.traits & Trait.NEEDS_GROUP or (spec.collective and not spec.if_sharded):
+    if (spec.collective and not spec.if_sharded) or (spec.traits and spec.traits & Trait.NEEDS_GROUP):
         job.check_group(run, made)
-    if spec.traits & Trait.TOUCHES_CUDA:
+    if spec.traits and spec.traits & Trait.TOUCHES_CUDA:
         run.facts.cuda_uses.append(made)
     for parameter in spec.devices.split():
         if parameter in named:
@@ -86,7 +86,7 @@ def _plain_result(run: Run, made: LibraryCall) -> Value:
     spec = made.spec
     if spec.gives is not None:
         return job.given_by(run, made, spec.gives)
-    if spec.traits & (Trait.RAGGED | Trait.PADS_INPUTS):
+    if spec.traits and spec.traits & (Trait.RAGGED | Trait.PADS_INPUTS):
         return data.padded(run, made)
     marks = marks_of_all([argument.value for argument in made.arguments.every()])
     if not spec.makes:
@@ -94,7 +94,8 @@ def _plain_result(run: Run, made: LibraryCall) -> Value:
     result = new(made)
     if result.is_a(types.DATASET):
         result.marks = marking.Marks(local=marks.local, ranked=marks.ranked, doubt=marks.doubt, uneven=marks.uneven)
-        result.holds = tuple(argument.value for argument in made.arguments.every())
+        given = (*(argument.value for argument in made.arguments.every()), made.arguments.spread)
+        result.holds = tuple(value for value in given if value is not None)
     return result
 
 

@@ -86,6 +86,7 @@ def _repeat(run: Run, node: ast.For | ast.AsyncFor | ast.While, loop: Region, be
     """`begin` starts one iteration, and gives a mask of the lanes for which the loop can end by itself."""
     live, since = run.live, len(run.exits)
     collectives, files = len(run.facts.collectives), len(run.facts.files)
+    skips, first_pass = run.skips, None
     for is_last in (False, True):
         start = Path(run.memory.snapshot(), live, loop.guard)
         run.region = loop
@@ -95,12 +96,16 @@ def _repeat(run: Run, node: ast.For | ast.AsyncFor | ast.While, loop: Region, be
         before = run.memory.changes([start.snapshot])[0]
         known = [] if is_last else [(slot, value) for slot, value in before.items() if value is not None]
         run.meet([start, run.set_aside()], widen=True)
+        if first_pass is not None and run.skips > skips:
+            # The budget ran out, so the first pass saw more.
+            run.facts.collectives[collectives:], run.facts.files[files:] = first_pass
         if all(
             (now := store.values.get(name)) is value or mixing.outline(now) == mixing.outline(value)
             for (store, name), value in known
         ):
             break
         # The second pass starts from a state that includes the first's, so it stands for both.
+        skips, first_pass = run.skips, (run.facts.collectives[collectives:], run.facts.files[files:])
         del run.facts.collectives[collectives:], run.facts.files[files:]
         for departure in reversed(run.take_exits(since, "break")):
             run.memory.release(departure.path.snapshot)

@@ -63,6 +63,8 @@ class Run:
         self.steps = 0
         self.steps_abroad = 0
         """Of those, the ones in other files."""
+        self.skips = 0
+        """How often a function with collectives was not followed."""
         self.order = 0
 
         self.root = Root(Unit(is_script=True))

@@ -109,7 +109,7 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
         result.holds = held + (receiver.holds if receiver else ())
     if receiver is not None:
         result.parent, result.name = receiver, name
-        if receiver.traits & Trait.RAGGED and name in pytorch.KEEP_LENGTH:
+        if receiver.traits and receiver.traits & Trait.RAGGED and name in pytorch.KEEP_LENGTH:
             result.traits = Trait.RAGGED
         elif receiver.type == types.DATASET and name in conventions.DATASET_METHODS:
             result.type = types.DATASET

@@ -93,6 +93,8 @@ class Role(Enum):
     CONTEXT_MANAGER = auto()
     REGION = auto()
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and roles are looked up for every call.
+
 
 class Trait(IntFlag):
     NONE = 0

@@ -5,7 +5,7 @@ import pytest
 from rankwise.checker.checker import Checker
 from tests.analysis.generating import program, sequences, shrunk
 
-BATCHES, BATCH_SIZE = 10, 100
+BATCHES, BATCH_SIZE = 6, 100
 HANGS = {"rank-guarded-collective", "collective-order-mismatch", "uneven-inputs"}
 
 

@@ -1,5 +1,7 @@
 """Shapes of code, met in public training repositories, that look like a pitfall and are none or only a slight one."""
 
+import pytest
+
 from tests.rules.checking import check
 from tests.rules.openings import with_accelerator, with_ddp, with_group, with_imports, with_prepared
 
@@ -184,4 +186,38 @@ def test_upload_that_the_other_ranks_never_reach_is_one_finding():
         if accelerator.is_main_process:
             repo = Net()
         repo.push_to_hub()  # expect: rank-only-state
+    """)
+
+
+def test_statistics_that_are_summed_into_a_tensor_and_then_reduced():
+    with_ddp("""
+        for epoch in range(args.epochs):
+            totals = torch.zeros(2)
+            for x in loader:
+                loss = model(x).sum()
+                loss.backward()
+                totals[0] += loss.item()
+            dist.all_reduce(totals)
+            if totals[0].item() < args.goal:
+                break
+    """)
+
+
+@pytest.mark.parametrize(
+    "wrapped, tested",
+    [
+        ("torch.cuda.device_count() > 1", "torch.cuda.device_count() > 1"),
+        ("len(args.cards) > 1", "len(args.cards) > 1"),
+        ("args.n_gpu > 1", "args.multi_gpu"),
+    ],
+)
+def test_wrapping_and_its_test_repeated(wrapped, tested):
+    with_imports(f"""
+        model = nn.Linear(2, 2)
+        if {wrapped}:
+            model = nn.DataParallel(model)
+        if {tested}:
+            print(model.module.in_features)
+        else:
+            print(model.in_features)
     """)

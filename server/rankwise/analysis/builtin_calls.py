@@ -119,7 +119,7 @@ def _length(run: Run, name: str, values: list[Value], node: ast.expr) -> Value |
             return data.length(run, atom, node)
         marks = atom.marks
         if not marks.may_differ:
-            return Thing()
+            return containers.part(atom, len, marking.NONE) if isinstance(atom, Thing) and not atom.certain else Thing()
         return unknown(Marks(uneven=marks.uneven, ranked=marks.ranked, doubt=marks.doubt))
 
     found = atoms(values[0]) if values else []

@@ -122,3 +122,5 @@ def _agree(value: Value) -> None:
         if thing.type in (types.LIST, types.DICT):
             containers.forget_items(thing)
             thing.holds, thing.store, thing.size = (), None, None
+        elif thing.cls is None:
+            thing.store = None  # The items that were assigned to a tensor.

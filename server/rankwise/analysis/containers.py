@@ -95,7 +95,10 @@ def subscript(run: Run, node: ast.Subscript) -> Value:
         return unknown(
             marking.combined(marks_of(owner), Marks(ranked=key_marks.ranked, uneven=run.origin("these shares", node)))
         )
-    return unknown(marking.combined(iteration.element_marks(marks_of(owner)), key_marks))
+    result = unknown(marking.combined(iteration.element_marks(marks_of(owner)), key_marks))
+    if key_marks.local and isinstance(key, Thing) and (key.name == "==" or key.negates is not None):
+        result.traits = Trait.UNEVEN_ROWS  # A mask that each rank computes from its own data.
+    return result
 
 
 def item(run: Run, owner: Value, key: Value, node: ast.AST, default: Value | None = None) -> Value:
@@ -173,6 +176,18 @@ def _sliced(run: Run, owner: Value, node: ast.Subscript, bounds: ast.Slice) -> V
     ):
         result.marks = marks._replace(uneven=run.origin("this share", node))
     return result
+
+
+def with_rows(run: Run, tensor: Thing, rows: Value, node: ast.AST) -> Thing:
+    """Notes how many rows a new tensor has."""
+    sizes = by_rank(rows)
+    if sizes is not None and all(type(size) is int for size in sizes):
+        if len(set(sizes)) == 1:
+            tensor.size = int(str(sizes[0]))
+        else:
+            tensor.marks = tensor.marks._replace(uneven=run.origin("this tensor", node))
+            tensor.traits = Trait.UNEVEN_ROWS
+    return tensor
 
 
 def divides_evenly(whole: Thing) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -382,6 +383,19 @@ class _Matcher:
                     is_diverged = decision.local or (decision.undecided and not decision.truth.marks.ranked)
                     kind: Kind = "local" if is_diverged else "guarded"
                     yield decision, Divergence(kind, collective, decision, region, departure, leaves_loop=True)
+        if attempt is not None and not site.loops and self._leaves_others_behind(collective, attempt):
+            yield attempt, Divergence("swallowed", collective, region=attempt)
+
+    def _leaves_others_behind(self, collective: Collective, attempt: Region) -> bool:
+        """Outside a loop: something can fail before the collective, and the rank then goes on to another."""
+        site, last = collective.site, self.all[-1]
+        is_preceded = (
+            isinstance(attempt.node, ast.Try)
+            and site.frame is attempt.frame
+            and site.statement in attempt.node.body[1:]
+        )
+        goes_on = last.kind == "plain" and last.site.root is site.root and attempt not in last.site.regions
+        return is_preceded and goes_on and collective.operation not in ("train", "fit", "DDP")
 
 
 def _blame(ours: list[tuple[Collective, Step]], theirs: list[tuple[Collective, Step]], at: int) -> _Difference:

@@ -92,6 +92,8 @@ def _plain_result(run: Run, made: LibraryCall) -> Value:
     if not spec.makes:
         return unknown(marks._replace(samples=None, length=None, weights=()) if marks is not marking.NONE else marks)
     result = new(made)
+    if spec.makes == types.INTEGER:
+        return run.answers.setdefault(made.name, result)
     if result.is_a(types.DATASET):
         result.marks = marking.Marks(local=marks.local, ranked=marks.ranked, doubt=marks.doubt, uneven=marks.uneven)
         given = (*(argument.value for argument in made.arguments.every()), made.arguments.spread)

@@ -178,6 +178,9 @@ def _generate(run: Run, node: Comprehension, level: int, found: list[Value]) -> 
                 marks = marking.combined(
                     marks or marking.NONE, marking.DOUBT if made.parts_ranks or made.doubt else marking.NONE
                 )
+                asked = made.truth.marks
+                if asked.ranked and asked.topics & marking.PERIOD:
+                    marks = marks._replace(ranked=asked.ranked, uneven=run.origin("this share", node))
             if not conditions.enter(run, run.guard, made, True):
                 break
         else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rankwise.analysis import library_calls
+from rankwise.analysis import containers, library_calls
 from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import LibraryCall
 from rankwise.analysis.marks import Marks
@@ -13,7 +13,6 @@ from rankwise.analysis.values import (
     TRUE,
     Thing,
     Value,
-    by_rank,
     instance,
     is_surely,
     marks_of,
@@ -65,8 +64,8 @@ def _draw(run: Run, made: LibraryCall) -> Value:
         if differs
         else marks
     )
-    rows = by_rank(library_calls.first(made)) if made.title in ("rand", "randn") else None
-    result.size = rows[0] if rows and isinstance(rows[0], int) else None
+    if made.title in ("rand", "randn"):
+        containers.with_rows(run, result, library_calls.first(made), made.site.node)
     return result
 
 

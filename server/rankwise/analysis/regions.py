@@ -12,7 +12,21 @@ from rankwise.analysis.run import Run
 from rankwise.analysis.values import Arguments, Thing, Value, atoms, things
 from rankwise.libraries.vocabulary import Trait
 
-_BROAD = frozenset({"Exception", "BaseException", "RuntimeError", "OutOfMemoryError"})
+# These say nothing about a rank's own data, so all ranks catch them alike.
+_SHARED = frozenset(
+    {
+        "StopIteration",
+        "KeyboardInterrupt",
+        "SystemExit",
+        "ImportError",
+        "ModuleNotFoundError",
+        "AttributeError",
+        "TypeError",
+        "NameError",
+        "NotImplementedError",
+        "FileExistsError",
+    }
+)
 _EXPECTING = frozenset({"raises", "assertRaises", "assertRaisesRegex"})
 _REGIONS = Trait.NO_GRAD | Trait.NO_SYNC | Trait.MAIN_FIRST | Trait.JOIN | Trait.ACCUMULATE | Trait.LOCKED
 
@@ -146,7 +160,7 @@ def _handled(run: Run, node: ast.Try) -> None:
         since, recorded = len(run.exits), len(run.facts.collectives)
         statements.block(run, handler.body)
         skips = any(departure.kind == "continue" for departure in run.exits[since:])
-        if (skips or run.live & RANKS) and names & _BROAD and len(run.facts.collectives) == recorded:
+        if (skips or run.live & RANKS) and names - _SHARED and len(run.facts.collectives) == recorded:
             region.swallows = region.swallows or handler
             loop = next((each for each in regions(run.region) if each.kind == "loop"), None)
             if skips and loop is not None:

@@ -59,6 +59,8 @@ class Run:
         self.definitions: dict[ast.AST, Function | Class] = {}
         self.distributed_if: dict[object, int] = {}
         """The unknowns that turned out to say whether the job is distributed, each with the outcome that says so."""
+        self.answers: dict[object, Value] = {}
+        """What questions without arguments, such as `device_count()`, gave the first time."""
         self.wrappers: list[Thing] = []
         self.steps = 0
         self.steps_abroad = 0

@@ -12,6 +12,7 @@ from rankwise.analysis import (
     calls,
     collectives,
     conditions,
+    containers,
     files,
     job,
     models,
@@ -33,15 +34,12 @@ from rankwise.analysis.values import (
     Thing,
     Value,
     atoms,
-    by_rank,
     marks_of,
     things,
     unknown,
 )
 from rankwise.libraries import conventions, index, pytorch, types
 from rankwise.libraries.vocabulary import Trait
-
-_SIZED_BY_ARGUMENT = frozenset({"arange", "zeros", "ones"})
 
 
 class _Name(NamedTuple):
@@ -96,6 +94,13 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
     if arguments.spread is not None:
         marks = marking.combined(marks, marks_of(arguments.spread))
     result = Thing()
+    if (
+        name.startswith(("is_", "has_"))
+        and not arguments.every()
+        and receiver is None
+        and not syntax.meaning_of(name).ranks
+    ):
+        return run.answers.setdefault(callee.name if isinstance(callee, External) else callee, unknown(marks))
     kind = _read(name)
     if name in pytorch.TYPE_TESTS and receiver is None:
         marks = attributes.marks_through(marks, "dtype")
@@ -117,9 +122,8 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
     elif name in pytorch.KEEP_LENGTH and arguments.positional:
         if any(thing.traits & Trait.RAGGED for thing in things(arguments.positional[0].value)):
             result.traits = Trait.RAGGED
-    elif name in _SIZED_BY_ARGUMENT and len(arguments.positional) == 1:
-        size = by_rank(arguments.positional[0].value)
-        result.size = size[0] if size and isinstance(size[0], int) else None
+    elif (name in ("zeros", "ones") and arguments.positional) or (name == "arange" and len(arguments.positional) == 1):
+        containers.with_rows(run, result, arguments.positional[0].value, node)
     return result
 
 

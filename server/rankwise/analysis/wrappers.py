@@ -131,13 +131,22 @@ def check_attribute(run: Run, owner: Value, name: str, node: ast.expr) -> Hidden
             atom = each.atom
             if isinstance(atom, Thing) and atom.wrapper is not None and has_attribute(atom, name) is False:
                 bare |= each.lanes & run.live
-    if not (hiding or bare) or _is_checked(run, expression):
+    if not (hiding or bare) or _is_checked(run, expression) or (hiding and may_be_bare(run, owner)):
         return None
     if not hiding:
         run.facts.module_attributes.append(ModuleAttribute(run.site(node), owner, bare))
         return None
     run.facts.hidden_attributes.append(HiddenAttribute(run.site(node), expression, owner, hiding[0], name))
     return run.facts.hidden_attributes[-1]
+
+
+def may_be_bare(run: Run, model: Value) -> bool:
+    """It is wrapped only under some test, and here another test speaks of parallelism: they may well be the same."""
+    found = things(model, lanes=run.live & RANKS)
+    if not any(thing.wrapper in found for thing in found):
+        return False
+    tests = (each.decision for each in guards(run.guard) if each.decision.undecided and not each.decision.only_raises)
+    return any(test.truth.marks.topics & marking.PARALLELISM and not test.truth.marks.ranked for test in tests)
 
 
 def part_of(hidden: HiddenAttribute, value: Value) -> Value:

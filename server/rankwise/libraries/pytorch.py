@@ -40,7 +40,13 @@ LIBRARY = Library(
     packages=("torch",),
     calls={
         **{
-            f"{_DIST}.{name}": Call(parameters, collective=name, syncs=syncs, traits=_GROUPED)
+            f"{_DIST}.{name}": Call(
+                parameters,
+                Role.GATHER if name in ("all_gather", "gather") else None,
+                collective=name,
+                syncs=syncs,
+                traits=_GROUPED,
+            )
             for name, (parameters, syncs) in _COLLECTIVES.items()
         },
         f"{_DIST}.recv": Call("tensor", syncs="tensor"),

@@ -111,6 +111,7 @@ class Trait(IntFlag):
     PADS_LABELS = auto()
     ITERABLE = auto()
     RAGGED = auto()
+    UNEVEN_ROWS = auto()
     PREPARED = auto()
     TRIMMED = auto()
     # Of regions

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts
+from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.syntax import text_of
 from rankwise.analysis.values import is_surely, things
 from rankwise.fixes.expressions import wrap_expression
 from rankwise.libraries.vocabulary import Role, Trait
@@ -18,7 +19,13 @@ def check(facts: Facts) -> Iterator[Finding]:
         if given is None or is_surely(gather.value("use_gather_object"), True) or not site.ranks:
             continue
         parts = [part for thing in things(given.value) for item in (thing.items or (thing,)) for part in things(item)]
-        if not any(part.traits & Trait.RAGGED for part in parts):
+        if any(part.traits & Trait.UNEVEN_ROWS for part in parts) and not _sizes_its_buffers(gather):
+            message = (
+                f"Each rank has its own number of rows here, but `{gather.title}` needs one shape on all ranks, so "
+                "it hangs or aborts. Pad them to one size, or gather them as objects."
+            )
+            yield finding("collective-shape-mismatch", site, message, related=call_chain(site))
+        if not any(part.traits & Trait.RAGGED for part in parts) or _sizes_its_buffers(gather):
             continue
         accelerator, fix = idioms.accelerator(site), None
         if accelerator and given.node is not None and all(part.traits & Trait.RAGGED for part in parts):
@@ -39,3 +46,10 @@ def check(facts: Facts) -> Iterator[Finding]:
             related=call_chain(site),
             fixes=[fix],
         )
+
+
+def _sizes_its_buffers(gather: LibraryCall) -> bool:
+    """NCCL's `all_gather` takes unequal tensors if each buffer has its rank's size, which takes more than `*_like`."""
+    function = gather.site.frame.function
+    text = text_of(gather.site.source, function.node) if function else gather.site.source.text
+    return gather.name.startswith("torch.") and "_like(" not in text

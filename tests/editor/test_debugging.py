@@ -46,6 +46,8 @@ if dist.get_rank() == 0:
     dist.all_reduce(loss)
 dist.barrier()
 """
+MANY = 'import os\n\nif os.environ["RANK"] != "7":\n    print("working")\n'
+START_MANY = "for rank in $(seq 0 31); do RANK=$rank WORLD_SIZE=32 python many.py & done\nwait\n"
 NVIDIA_SMI = """\
 #!/bin/sh
 cat <<END
@@ -66,7 +68,8 @@ Path("seen-" + os.environ["RANK"]).write_text(os.environ["CUDA_VISIBLE_DEVICES"]
 def workbench(start_workbench, tmp_path_factory):
     folder = tmp_path_factory.mktemp("debugging") / "regression"
     folder.mkdir()
-    for name, text in {"train.py": TRAIN, "hang.py": HANG, "gpus.py": SHOW_GPUS}.items():
+    files = {"train.py": TRAIN, "hang.py": HANG, "gpus.py": SHOW_GPUS, "many.py": MANY, "start.sh": START_MANY}
+    for name, text in files.items():
         (folder / name).write_text(text)
     programs = folder.with_name("programs")
     programs.mkdir()
@@ -202,6 +205,14 @@ def test_a_deadlock_is_reported_with_no_breakpoint(workbench):
     message.get_by_role("button", name="Go to Likely Cause").click()
     expect(workbench.page.locator(".statusbar")).to_contain_text("Ln 7, Col 5")
     workbench.screenshots("deadlock")
+
+
+def test_32_ranks_from_a_shell_script_take_two_rows(workbench):
+    break_at(workbench, "many.py", "print")
+    workbench.open("start.sh")
+    workbench.page.get_by_role("button", name="Debug All Ranks").click()
+    expect(groups(workbench)).to_have_text([re.compile(r"ranks 0-6,8-31.*many\.py:4"), re.compile(r"rank 7.*exited")])
+    workbench.screenshots("many-ranks")
 
 
 def test_doctor(workbench):

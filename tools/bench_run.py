@@ -54,7 +54,8 @@ os._exit(0)
 HANG = """\
 import time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
-dist.barrier()
+for _ in range(1000):
+    dist.barrier()
 if dist.get_rank() == 0:
     print(time.time(), flush=True)
     dist.all_reduce(torch.ones(1))

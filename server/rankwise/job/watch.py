@@ -16,6 +16,8 @@ from rankwise.job.report import Report
 from rankwise.job.status import Status
 
 _INTERVAL = 0.25
+_STEADY_INTERVAL = 1.0
+"""While collectives finish. Each question takes the GIL from a rank for a moment."""
 _SETTLED = 1.0
 """Ranks are not asked at one instant. One that has stood this long stood there when the others were asked."""
 _FAILURE_GRACE = 3.0
@@ -53,7 +55,8 @@ class Watch:
     async def run(self) -> None:
         started_at = time.monotonic()
         while True:
-            await asyncio.sleep(_INTERVAL)
+            steady = time.monotonic() - self._progressed_at() < _INTERVAL
+            await asyncio.sleep(_STEADY_INTERVAL if steady else _INTERVAL)
             if not self._job.ever_attached and time.monotonic() - started_at > max(self._hang_after, _NO_RANK_AFTER):
                 self._job.notify(NO_RANK)
             since = self._job.failing_since

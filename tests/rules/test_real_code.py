@@ -52,7 +52,8 @@ def test_model_that_may_be_absent_is_unwrapped_where_it_is_not():
             encoder = accelerator.prepare(encoder)
         if args.precomputed:
             encoder = None
-        DiffusionPipeline.from_pretrained("a", encoder=accelerator.unwrap_model(encoder) if encoder is not None else encoder)
+        bare = accelerator.unwrap_model(encoder) if encoder is not None else encoder
+        DiffusionPipeline.from_pretrained("a", encoder=bare)
     """)
 
 

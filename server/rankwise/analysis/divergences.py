@@ -2,38 +2,21 @@
 
 from __future__ import annotations
 
-import ast
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from rankwise.analysis import marks as marking
+from rankwise.analysis.causes import Divergence, Kind, causes_of, skipping
 from rankwise.analysis.facts import Collective, Facts, Site
 from rankwise.analysis.lanes import MAIN, RANKS, Lanes, each
-from rankwise.analysis.paths import Decision, Exit, Guard, Region, are_exclusive, guards
+from rankwise.analysis.paths import Decision, guards
+from rankwise.analysis.repetitions import loop_faults
 from rankwise.analysis.sequences import Step, first_difference
 from rankwise.libraries import conventions
 from rankwise.libraries.vocabulary import Trait
 
-Kind = Literal["main-first", "save", "forward", "swallowed", "uneven", "local", "order", "guarded"]
 _WIDEST_WINDOW = 6
-_MOST_PENDING = 8
-_MOST_CAUSES = 3
-
-
-@dataclass(eq=False)
-class Divergence:
-    kind: Kind
-    collective: Collective
-    decision: Decision | None = None
-    region: Region | None = None
-    exit: Exit | None = None
-    """The `return`, `break` or `continue` by which the others skip it."""
-    other: Collective | None = None
-    """What the other ranks call in its place."""
-    leaves_loop: bool = False
-    others_may_join: bool = False
-    """The others do reach it under some further condition."""
 
 
 @dataclass(eq=False)
@@ -72,48 +55,6 @@ class _Cluster:
         return [collective for collective in self.collectives if collective.kind == kind]
 
 
-def _parts(decision: Decision, members: Lanes) -> bool:
-    if not decision.parts_ranks:
-        return False
-    yes, no = decision.truth.yes.lanes & members, decision.truth.no.lanes & members
-    return len(each(yes | no)) > 1 and (decision.local is not None or bool(yes and no and yes != no))
-
-
-def _splitting(guard: Guard | None, members: Lanes) -> list[Guard]:
-    """The guards at which the members part, outermost first."""
-    found = []
-    while guard is not None and guard.is_split:
-        if _parts(guard.decision, members):
-            found.append(guard)
-        guard = guard.parent
-    return found[::-1]
-
-
-def _causes(collective: Collective) -> list[Decision]:
-    """First the outermost decision that surely keeps some rank away, if any; then those that may."""
-    site, members = collective.site, collective.members
-    sure: list[Decision] = []
-    possible: list[Decision] = []
-    for guard in _splitting(site.guard, members):
-        keeps_away = guard.decision.lanes & members & ~guard.side.lanes
-        if keeps_away or not sure:
-            (sure if keeps_away else possible).append(guard.decision)
-    for departure in _skipping(collective):
-        for guard in _splitting(departure.path.guard, members)[:1]:
-            (possible if departure.path.lanes & site.lanes & members else sure).append(guard.decision)
-    first = sorted(sure, key=lambda decision: decision.serial)[:1]
-    earlier = [decision for decision in dict.fromkeys(possible) if not first or decision.serial < first[0].serial]
-    return first + earlier[-_MOST_CAUSES:]
-
-
-def _skipping(collective: Collective) -> list[Exit]:
-    """The exits by which some ranks may have left before it."""
-    site = collective.site
-    return [
-        departure for departure in site.pending[-_MOST_PENDING:] if not are_exclusive(departure.path.guard, site.guard)
-    ]
-
-
 def _depends_on_strategy(decision: Decision, difference: _Difference) -> bool:
     """A program that asks how it is run usually lets all ranks in exactly when it needs them."""
     later = (guard.decision for guard in difference.collective.site.guards if guard.decision.serial >= decision.serial)
@@ -137,7 +78,7 @@ class _Matcher:
         self._inside_regions()
         clusters: dict[tuple[Decision, Lanes], _Cluster] = {}
         for collective in self.all:
-            for cause in _causes(collective):
+            for cause in causes_of(collective):
                 self.cause.setdefault(collective, cause)
                 key = (cause, collective.members)
                 clusters.setdefault(key, _Cluster(*key)).collectives.append(collective)
@@ -175,9 +116,7 @@ class _Matcher:
         for collective in collectives:
             site, cause = collective.site, cluster.decision if collective in own else self.cause.get(collective)
             above = [guard for guard in site.guards if cause is not None and guard.decision.serial >= cause.serial]
-            exits = [
-                each for each in _skipping(collective) if any(g.decision is cause for g in guards(each.path.guard))
-            ]
+            exits = [each for each in skipping(collective) if any(g.decision is cause for g in guards(each.path.guard))]
             if isinstance(side, bool):
                 if any(guard.decision is cause and guard.outcome is not side for guard in above):
                     continue
@@ -347,55 +286,8 @@ class _Matcher:
     def _around_loops(self) -> None:
         for collective in self.all:
             if collective.kind == "plain" and len(each(collective.site.ranks & collective.members)) > 1:
-                for cause, divergence in self._loop_faults(collective):
+                for cause, divergence in loop_faults(collective, self.all[-1]):
                     self._report(cause, divergence)
-
-    def _loop_faults(self, collective: Collective) -> Iterator[tuple[object, Divergence]]:
-        site = collective.site
-        lanes = site.ranks & collective.members
-        if site.within(Trait.JOIN):
-            return
-        attempt = None
-        for region in site.regions:
-            if region.swallows is not None and collective.operation != "barrier":
-                attempt = attempt or region
-            if region.kind != "loop":
-                continue
-            attempt = attempt or next((each for order, each in region.skipping if order < site.order), None)
-            if attempt is not None and region.count != 1 and collective.operation not in ("train", "fit"):
-                yield attempt, Divergence("swallowed", collective, region=attempt)
-            if region.uneven is not None and not region.has_break:
-                yield region, Divergence("uneven", collective, region=region)
-            leaving = region.left_by
-            covered = 0
-            for departure in leaving:
-                covered |= departure.path.lanes
-            for departure in leaving:
-                decision = next(
-                    (
-                        guard.decision
-                        for guard in reversed(list(guards(departure.path.guard, region.guard)))
-                        if _parts(guard.decision, lanes)
-                    ),
-                    None,
-                )
-                if decision is not None and (decision.local or lanes & ~covered):
-                    is_diverged = decision.local or (decision.undecided and not decision.truth.marks.ranked)
-                    kind: Kind = "local" if is_diverged else "guarded"
-                    yield decision, Divergence(kind, collective, decision, region, departure, leaves_loop=True)
-        if attempt is not None and not site.loops and self._leaves_others_behind(collective, attempt):
-            yield attempt, Divergence("swallowed", collective, region=attempt)
-
-    def _leaves_others_behind(self, collective: Collective, attempt: Region) -> bool:
-        """Outside a loop: something can fail before the collective, and the rank then goes on to another."""
-        site, last = collective.site, self.all[-1]
-        is_preceded = (
-            isinstance(attempt.node, ast.Try)
-            and site.frame is attempt.frame
-            and site.statement in attempt.node.body[1:]
-        )
-        goes_on = last.kind == "plain" and last.site.root is site.root and attempt not in last.site.regions
-        return is_preceded and goes_on and collective.operation not in ("train", "fit", "DDP")
 
 
 def _blame(ours: list[tuple[Collective, Step]], theirs: list[tuple[Collective, Step]], at: int) -> _Difference:

@@ -3,7 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.divergences import Divergence, Kind, matching
+from rankwise.analysis.causes import Divergence, Kind
+from rankwise.analysis.divergences import matching
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.lanes import RANKS, only
 from rankwise.fixes.fix import Fix

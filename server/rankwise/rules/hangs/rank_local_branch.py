@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.divergences import Divergence
+from rankwise.analysis.causes import Divergence
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.lanes import RANKS
 from rankwise.fixes.fix import Fix

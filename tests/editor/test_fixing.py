@@ -127,9 +127,7 @@ def test_a_fix_lands_in_its_notebook_cell(workbench):
     workbench.open("train.ipynb")
     expect(squiggles(workbench)).to_have_count(1)
     workbench.page.locator(".notebookOverlay .view-line", has_text="model.config").click(position={"x": 20, "y": 8})
-    workbench.page.keyboard.press("Control+.")
-    action = workbench.page.locator(".action-widget .monaco-list-row", has_text="unwrap_model").first
-    action.wait_for()
+    action = light_bulb(workbench, "unwrap_model")
     workbench.screenshots("notebook")
     choose(workbench, action)
     sources = ["".join(cell["source"]) for cell in json.loads(workbench.saved("train.ipynb"))["cells"]]

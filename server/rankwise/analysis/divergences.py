@@ -58,7 +58,7 @@ class _Cluster:
 def _depends_on_strategy(decision: Decision, difference: _Difference) -> bool:
     """A program that asks how it is run usually lets all ranks in exactly when it needs them."""
     later = (guard.decision for guard in difference.collective.site.guards if guard.decision.serial >= decision.serial)
-    return any(each.undecided and each.truth.marks.topics & marking.STRATEGY for each in later)
+    return any(each.undecided and each.truth.marks.topics & marking.STRATEGY for each in (decision, *later))
 
 
 class _Matcher:

@@ -36,12 +36,6 @@ def insert_after(source: Source, node: ast.AST, text: str, *, title: str, safe: 
     return offer(syntax, title, safe, lambda patch: patch.insert_after(statement, _lines(patch, text, statement)))
 
 
-def insert_at_loop_start(
-    source: Source, loop: ast.For | ast.AsyncFor | ast.While, text: str, *, title: str, safe: bool = True
-) -> Fix | None:
-    return insert_before(source, loop.body[0], text, title=title, safe=safe)
-
-
 def _lines(patch: Patch, text: str, at: ast.stmt) -> list[str]:
     return patch.spelled(text, at).split("\n")
 

@@ -8,6 +8,7 @@ from rankwise.analysis.values import Const, is_surely, things
 from rankwise.analysis.wrappers import is_prepared, is_wrapper
 from rankwise.fixes.expressions import use_accelerator_backward
 from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Role
 from rankwise.rules import idioms
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding
@@ -35,6 +36,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             site,
             "`loss.backward()` skips the accelerator's scaling, so gradients are wrong under accumulation or mixed "
             "precision, which a launch option can turn on. Call `accelerator.backward(loss)`.",
+            severity=None if _may_train(facts, site) else "hint",
             related=[wrapped_here(wrappers[0])],
             fixes=[
                 use_accelerator_backward(site.source, site.node, accelerator, safe=False)
@@ -42,6 +44,14 @@ def check(facts: Facts) -> Iterator[Finding]:
                 else None
             ],
         )
+
+
+def _may_train(facts: Facts, site: Site) -> bool:
+    """Scaling matters only to an optimiser, or to a script that asks for it."""
+    asks = any(
+        each.named.keys() & {"mixed_precision", "gradient_accumulation_steps"} for each in site.unit.accelerators
+    )
+    return asks or bool(facts.calls[Role.STEP]) or ".step(" in site.source.text
 
 
 def _needs_nothing(accelerator: LibraryCall) -> bool:

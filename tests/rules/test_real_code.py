@@ -222,3 +222,16 @@ def test_wrapping_and_its_test_repeated(wrapped, tested):
         else:
             print(model.in_features)
     """)
+
+
+def test_deeply_nested_model_without_buffers():
+    with_group("""
+        class Block(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.parts = nn.ModuleDict(dict(layers=nn.ModuleList([nn.Sequential(nn.LayerNorm(4))])))
+        model = DDP(nn.ModuleDict(dict(blocks=nn.ModuleList([Block() for _ in range(args.depth)]))))
+        if rank == 0:
+            with torch.no_grad():
+                model(torch.ones(4))
+    """)

@@ -33,10 +33,14 @@ from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Trait
 
 
-def has_buffers(value: Value, depth: int = 0) -> bool | None:
+def has_buffers(value: Value, seen: set[Thing] | None = None) -> bool | None:
     """Whether a model has buffers, if that is known."""
     answers: list[bool | None] = []
+    is_whole, seen = seen is None, set() if seen is None else seen
     for thing in things(value):
+        if thing in seen:
+            continue
+        seen.add(thing)
         if thing.traits & Trait.BUFFERS:
             return True
         if thing.traits & Trait.NO_BUFFERS:
@@ -46,12 +50,12 @@ def has_buffers(value: Value, depth: int = 0) -> bool | None:
             is_transparent = not thing.cls.is_open and not thing.is_dynamic
         elif thing.type == types.MODULE:
             is_transparent = thing.made is not None and thing.made.name.startswith("torch.nn.")
-        if not is_transparent or depth > 5:
+        if not is_transparent:
             may_be_layer = thing.is_a(types.MODULE) or training.type_by_name(thing.name) == types.MODULE
-            answers.append(None if depth == 0 or may_be_layer else False)
+            answers.append(None if is_whole or may_be_layer else False)
             continue
         parts = [*(thing.items or thing.holds), *(thing.store.values.values() if thing.store else ())]
-        answers += [has_buffers(part, depth + 1) for part in parts]
+        answers += [has_buffers(part, seen) for part in parts]
     return True if True in answers else None if None in answers else False
 
 

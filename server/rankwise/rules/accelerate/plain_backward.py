@@ -8,7 +8,7 @@ from rankwise.analysis.values import Const, is_surely, things
 from rankwise.analysis.wrappers import is_prepared, is_wrapper
 from rankwise.fixes.expressions import use_accelerator_backward
 from rankwise.libraries import types
-from rankwise.libraries.vocabulary import Role
+from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules import idioms
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding
@@ -51,7 +51,12 @@ def _may_train(facts: Facts, site: Site) -> bool:
     asks = any(
         each.named.keys() & {"mixed_precision", "gradient_accumulation_steps"} for each in site.unit.accelerators
     )
-    return asks or bool(facts.calls[Role.STEP]) or ".step(" in site.source.text
+    return (
+        asks
+        or site.within(Trait.ACCUMULATE) is not None
+        or bool(facts.calls[Role.STEP])
+        or ".step(" in site.source.text
+    )
 
 
 def _needs_nothing(accelerator: LibraryCall) -> bool:

@@ -1,5 +1,6 @@
 # Needs Python 3.10 or newer and Node.js 20 or newer. Everything is installed into .venv and node_modules.
 PYTHON ?= python3
+JOBS ?= 2
 BIN := .venv/bin
 NODE_MODULES := node_modules/.package-lock.json
 
@@ -16,7 +17,7 @@ run: .venv/installed $(NODE_MODULES)
 	fi
 
 test: .venv/installed-for-tests $(NODE_MODULES)
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(BIN)/python -m pytest --numprocesses $(JOBS) --dist loadgroup --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: .venv/installed-for-lint $(NODE_MODULES)
 	$(BIN)/ruff check
@@ -37,6 +38,7 @@ $(BIN)/pip:
 .venv/installed-for-lint: EXTRAS := [dev,lint]
 .venv/installed .venv/installed-for-tests .venv/installed-for-lint: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m pip install --quiet --editable '.$(EXTRAS)'
+	@$(BIN)/python -m compileall -q server
 	@touch $@
 
 $(NODE_MODULES): package-lock.json

@@ -3,6 +3,16 @@ import sys
 
 import pytest
 
+# The tests of these folders share something costly, a VSIX or a warm process, and so run in one process. They go first.
+GROUPS = {"editor": "vsix", "install": "vsix", "ranks": "ranks"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(GROUPS.get(item.path.parent.name, item.nodeid.partition("::")[0])))
+    items.sort(key=lambda item: (GROUPS.get(item.path.parent.name) != "vsix", item.path.parent.name not in GROUPS))
+
 
 @pytest.fixture(scope="session")
 def vsix(request, tmp_path_factory):

@@ -91,6 +91,17 @@ def may_matter(run: Run, function: Function, arguments: Arguments) -> bool:
     return _is_given_something(module, definition, arguments)
 
 
+def is_aside(run: Run, loop: ast.stmt) -> bool:
+    """Whether a loop needs no second pass: it is outside the script, with no collective and no word about ranks."""
+    function = run.frame.function
+    if function is None or isinstance(function.node, ast.Lambda) or (run.scope.module.is_entry and run.unit.sign):
+        return False
+    if run.facts.collectives and loop in (region.node for region in run.facts.collectives[-1].site.regions):
+        return False
+    is_abroad = not run.scope.module.is_entry
+    return (is_abroad or not run.unit.is_script) and not relevance.own(run.source, loop).has_ranks
+
+
 def _lines_of_code(definition: ast.FunctionDef | ast.AsyncFunctionDef) -> int:
     first = definition.body[0]
     start = first.end_lineno if isinstance(first, ast.Expr) and isinstance(first.value, ast.Constant) else first.lineno

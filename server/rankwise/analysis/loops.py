@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 
-from rankwise.analysis import assignments, conditions, expressions, iteration, mixing, statements, syntax
+from rankwise.analysis import assignments, budget, conditions, expressions, iteration, mixing, statements, syntax
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS, Lanes
 from rankwise.analysis.paths import Exit, Guard, Path, Region, guards, regions
@@ -99,7 +99,7 @@ def _repeat(run: Run, node: ast.For | ast.AsyncFor | ast.While, loop: Region, be
         if first_pass is not None and run.skips > skips:
             # The budget ran out, so the first pass saw more.
             run.facts.collectives[collectives:], run.facts.files[files:] = first_pass
-        if all(
+        if budget.is_aside(run, node) or all(
             (now := store.values.get(name)) is value or mixing.outline(now) == mixing.outline(value)
             for (store, name), value in known
         ):

@@ -39,7 +39,7 @@ def _read(text: str) -> Vocabulary:
     return Vocabulary(names, any(kind & _RANKS for kind in kinds), any(kind & _EFFECTS for kind in kinds))
 
 
-def own(source: Source, node: Definition | ast.Module) -> Vocabulary:
+def own(source: Source, node: ast.stmt | ast.Module) -> Vocabulary:
     found: Vocabulary | None = node.__dict__.get("_vocabulary")
     if found is None:
         text = source.text if isinstance(node, ast.Module) else syntax.text_of(source, node)

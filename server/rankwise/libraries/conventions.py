@@ -84,7 +84,8 @@ PARALLEL_LIKE = re.compile(r"dist|ddp|parallel|gpu|world|multi|device_count|devi
 
 # Code with none of these words in its names has nothing to do with ranks, unless it calls code that has.
 RELEVANT = re.compile(
-    r"rank|RANK|[aA]ccelerator|^dist$|^D[DS]P$|FSDP$|DataParallel|[a-z]Loader|Trainer$|TrainerCallback|^spawn$|_launcher"
+    r"(?<!lora_)(?<!low_)rank(?!ing|er)|RANK"
+    r"|[aA]ccelerator|^dist$|^D[DS]P$|FSDP$|DataParallel|[a-z]Loader|Trainer$|TrainerCallback|^spawn$|_launcher"
     r"|barrier|all_gather|all_reduce|broadcast|is_main|main_process|master|primary|process_zero|global_zero|PartialState"
     r"|[fF]abric$|^deepspeed$|process_group|fully_shard|process_index|wait_for|synchronize$"
 )

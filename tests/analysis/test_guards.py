@@ -229,8 +229,7 @@ def test_write_is_protected(name):
 
 @pytest.mark.parametrize("name", [name for name in EVERY if name not in NOT_FOLLOWED])
 def test_collective_is_cut_off(name):
-    rule = "rank-local-branch" if name == "setting switched off" else "rank-guarded-collective"
-    with_group(EVERY[name].replace("BODY", "dist.barrier()"), anywhere=[rule])
+    with_group(EVERY[name].replace("BODY", "dist.barrier()"), anywhere=["rank-guarded-collective"])
 
 
 def test_guard_that_cannot_be_followed_is_silent():

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rankwise.fixes import arguments, expressions, lifting, loaders, moving, statements, triggers
+from rankwise.fixes import arguments, expressions, lifting, loaders, statements, triggers, unguarding
 from rankwise.fixes.guard import guard
 from rankwise.fixes.unwrap import Unwrapper, unwrap
 from rankwise.source.source import Source
@@ -63,6 +63,11 @@ def remove_last(source, call):
     return arguments.remove_argument(source, call, values[-1], title="") if values else None
 
 
+def move_last_call(source, guard):
+    calls = [node for node in ast.walk(guard.body[-1]) if isinstance(node, ast.Call)]
+    return unguarding.move_out_of_guard(source, guard, calls[-1:], is_rank_test=always) if calls else None
+
+
 REVERSIBLE = [
     (ast.Call, lambda source, node: guard(source, node, "MARK", joinable=always, barrier="MARK()")),
     (ast.Attribute, lambda source, node: unwrap(source, node.value, Unwrapper("MARK"))),
@@ -74,7 +79,7 @@ REVERSIBLE = [
 KEEPING_STRINGS = [
     (ast.Lambda, lifting.lift_callable),
     (ast.Name, lifting.lift_callable),
-    (ast.If, lambda source, node: moving.move_out_of_guard(source, node.body[-1], node, is_rank_test=always)),
+    (ast.If, move_last_call),
     (ast.If, lambda source, node: triggers.use_trigger(source, node, "MARK")),
     (ast.Call, lambda source, node: expressions.use_accelerator_backward(source, node, "MARK")),
     (ast.Call, loaders.add_sampler),

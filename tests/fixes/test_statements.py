@@ -1,7 +1,8 @@
 from rankwise.fixes import loaders, prepare, statements
 from rankwise.fixes.lifting import lift_callable
-from rankwise.fixes.moving import move_out_of_guard, move_under_condition
+from rankwise.fixes.moving import move_under_condition
 from rankwise.fixes.triggers import use_trigger
+from rankwise.fixes.unguarding import move_out_of_guard
 from tests.fixes.harness import check, examples, mentions
 
 
@@ -82,7 +83,7 @@ def test_main_guard(example):
   «if rank == 0:
       save()
 -     «x = reduce(loss)»
--     y = reduce(z)
+-     «y = reduce(z)»
 + x = reduce(loss)
 + y = reduce(z)
 + if rank == 0:
@@ -106,13 +107,34 @@ def test_main_guard(example):
 «if rank == 0:
     self.x = 1
     «reduce(self.x)»»
-== it would print on every rank
+== it needs what another guard binds
+if rank == 0:
+    x = 1
 «if rank == 0:
-    print(«reduce(x)»)»
+    «reduce(x)»»
+== it needs what is None elsewhere
+meter = Meter() if rank == 0 else None
+«if rank == 0:
+    «reduce(meter.total)»»
+== it needs what the guard tests
+«if self.rank_log is not None:
+    «reduce(self.rank_log.total)»»
+== only the call moves out of another
+- «if rank == 0:
+-     writer.add(f"{«reduce(x)».mean()}", y=«gather(y)»)»  # both
++ shared = reduce(x)
++ gathered = gather(y)
++ if rank == 0:
++     writer.add(f"{shared.mean()}", y=gathered)  # both
+== it would run where it did not
+«if rank == 0:
+    print(verbose and «reduce(x)»)»
+== it is in a comprehension
+«if rank == 0:
+    print([«reduce(x)» for x in xs])»
 """)
 def test_move_out_of_guard(example):
-    rule = {"is_rank_test": mentions("rank"), "must_run_everywhere": mentions("reduce")}
-    check(example, lambda source, guard, node: move_out_of_guard(source, node, guard, **rule))
+    check(example, lambda source, guard, *calls: move_out_of_guard(source, guard, calls, is_rank_test=mentions("rank")))
 
 
 @examples("""

@@ -204,16 +204,19 @@ def _child(run: Run, owner: Thing, name: str, node: ast.AST) -> Value:
             if owner.traits and owner.traits & Trait.RAGGED and name in pytorch.KEEP_LENGTH:
                 child.traits = Trait.RAGGED
             if owner.marks is not marking.NONE and owner.cls is None:
-                child.marks = marking.combined(child.marks, marks_through(owner.marks, name))
+                child.marks = marking.combined(child.marks, marks_through(owner, name))
     return child
 
 
-def marks_through(marks: marking.Marks, name: str) -> marking.Marks:
+def marks_through(owner: Thing, name: str) -> marking.Marks:
     """What an attribute or a method's result keeps of its owner's marks."""
+    marks = owner.marks
     if marks is marking.NONE:
         return marks
+    if name in pytorch.SIZES and marks.local and owner.traits & Trait.UNEVEN_ROWS:
+        return marking.Marks(local=marks.local, doubt=marks.doubt)
     if name in pytorch.STRUCTURE:
-        return marking.DOUBT if marks.ranked or marks.doubt else marking.NONE
+        return marking.of_structure(marks)
     if marks.samples and name in pytorch.REDUCTIONS:
         marks = marks._replace(samples=None)
     if marks.forwards and name in ("detach", "item", "data", "tolist", "numpy"):

@@ -35,12 +35,14 @@ from rankwise.analysis.values import (
     atoms,
     by_rank,
     instance,
+    is_left_behind,
     marks_of,
     marks_of_all,
     sequence,
     unknown,
 )
 from rankwise.libraries import index, types
+from rankwise.libraries.vocabulary import Trait
 
 Builtin = Callable[[Run, str, list[Value], ast.expr], Value | None]
 _LONGEST_RANGE = 4
@@ -118,6 +120,8 @@ def _length(run: Run, name: str, values: list[Value], node: ast.expr) -> Value |
         if isinstance(atom, Thing) and atom.is_a(types.LOADER):
             return data.length(run, atom, node)
         marks = atom.marks
+        if isinstance(atom, Thing) and atom.traits & Trait.UNEVEN_ROWS and marks.local:
+            return unknown(Marks(local=marks.local))
         if not marks.may_differ:
             return containers.part(atom, len, marking.NONE) if isinstance(atom, Thing) and not atom.certain else Thing()
         return unknown(Marks(uneven=marks.uneven, ranked=marks.ranked, doubt=marks.doubt))
@@ -146,6 +150,8 @@ def _range(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | 
             result.marks = Marks(ranked=marks.ranked)
     elif len(values) == 3 and bounds[0] == (0, 1, 2, 3) and bounds[2] == (4, 4, 4, 4):
         result.marks = Marks(ranked=marks.ranked, uneven=run.origin("this range", node))
+    elif sum(is_left_behind(value, run.live) for value in values[:2]) == 1:
+        result.marks = Marks(uneven=run.origin("this range", node))
     elif marks.may_differ:
         result.marks = Marks(ranked=marks.ranked, doubt=marks.doubt, uneven=marks.uneven)
     return result
@@ -161,6 +167,7 @@ def _copy(run: Run, name: str, values: list[Value], node: ast.expr) -> Value | N
     result = instance(type_name, marks_of(source))
     if isinstance(source, Thing):
         result.size, result.holds = source.size, source.items or source.holds
+        result.parent, result.name = source, name
     return result
 
 

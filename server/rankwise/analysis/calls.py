@@ -198,6 +198,7 @@ def construct(run: Run, cls: Class, arguments: Arguments, node: ast.expr) -> Thi
         library_calls.call(run, *found, thing, arguments, node)
     else:
         parameters.fill_fields(run, thing, cls, arguments)
+        parameters.order_fields(thing, cls)
         if attributes.find(cls, "__post_init__"):
             call_method(run, thing, "__post_init__", Arguments(), node)
     return thing

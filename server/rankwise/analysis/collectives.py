@@ -5,10 +5,11 @@ from __future__ import annotations
 import ast
 from typing import Literal
 
-from rankwise.analysis import assignments, containers, expressions, job, wrappers
+from rankwise.analysis import assignments, containers, expressions, iteration, job, wrappers
 from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import Collective, LibraryCall, Sign
 from rankwise.analysis.lanes import RANKS, Lanes
+from rankwise.analysis.paths import regions
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import Argument, Mixed, Thing, Value, atoms, is_surely, marks_of, things, unknown
 from rankwise.libraries import index, types
@@ -98,6 +99,11 @@ def record_state_dict(run: Run, made: LibraryCall, model: Thing) -> None:
 def synchronise(run: Run, argument: Argument) -> None:
     """The argument is overwritten, in place, with what all ranks agree on."""
     _agree(argument.value)
+    for loop in regions(run.region):
+        if loop.iterable is not None and _is_from(argument.value, loop.element):
+            for container in iteration.sources(loop.iterable):
+                if container.marks.local:
+                    _agree(container)
     node = argument.node
     while isinstance(node, ast.Call | ast.Subscript) or (
         isinstance(node, ast.Attribute) and node.attr in ("data", "detach")
@@ -114,6 +120,13 @@ def synchronise(run: Run, argument: Argument) -> None:
         ):
             assignments.assign(run, node, Thing())
     run.memory.writes += 1
+
+
+def _is_from(value: Value, element: Value | None) -> bool:
+    """Whether it is a loop's element or a part of that, so that the loop does the same to each."""
+    whole = things(element)
+    parts = {*whole, *(part for thing in whole for item in thing.items or () for part in things(item))}
+    return any(thing in parts or thing.parent in parts for thing in things(value))
 
 
 def _agree(value: Value) -> None:

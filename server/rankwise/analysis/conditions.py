@@ -24,6 +24,7 @@ from rankwise.analysis.values import (
     Selector,
     Thing,
     Value,
+    is_none_by_rank,
     parting_marks,
 )
 from rankwise.libraries import types
@@ -67,7 +68,11 @@ def evaluate(run: Run, test: ast.expr) -> Truth:
         return _chain(run, test)
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
         return evaluate(run, test.operand).negated()
-    return truth_of(run, expressions.evaluate(run, test))
+    value = expressions.evaluate(run, test)
+    truth = truth_of(run, value)
+    if type(value) is Mixed and is_none_by_rank(value):
+        return truth._replace(marks=truth.marks._replace(ranked=run.origin("the rank", test)))
+    return truth
 
 
 def _chain(run: Run, test: ast.BoolOp) -> Truth:

@@ -9,6 +9,7 @@ from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS
 from rankwise.analysis.marks import Marks
 from rankwise.analysis.memory import Store
+from rankwise.analysis.paths import regions
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import (
     NONE,
@@ -200,6 +201,9 @@ def write_item(run: Run, owner: Value, key: Value, value: Value) -> None:
         if thing.type == types.ENVIRONMENT:
             job.set_variable(run, key, value)
             continue
+        if thing.marks.local and not marks_of(value).local and _is_in_loop_over(run, thing):
+            # Each entry may be replaced in turn, by its mean over the ranks.
+            thing.marks, thing.derived = thing.marks._replace(local=None, doubt=True), None
         if thing.certain:
             thing.marks = marking.combined(thing.marks, marks_of(value))
         if thing.items is not None:
@@ -212,6 +216,21 @@ def write_item(run: Run, owner: Value, key: Value, value: Value) -> None:
             thing.size, thing.store = None, None
 
 
+def delete_item(run: Run, owner: Value, key: Value) -> None:
+    run.memory.writes += 1
+    for thing in things(owner, lanes=run.live):
+        if thing.items is not None:
+            forget_items(thing)
+        if thing.store is not None and isinstance(key, Const):
+            run.memory.write(thing.store, _key(thing, key.value), None)
+        else:
+            thing.size = None
+
+
+def _is_in_loop_over(run: Run, container: Thing) -> bool:
+    return any(container in iteration.sources(loop.iterable) for loop in regions(run.region) if loop.iterable)
+
+
 def method(run: Run, container: Thing, name: str, arguments: Arguments, node: ast.AST) -> Value:
     values = [argument.value for argument in arguments.positional]
     if container.type == types.DICT and name in ("get", "pop") and values:
@@ -220,6 +239,8 @@ def method(run: Run, container: Thing, name: str, arguments: Arguments, node: as
         )
         if name == "pop" and isinstance(values[0], Const) and container.store is not None:
             run.memory.write(container.store, values[0].value, None)
+        elif name == "pop":
+            container.size = None
         return found
     if container.type == types.DICT and name == "update":
         return _update(run, container, arguments)
@@ -236,9 +257,10 @@ def method(run: Run, container: Thing, name: str, arguments: Arguments, node: as
             container.marks = marking.combined(container.marks, iteration.element_marks(marks_of(added)))
     if name == "copy" and container.store is not None:
         return table(run, dict(container.store.values), container.size is not None)
-    return unknown(
-        container.marks._replace(local=None) if name == "keys" and container.marks.local else container.marks
-    )
+    result = iteration.iterator(name, [container]) if name in iteration.VIEWS else unknown(container.marks)
+    if name == "keys" and container.marks.local:
+        result.marks = container.marks._replace(local=None)
+    return result
 
 
 def _update(run: Run, container: Thing, arguments: Arguments) -> Value:

@@ -5,27 +5,38 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from rankwise.analysis import collectives, data, mixing
+from rankwise.analysis import collectives, data, mixing, wrappers
 from rankwise.analysis import marks as marking
 from rankwise.analysis.facts import Iteration
 from rankwise.analysis.lanes import RANKS
 from rankwise.analysis.marks import Marks
 from rankwise.analysis.paths import Region
 from rankwise.analysis.run import Run
-from rankwise.analysis.values import Const, Mixed, Thing, Value, atoms, marks_of, sequence, things, unknown
+from rankwise.analysis.values import UNBOUND, Const, Mixed, Thing, Value, atoms, marks_of, sequence, things, unknown
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Trait
 
 _MOST_ITEMS = 6
+VIEWS = ("keys", "values", "items")
+_SHOWING = (*VIEWS, "list", "tuple", "set", "sorted")
 
 
 def iterator(name: str, over: Sequence[Value]) -> Thing:
-    """`name` is `enumerate`, `zip`, or anything else for one that passes its source's elements on."""
+    """`name` is `enumerate`, `zip`, a dictionary's view, or any other for one that passes elements on."""
     thing = Thing()
     thing.name, thing.over = name, tuple(over)
     for source in over:
         thing.marks = marking.combined(thing.marks, marks_of(source))
     return thing
+
+
+def sources(iterable: Value) -> list[Thing]:
+    """An iterable, and the containers whose contents it shows."""
+    found = things(iterable)
+    for thing in things(iterable):
+        shown = thing.over or ((thing.parent,) if thing.parent and thing.name in _SHOWING else ())
+        found += [source for each in shown for source in sources(each)]
+    return found
 
 
 def known_items(run: Run, iterable: Value) -> Sequence[Value] | None:
@@ -43,11 +54,30 @@ def known_items(run: Run, iterable: Value) -> Sequence[Value] | None:
         if iterable.name == "enumerate":
             known.insert(0, [Const(position) for position in range(len(known[0]))])
         return [sequence(types.TUPLE, row) for row in zip(*known, strict=False)]
+    table = iterable.over[0] if iterable.name in VIEWS and iterable.over else iterable
+    if isinstance(table, Thing) and table.type == types.DICT:
+        return _entries(run, table, "keys" if table is iterable else iterable.name)
     items = iterable.items
     # An empty list is usually filled somewhere that is not followed.
     if items is None or len(items) > _MOST_ITEMS or (not items and iterable.type == types.LIST):
         return None
     return items
+
+
+def _entries(run: Run, table: Thing, view: str) -> Sequence[Value] | None:
+    """An entry that not every path has set is `UNBOUND` on the others."""
+    if table.size is None or table.store is None or not 0 < len(table.store.values) <= _MOST_ITEMS:
+        return None
+
+    def entry(key: object, value: Value) -> Value:
+        def seen(held: Value) -> Value:
+            if view == "values" or held is UNBOUND:
+                return held
+            return Const(key) if view == "keys" else sequence(types.TUPLE, (Const(key), held))
+
+        return mixing.mapped(value, run.live, seen) if UNBOUND in atoms(value, run.live) else seen(value)
+
+    return [entry(key, run.narrow(value)) for key, value in table.store.values.items()]
 
 
 def start(run: Run, iterable: Value, node: ast.expr, loop: Region | None) -> Value:
@@ -61,11 +91,15 @@ def start(run: Run, iterable: Value, node: ast.expr, loop: Region | None) -> Val
     def element(atom: Value) -> Value:
         if not isinstance(atom, Thing):
             return Thing()
+        if atom.name in VIEWS:
+            return unknown(element_marks(atom.marks))
         if atom.over:
             parts = [mixing.mapped(run.narrow(source), run.live, element) for source in atom.over]
             if atom.name in ("enumerate", "enumerate from"):
                 return sequence(types.TUPLE, (Thing(), parts[0]))
             return sequence(types.TUPLE, tuple(parts)) if atom.name == "zip" else parts[0]
+        if wrappers.is_wrapper(atom) and wrappers.is_prepared(atom) and not atom.certain and atom.inner is not None:
+            return element(data.prepared(atom.inner))  # Only now does it show what `prepare` was given.
         if atom.is_a(types.LOADER):
             if atom not in seen:
                 seen.add(atom)

@@ -26,6 +26,7 @@ from rankwise.analysis.run import Run
 from rankwise.analysis.values import (
     Argument,
     Arguments,
+    Const,
     Function,
     Partial,
     Thing,
@@ -144,6 +145,15 @@ def _partial(run: Run, made: LibraryCall) -> Value | None:
     return Partial(given.positional[0].value, Arguments(given.positional[1:], given.keywords, given.spread))
 
 
+def _namespace(run: Run, made: LibraryCall) -> Value:
+    """Its constants are settings, and what they are today must not rule code out."""
+    result = Thing()
+    result.store = run.memory.store()
+    given = made.arguments.keywords.items()
+    result.store.values.update({name: each.value for name, each in given if not isinstance(each.value, Const)})
+    return result
+
+
 def _context_manager(run: Run, made: LibraryCall) -> Value:
     function = first(made)
     if isinstance(function, Function):
@@ -163,7 +173,7 @@ def _region(run: Run, made: LibraryCall) -> Value:
 
 _UNRECORDED = frozenset(
     {None, Role.FIRST_ARGUMENT, Role.RECEIVER, Role.ITERATE, Role.PARTIAL, Role.PATH, Role.EXISTS, Role.ENVIRONMENT}
-    | {Role.MOVE, Role.CONTEXT_MANAGER, Role.CLOCK}
+    | {Role.MOVE, Role.CONTEXT_MANAGER, Role.CLOCK, Role.NAMESPACE}
 )
 
 
@@ -175,6 +185,7 @@ def _handlers() -> dict[Role, Handler]:
         Role.ITERATE: _iterate,
         Role.INVOKE: _invoke,
         Role.PARTIAL: _partial,
+        Role.NAMESPACE: _namespace,
         Role.CONTEXT_MANAGER: _context_manager,
         Role.REGION: _region,
         **job.HANDLERS,

@@ -5,12 +5,37 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 
-from rankwise.analysis import assignments, budget, conditions, expressions, iteration, mixing, statements, syntax
+from rankwise.analysis import (
+    assignments,
+    branches,
+    budget,
+    conditions,
+    containers,
+    expressions,
+    iteration,
+    mixing,
+    statements,
+    syntax,
+)
 from rankwise.analysis import marks as marking
 from rankwise.analysis.lanes import RANKS, Lanes
 from rankwise.analysis.paths import Exit, Guard, Path, Region, guards, regions
 from rankwise.analysis.run import Run
-from rankwise.analysis.values import Scope, Value, instance, marks_of, marks_of_all, sequence
+from rankwise.analysis.values import (
+    FALSE,
+    NONE,
+    TRUE,
+    UNBOUND,
+    Const,
+    Scope,
+    Thing,
+    Value,
+    atoms,
+    instance,
+    marks_of,
+    marks_of_all,
+    sequence,
+)
 from rankwise.libraries import types
 
 _MOST_UNROLLED = 64
@@ -19,13 +44,13 @@ _MOST_UNROLLED = 64
 
 def execute_for(run: Run, node: ast.For | ast.AsyncFor) -> None:
     iterable = expressions.evaluate(run, node.iter)
-    loop = Region(run.region, "loop", node, run.frame, run.guard)
+    loop = Region(run.region, "loop", node, run.frame, run.guard, iterable=iterable)
     items = _unrollable(run, iterable)
     loop.over_items = isinstance(node.iter, ast.List | ast.Tuple)
     if items is not None:
         _unroll(run, node, loop, items)
         return
-    element = iteration.start(run, iterable, node.iter, loop)
+    element = loop.element = iteration.start(run, iterable, node.iter, loop)
 
     def begin() -> Lanes:
         assignments.assign(run, node.target, element)
@@ -68,10 +93,23 @@ def _unroll(run: Run, node: ast.For | ast.AsyncFor, loop: Region, items: Sequenc
     run.region = loop
     for item in items:
         if run.live:
-            assignments.assign(run, node.target, run.narrow(item))
-            _body(run, node.body)
+            _visit(run, node, loop, item)
     run.region = loop.parent
     _finish(run, node, loop, run.take_exits(since, "break"))
+
+
+def _visit(run: Run, node: ast.For | ast.AsyncFor, loop: Region, item: Value) -> None:
+    def once() -> None:
+        loop.element = mixing.mapped(run.narrow(item), run.live, lambda atom: Thing() if atom is UNBOUND else atom)
+        assignments.assign(run, node.target, loop.element)
+        _body(run, node.body)
+
+    if UNBOUND not in atoms(item, run.live):
+        once()
+        return
+    # Whether a dictionary has this key is a test like any other.
+    has = mixing.mapped(run.narrow(item), run.live, lambda atom: FALSE if atom is UNBOUND else TRUE)
+    branches.fork(run, conditions.decision(run, node.iter, node, conditions.truth_of(run, has)), once, lambda: None)
 
 
 def _body(run: Run, body: Sequence[ast.stmt]) -> None:
@@ -87,24 +125,29 @@ def _repeat(run: Run, node: ast.For | ast.AsyncFor | ast.While, loop: Region, be
     live, since = run.live, len(run.exits)
     collectives, files = len(run.facts.collectives), len(run.facts.files)
     skips, first_pass = run.skips, None
-    for is_last in (False, True):
+    for count in (1, 2, 3):
         start = Path(run.memory.snapshot(), live, loop.guard)
         run.region = loop
         ending = begin()
         _body(run, node.body)
         run.region = loop.parent
         before = run.memory.changes([start.snapshot])[0]
-        known = [] if is_last else [(slot, value) for slot, value in before.items() if value is not None]
+        known = [(slot, value) for slot, value in before.items() if value is not None and _is_watched(value, count)]
         run.meet([start, run.set_aside()], widen=True)
         if first_pass is not None and run.skips > skips:
             # The budget ran out, so the first pass saw more.
             run.facts.collectives[collectives:], run.facts.files[files:] = first_pass
-        if budget.is_aside(run, node) or all(
-            (now := store.values.get(name)) is value or mixing.outline(now) == mixing.outline(value)
-            for (store, name), value in known
+        has_collectives = len(run.facts.collectives) > collectives
+        if (
+            budget.is_aside(run, node)
+            or (count > 1 and not has_collectives)
+            or all(
+                (now := store.values.get(name)) is value or mixing.outline(now) == mixing.outline(value)
+                for (store, name), value in known
+            )
         ):
             break
-        # The second pass starts from a state that includes the first's, so it stands for both.
+        # The next pass starts from a state that includes this one's, so it stands for both.
         skips, first_pass = run.skips, (run.facts.collectives[collectives:], run.facts.files[files:])
         del run.facts.collectives[collectives:], run.facts.files[files:]
         for departure in reversed(run.take_exits(since, "break")):
@@ -114,6 +157,11 @@ def _repeat(run: Run, node: ast.For | ast.AsyncFor | ast.While, loop: Region, be
     loop.has_break = bool(breaks)
     loop.left_by = [departure for departure in (*breaks, *run.exits[since:]) if _is_uneven(departure, loop.guard)]
     _finish(run, node, loop, breaks)
+
+
+def _is_watched(before: Value, count: int) -> bool:
+    """Whether its change in this pass calls for another. A count of bad epochs starts to move only in the second."""
+    return count == 1 or (count == 2 and isinstance(before, Const) and type(before.value) is int)
 
 
 def _is_uneven(departure: Exit, base: Guard | None) -> bool:
@@ -135,30 +183,34 @@ Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 def comprehension(run: Run, node: Comprehension) -> Value:
     outer = run.scope
     run.scope = Scope(run.memory.store(), outer, outer.module)
-    found: list[Value] = []
-    marks = _generate(run, node, 0, found)
+    entries: list[tuple[Value, Value]] = []
+    marks = _generate(run, node, 0, entries)
     run.scope = outer
+    found = [value for _, value in entries]
     if marks is None and not isinstance(node, ast.DictComp | ast.SetComp):
         return sequence(types.LIST, tuple(found))
+    if marks is None and isinstance(node, ast.DictComp) and all(isinstance(key, Const) for key, _ in entries):
+        return containers.table(run, {key.value: value for key, value in entries if isinstance(key, Const)})
     kind = types.DICT if isinstance(node, ast.DictComp) else types.LIST
     result = instance(kind, marking.combined(marks_of_all(found), marks or marking.NONE))
     result.holds = tuple(found[:4])
     return result
 
 
-def _generate(run: Run, node: Comprehension, level: int, found: list[Value]) -> marking.Marks | None:
-    """Adds to `found`. Gives None if that is then exactly the result, and else the marks of what was iterated."""
+def _generate(run: Run, node: Comprehension, level: int, found: list[tuple[Value, Value]]) -> marking.Marks | None:
+    """Adds keys and values to `found`. Gives None if they are exactly the result, else the marks of the iterables."""
     if level == len(node.generators):
         if isinstance(node, ast.DictComp):
-            expressions.evaluate(run, node.key)
-        found.append(expressions.evaluate(run, node.value if isinstance(node, ast.DictComp) else node.elt))
+            found.append((expressions.evaluate(run, node.key), expressions.evaluate(run, node.value)))
+        else:
+            found.append((NONE, expressions.evaluate(run, node.elt)))
         return None
     clause = node.generators[level]
     iterable = expressions.evaluate(run, clause.iter)
-    loop = Region(run.region, "loop", node, run.frame, run.guard)
+    loop = Region(run.region, "loop", node, run.frame, run.guard, iterable=iterable)
     items = _unrollable(run, iterable)
     marks = None
-    if items is None:
+    if items is None or any(UNBOUND in atoms(item, run.live) for item in items):
         items = [iteration.start(run, iterable, clause.iter, loop)]
         whole = marks_of(iterable)
         marks = (
@@ -171,6 +223,7 @@ def _generate(run: Run, node: Comprehension, level: int, found: list[Value]) -> 
     live, guard = run.live, run.guard
     run.region = loop
     for item in items:
+        loop.element = item
         assignments.assign(run, clause.target, item)
         for test in clause.ifs:
             made = conditions.decide(run, test, node)

@@ -19,6 +19,8 @@ EXISTENCE = 8
 MAIN_MODULE = 16
 PARALLELISM = 32
 
+LEFT_BEHIND = "a value that only some ranks update"
+
 
 class Origin(NamedTuple):
     what: str
@@ -83,6 +85,11 @@ def combined(a: Marks, b: Marks) -> Marks:
         tuple(dict.fromkeys(a.forwards + b.forwards))[-_MOST_SOURCES:] if b.forwards else a.forwards,
         tuple(dict.fromkeys(a.weights + b.weights))[-_MOST_SOURCES:] if b.weights else a.weights,
     )
+
+
+def of_structure(marks: Marks) -> Marks:
+    """The marks of a value's type or shape, which have nothing to do with whose numbers it holds."""
+    return DOUBT if marks.ranked or marks.doubt else NONE
 
 
 def agreed(marks: Marks) -> Marks:

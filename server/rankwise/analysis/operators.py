@@ -14,6 +14,7 @@ from rankwise.analysis.marks import Marks
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import (
     FALSE,
+    NONE,
     TRUE,
     Class,
     Const,
@@ -24,6 +25,8 @@ from rankwise.analysis.values import (
     Value,
     atoms,
     instance,
+    is_left_behind,
+    is_none_by_rank,
     marks_of,
     sequence,
     unknown,
@@ -175,6 +178,8 @@ def comparison(run: Run, node: ast.Compare) -> Value:
     for op, comparator in zip(node.ops, node.comparators, strict=True):
         right = expressions.evaluate(run, comparator)
         step = compare(run, op, left, right)
+        if type(left) is Mixed or type(right) is Mixed:
+            step = _by_rank(run, step, (left, right), node)
         result = step if result is None else mixing.paired(result, step, run.live, conjunction)
         left = right
     return result or Thing()
@@ -194,6 +199,20 @@ def compare(run: Run, op: ast.cmpop, left: Value, right: Value) -> Value:
         return mixing.paired(left, right, run.live, lambda a, b: _membership(run, a, b))
     special = job.strategy_test(run, left, right) if isinstance(right, External) else None
     return special or mixing.paired(left, right, run.live, lambda a, b: _order(type(op), a, b))
+
+
+def _by_rank(run: Run, answer: Value, operands: tuple[Value, Value], node: ast.Compare) -> Value:
+    """Marks an answer that is open on some ranks, and yet known to depend on which rank asks."""
+    if operands[1] is NONE and is_none_by_rank(operands[0]):
+        return tainted(run, answer, Marks(ranked=run.origin("the rank", node)))
+    is_open_everywhere = not any(isinstance(atom, Const) for atom in atoms(answer, run.live & RANKS))
+    if is_open_everywhere and any(is_left_behind(each, run.live) for each in operands):
+        marks = marking.NONE
+        for atom in (atom for each in operands for atom in atoms(each)):
+            marks = marking.combined(marks, atom.marks)
+        if not marks.may_differ:
+            return unknown(marks._replace(local=run.origin(marking.LEFT_BEHIND, node)))
+    return answer
 
 
 def _order(kind: type, a: Value, b: Value) -> Value:

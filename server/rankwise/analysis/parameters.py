@@ -84,6 +84,12 @@ def fields(cls: Class) -> list[ast.AnnAssign]:
     ]
 
 
+def order_fields(thing: Thing, cls: Class) -> None:
+    """A named tuple can be unpacked."""
+    if thing.store is not None and any(syntax.last_name(base) == "NamedTuple" for base in cls.node.bases):
+        thing.items = tuple(thing.store.values.get(syntax.last_name(each.target)) or Thing() for each in fields(cls))
+
+
 def fill_fields(run: Run, thing: Thing, cls: Class, arguments: Arguments) -> None:
     if thing.store is None:
         return

@@ -144,12 +144,15 @@ class Region:
     is_unrolled: bool = False
     over_items: bool = False
     """It goes over things, such as models or phases, and does not count."""
+    iterable: Value | None = None
+    element: Value | None = None
+    """What the current pass of a loop has taken from its iterable."""
     loaders: tuple[Thing, ...] = ()
     uneven: Origin | None = None
     left_by: list[Exit] = field(default_factory=list)
     """The exits that only some ranks take out of a loop."""
-    swallows: ast.ExceptHandler | None = None
-    """The handler of a `try` that lets a rank go on after any error."""
+    swallows: ast.ExceptHandler | ast.Call | None = None
+    """The handler of a `try`, or the `suppress`, that lets a rank go on after any error."""
     catches_attribute_error: bool = False
     has_break: bool = False
     skipping: list[tuple[int, Region]] = field(default_factory=list)

@@ -64,6 +64,8 @@ def execute_with(run: Run, node: ast.With | ast.AsyncWith, position: int = 0) ->
         outer = run.region
         if isinstance(item.context_expr, ast.Call) and syntax.last_name(item.context_expr.func) == "suppress":
             run.region = Region(outer, "try", item.context_expr, run.frame, run.guard, catches_attribute_error=True)
+            if {syntax.last_name(each) for each in item.context_expr.args} - _SHARED:
+                run.region.swallows = item.context_expr
         elif traits:
             run.region = Region(outer, "with", item.context_expr, run.frame, run.guard, traits)
         body(mixing.mapped(manager, run.live, lambda atom: atom if isinstance(atom, Thing) else Thing()))

@@ -5,9 +5,11 @@ from __future__ import annotations
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis import marks as marking
 from rankwise.analysis.causes import Divergence, Kind, parts
-from rankwise.analysis.facts import Collective
-from rankwise.analysis.paths import Region, guards
+from rankwise.analysis.facts import Collective, Site
+from rankwise.analysis.lanes import RANKS
+from rankwise.analysis.paths import Decision, Region, guards
 from rankwise.libraries.vocabulary import Trait
 
 
@@ -28,6 +30,8 @@ def loop_faults(collective: Collective, last: Collective) -> Iterator[tuple[obje
             yield attempt, Divergence("swallowed", collective, region=attempt)
         if region.uneven is not None and not region.has_break:
             yield region, Divergence("uneven", collective, region=region)
+        if collective.operation == "backward" and (dealing := _dealing(site, region)) is not None:
+            yield dealing, Divergence("uneven", collective, dealing)
         leaving = region.left_by
         covered = 0
         for departure in leaving:
@@ -47,6 +51,19 @@ def loop_faults(collective: Collective, last: Collective) -> Iterator[tuple[obje
                 yield decision, Divergence(kind, collective, decision, region, departure, leaves_loop=True)
     if attempt is not None and not site.loops and _leaves_others_behind(collective, attempt, last):
         yield attempt, Divergence("swallowed", collective, region=attempt)
+
+
+def _dealing(site: Site, loop: Region) -> Decision | None:
+    """The test by which a loop deals its items out, as in `if index % world_size != rank: continue`."""
+    for guard in guards(site.guard, loop.guard):
+        decision, marks = guard.decision, guard.decision.truth.marks
+        match decision.statement:
+            case ast.If(test=ast.Compare(left=ast.BinOp(op=ast.Mod())), body=body, orelse=[]):
+                is_alone = guard.outcome or isinstance(body[0], ast.Continue)
+                is_by_rank = marks.ranked and marks.topics & marking.PARALLELISM and not marks.doubt
+                if is_alone and is_by_rank and decision.undecided == RANKS and decision.frame is loop.frame:
+                    return decision
+    return None
 
 
 def _leaves_others_behind(collective: Collective, attempt: Region, last: Collective) -> bool:

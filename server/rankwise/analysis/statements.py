@@ -10,6 +10,7 @@ from rankwise.analysis import (
     assignments,
     branches,
     conditions,
+    containers,
     definitions,
     expressions,
     loops,
@@ -101,7 +102,9 @@ def _delete(run: Run, node: ast.Delete) -> None:
     for target in node.targets:
         if isinstance(target, ast.Name):
             assignments.bind(run, target.id, Thing())
-        elif isinstance(target, ast.Attribute | ast.Subscript):
+        elif isinstance(target, ast.Subscript):
+            containers.delete_item(run, *(expressions.evaluate(run, each) for each in (target.value, target.slice)))
+        elif isinstance(target, ast.Attribute):
             expressions.evaluate(run, target.value)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+
 from rankwise.analysis import (
     attributes,
     collectives,
@@ -14,7 +16,7 @@ from rankwise.analysis import (
     syntax,
     wrappers,
 )
-from rankwise.analysis.facts import Backward, LibraryCall, Sign
+from rankwise.analysis.facts import Backward, LibraryCall, PartialState, Sign
 from rankwise.analysis.lanes import RANKS, SOLO
 from rankwise.analysis.run import Run
 from rankwise.analysis.values import (
@@ -33,6 +35,7 @@ from rankwise.libraries import conventions, types
 from rankwise.libraries.vocabulary import Role, Trait
 
 _PREPARED = (types.MODULE, types.OPTIMIZER, types.SCHEDULER, types.LOADER, types.TRAINER)
+_LEAVE_WEIGHTS = ("barrier", "forward", "backward")
 
 
 def type_by_name(name: str) -> str:
@@ -53,8 +56,11 @@ def kind_of(argument: Argument) -> str:
 def _prepare(run: Run, made: LibraryCall) -> Value:
     given = made.arguments.positional if not made.spec.makes else [Argument(library_calls.first(made))]
     if made.arguments.spread is not None and not made.spec.makes:
-        collectives.record(run, made.site.node, "", "", "opaque")
-        return Thing()
+        targets = _targets(run, made)
+        if len(targets) <= max(len(given), 1):
+            collectives.record(run, made.site.node, "", "", "opaque")
+            return Thing()
+        given = [*given, *(Argument(Thing(), target) for target in targets[len(given) :])]
     if made.spec.makes and given:
         given = [made.named.get(made.spec.parameters.partition(" ")[0], given[0])]
     count = len(run.wrappers)
@@ -62,6 +68,14 @@ def _prepare(run: Run, made: LibraryCall) -> Value:
     if any(wrapper.certain for wrapper in run.wrappers[count:]):
         collectives.record(run, made.site.node, "`prepare`", "DDP").call = made
     return results[0] if len(results) == 1 else sequence(types.TUPLE, results)
+
+
+def _targets(run: Run, made: LibraryCall) -> list[ast.expr]:
+    """The names into which the result is unpacked. They tell what `prepare(*parts)` was given."""
+    match run.statement:
+        case ast.Assign(targets=[ast.Tuple(elts=names)], value=value) if value is made.site.node:
+            return [] if any(isinstance(name, ast.Starred) for name in names) else names
+    return []
 
 
 def _prepared(run: Run, made: LibraryCall, argument: Argument, kind: str) -> Value:
@@ -142,9 +156,31 @@ def _backward(run: Run, made: LibraryCall) -> Value:
         members = collectives.members_of(next((group for group in groups if group is not None), None))
         collective = collectives.record(run, made.site.node, "`backward`", "backward", "plain" if members else "opaque")
         collective.call, collective.members = made, members or RANKS
+        _check_replicas(run, made, through)
         if not made.name.startswith(types.ACCELERATOR) or forwards:
             job.check_ended(run, made)
     return NONE
+
+
+def _check_replicas(run: Run, made: LibraryCall, through: list[Thing]) -> None:
+    """DDP copies rank 0's weights once, when it wraps. A checkpoint that only some ranks load later stays with them."""
+    for wrapper in through:
+        if wrapper.type != types.DDP or wrapper.made is None:
+            continue
+        replica = {wrapper, *things(wrapper.inner)}
+        loads = [
+            load
+            for load in run.facts.calls[Role.LOAD_STATE]
+            if load.site.order > wrapper.made.site.order and not replica.isdisjoint(things(load.value("self")))
+        ]
+        # A second load may put the weights back, or serve the other ranks.
+        if len({load.site.node for load in loads}) != 1 or any(load.site.ranks == RANKS for load in loads):
+            continue
+        site = loads[0].site
+        since = (each for each in run.facts.collectives if each.site.order > site.order)
+        is_shared = any(each.kind == "opaque" or each.operation not in _LEAVE_WEIGHTS for each in since)
+        if site.ranks and not site.loops and not is_shared:
+            run.facts.partial_state.append(PartialState(made.site, "", site.ranks, "changed", site))
 
 
 def _pad(run: Run, made: LibraryCall) -> Value:

@@ -72,7 +72,7 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
     elif isinstance(callee, Thing):
         name, receiver = callee.name, callee.parent
         is_foreign = receiver is None or not (receiver.marks.local or receiver.is_a(types.MODULE))
-        marks = callee.marks if receiver is None or receiver.cls else attributes.marks_through(receiver.marks, name)
+        marks = callee.marks if receiver is None or receiver.cls else attributes.marks_through(receiver, name)
     elif isinstance(callee, Const):
         return callee if callee.value is not None else Thing()
     if is_foreign and name in conventions.MEANINGS:
@@ -103,7 +103,7 @@ def call(run: Run, callee: Value, arguments: Arguments, node: ast.expr) -> Value
         return run.answers.setdefault(callee.name if isinstance(callee, External) else callee, unknown(marks))
     kind = _read(name)
     if name in pytorch.TYPE_TESTS and receiver is None:
-        marks = attributes.marks_through(marks, "dtype")
+        marks = marking.of_structure(marks)
     elif is_foreign:
         marks = _foreign_effects(run, kind, arguments, marks, node)
         if not kind.may_communicate and not kind.may_unwrap and _may_hide_collective(run, receiver, arguments):

@@ -283,6 +283,31 @@ def by_rank(value: Value) -> tuple[object, ...] | None:
     return tuple(found)
 
 
+def is_none_by_rank(value: Value) -> bool:
+    """Whether some ranks surely have None and others something, as in `Writer() if is_main else None`."""
+    lacking = having = 0
+    for each in alternatives(value, RANKS):
+        if isinstance(each.atom, Const) and each.atom.value is None:
+            lacking |= each.lanes
+        else:
+            having |= each.lanes
+    return bool(having & RANKS and lacking & ~having & RANKS)
+
+
+def is_left_behind(value: Value, lanes: Lanes) -> bool:
+    """Whether it is a number that some of these ranks have updated, while others keep its first value."""
+    first = updated = 0
+    for each in alternatives(value, lanes & RANKS):
+        atom = each.atom
+        if atom.marks.ranked or atom.marks.doubt:
+            return False
+        if (isinstance(atom, Const) and type(atom.value) in (int, float)) or isinstance(atom, External):
+            first |= each.lanes
+        elif isinstance(atom, Thing):
+            updated |= each.lanes
+    return bool(updated & lanes & RANKS and first & ~updated & lanes & RANKS)
+
+
 def marks_of(value: Value) -> Marks:
     if not isinstance(value, Mixed):
         return value.marks

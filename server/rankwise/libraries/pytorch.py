@@ -232,6 +232,7 @@ STRUCTURE = frozenset(
     {"shape", "size", "dim", "ndim", "dtype", "device", "keys", "numel", "is_cuda", "requires_grad", "grad", "grad_fn"}
     | {"is_floating_point", "is_contiguous", "is_sparse", "element_size", "nelement", "stride"}
 )
+SIZES = frozenset({"shape", "size", "numel", "nelement"})
 TYPE_TESTS = frozenset({"is_tensor", "callable", "numel", "is_floating_point"})
 # Those that no longer have one row per sample.
 REDUCTIONS = frozenset({"mean", "sum", "item", "loss", "norm", "std", "var", "all", "any", "count_nonzero", "repeat"})

@@ -58,6 +58,7 @@ LIBRARY = Library(
         "multiprocessing.Process": Call("group target name args", Role.PROCESS),
         "multiprocessing.set_start_method": Call("method", Role.START_METHOD),
         "multiprocessing.get_context": Call("method", Role.FIRST_ARGUMENT),
+        **{name: Call(role=Role.NAMESPACE) for name in ("types.SimpleNamespace", "argparse.Namespace")},
         "functools.partial": Call(role=Role.PARTIAL),
         "contextlib.contextmanager": Call("func", Role.CONTEXT_MANAGER),
         "copy.deepcopy": Call("x", Role.ADAPT),

@@ -90,6 +90,7 @@ class Role(Enum):
     ITERATE = auto()
     INVOKE = auto()
     PARTIAL = auto()
+    NAMESPACE = auto()
     CONTEXT_MANAGER = auto()
     REGION = auto()
 

@@ -8,9 +8,8 @@ from rankwise.analysis.divergences import matching
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.lanes import RANKS, only
 from rankwise.fixes.fix import Fix
-from rankwise.fixes.moving import move_out_of_guard
+from rankwise.fixes.unguarding import move_out_of_guard
 from rankwise.rules.finding import Finding, Related, Severity
-from rankwise.rules.guarding import must_run_everywhere
 from rankwise.rules.reporting import finding, here, seen_from, span_of
 
 
@@ -77,12 +76,16 @@ def move_out(facts: Facts, divergence: Divergence) -> Fix | None:
         or decision.truth.marks.local
     ):
         return None
-    source, node, _ = seen_from(site, decision.frame)
+    guarded = [
+        each.site
+        for each in facts.collectives
+        if (each.is_certain or each.kind == "save" or each.site is site)
+        and each.kind != "opaque"
+        and any(guard.decision is decision and guard in site.guards for guard in each.site.guards)
+    ]
     # What a helper does besides the collective would move with it.
-    if source is not decision.source or node is not site.node:
+    if site not in guarded or any(each.frame is not decision.frame for each in guarded):
         return None
     tests = {each.test for each, _ in facts.decisions}
-    everywhere = must_run_everywhere(facts, source)
-    return move_out_of_guard(
-        source, node, decision.statement, is_rank_test=tests.__contains__, must_run_everywhere=everywhere, safe=False
-    )
+    nodes = list(dict.fromkeys(each.node for each in guarded))
+    return move_out_of_guard(decision.source, decision.statement, nodes, is_rank_test=tests.__contains__, safe=False)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from rankwise.analysis.causes import Divergence
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.lanes import RANKS
+from rankwise.analysis.marks import LEFT_BEHIND
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.triggers import use_trigger
 from rankwise.rules import idioms
@@ -17,7 +18,7 @@ from rankwise.rules.hangs.explaining import divergences, hang
 def check(facts: Facts) -> Iterator[Finding]:
     for divergence in divergences(facts, "local"):
         decision, title = divergence.decision, divergence.collective.title
-        cause = decision.local.what if decision and decision.local else "a value that only some ranks update"
+        cause = decision.local.what if decision and decision.local else LEFT_BEHIND
         effect = (
             f"may leave the loop while the others wait for ever in {title}"
             if divergence.leaves_loop

@@ -1,5 +1,6 @@
 """One rank can catch an error, skip a collective and carry on."""
 
+import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -19,5 +20,6 @@ def check(facts: Facts) -> Iterator[Finding]:
             "fall out "
             "of step and hang. Raise the error again, or make all ranks skip together.",
         )
-        fix = reraise(region.source, region.swallows, safe=False) if region and region.swallows else None
+        handler = region.swallows if region else None
+        fix = reraise(region.source, handler, safe=False) if region and isinstance(handler, ast.ExceptHandler) else None
         yield replace(found, fixes=(fix,)) if fix is not None and fix.source is found.source else found

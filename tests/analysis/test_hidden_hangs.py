@@ -174,3 +174,43 @@ def test_processes_started_by_hand():
             for index in range(2):
                 torch.multiprocessing.Process(target=work, args=(index, 2)).start()
     """)
+
+
+def test_barriers_on_both_sides_of_an_early_return():
+    with_group("""
+        def load():
+            if rank != 0:
+                dist.barrier()
+            if args.cached:
+                if rank == 0:
+                    dist.barrier()
+                return
+            if rank == 0:
+                dist.barrier()
+        load()
+    """)
+
+
+def test_barrier_that_either_of_two_branches_opens():
+    with_group("""
+        if args.cached:
+            if rank != 0:
+                dist.barrier()
+        else:
+            if rank != 0:
+                dist.barrier()
+        if rank == 0:
+            dist.barrier()
+    """)
+
+
+def test_second_closing_barrier_on_the_same_path():
+    with_group("""
+        if rank != 0:
+            dist.barrier()
+        if args.cached:
+            if rank == 0:
+                dist.barrier()
+        if rank == 0:
+            dist.barrier()  # expect: rank-guarded-collective
+    """)

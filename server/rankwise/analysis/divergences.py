@@ -61,6 +61,17 @@ def _depends_on_strategy(decision: Decision, difference: _Difference) -> bool:
     return any(each.undecided and each.truth.marks.topics & marking.STRATEGY for each in (decision, *later))
 
 
+def _stands_in(cluster: _Cluster, paired: _Cluster, partner: _Cluster) -> bool:
+    """Whether it does what `paired` does, on the other side of a test that their partner does not depend on."""
+    ours, theirs = cluster.of_kind("plain"), paired.of_kind("plain")
+    if [(one.operation, one.site.ranks) for one in ours] != [(one.operation, one.site.ranks) for one in theirs]:
+        return False
+    sides = {guard.decision: guard.outcome for guard in theirs[0].site.guards if not guard.decision.parts_ranks}
+    for guard in partner.of_kind("plain")[0].site.guards:
+        sides.pop(guard.decision, None)
+    return any(sides.get(guard.decision) == (not guard.outcome) for guard in ours[0].site.guards)
+
+
 class _Matcher:
     def __init__(self, facts: Facts) -> None:
         self.all = [
@@ -191,6 +202,7 @@ class _Matcher:
     def _windows(self, clusters: list[_Cluster], plain: list[Collective]) -> list[_Cluster]:
         positions = {collective: position for position, collective in enumerate(plain)}
         left: list[_Cluster] = []
+        pairs: list[tuple[_Cluster, _Cluster]] = []
         start = 0
         while start < len(clusters):
             opening = clusters[start]
@@ -209,12 +221,13 @@ class _Matcher:
                     left += later[: count - 1]
                 else:
                     continue
+                pairs += [(opening, closing), (closing, opening)]
                 start += count
                 break
             else:
                 left.append(opening)
             start += 1
-        return left
+        return [cluster for cluster in left if not any(_stands_in(cluster, *pair) for pair in pairs)]
 
     def _encloses(self, opening: _Cluster, closing: _Cluster, window: list[Collective]) -> bool:
         """Whether two barriers let rank 0 go first, and something between them is what goes wrong."""

@@ -338,10 +338,10 @@ def parting_marks(present: list[Alternative]) -> Marks:
     marks = marking.NONE
     for each in present:
         for key, outcomes in each.conditions.items():
-            if (
-                isinstance(key, Junction)
-                and key.marks is not marking.NONE
-                and any(other.conditions.get(key, outcomes) != outcomes for other in present)
-            ):
+            if not isinstance(key, Junction) or key.marks is marking.NONE:
+                continue
+            # A value that is also reached in other ways has lost the condition.
+            lost = -1 if key.marks.local and outcomes.bit_count() == 1 else outcomes
+            if any(other.conditions.get(key, lost) != outcomes for other in present):
                 marks = marking.combined(marks, key.marks)
     return marks

@@ -52,3 +52,13 @@ def test_fix_does_not_unguard_a_helpers_writes():
             save()  # expect: rank-guarded-collective
     """)
     checked.points_to("dist.barrier()").has_no_fix()
+
+
+def test_fix_leaves_the_writer_that_only_one_rank_has_under_the_guard():
+    with_prepared("""
+        from torch.utils.tensorboard import SummaryWriter
+        writer = SummaryWriter() if accelerator.is_main_process else None
+        loss = torch.ones(1)
+        if accelerator.is_main_process:
+            writer.add_scalar("loss", accelerator.gather(loss).mean())  # expect: rank-guarded-collective
+    """).gains('gather(loss)\nif accelerator.is_main_process:\n    writer.add_scalar("loss", gathered.mean())')

@@ -47,3 +47,28 @@ def test_failure_before_a_collective_outside_any_loop():
             print(error)
         dist.barrier()
     """)
+
+
+def test_batch_of_which_a_mask_leaves_nothing():
+    with_ddp(
+        """
+        for x, y in loader:
+            kept = x[y >= 0]
+            if len(kept) == 0:
+                continue
+            model(kept).sum().backward()
+        """,
+        anywhere=["rank-local-branch"],
+    )
+
+
+def test_items_that_a_loop_deals_out():
+    with_ddp(
+        """
+        for index, x in enumerate(dataset):
+            if index % world_size != rank:
+                continue
+            model(x).sum().backward()
+        """,
+        anywhere=["uneven-inputs"],
+    )

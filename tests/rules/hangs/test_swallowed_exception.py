@@ -87,3 +87,15 @@ def test_fallback_for_another_release():
 )
 def test_one_rank_skips_the_step(handler):
     train(handler, "# expect: swallowed-exception warning").gains("raise")
+
+
+@pytest.mark.parametrize(
+    ("error", "mark"), [("RuntimeError", "# expect: swallowed-exception"), ("KeyboardInterrupt", "")]
+)
+def test_suppress(error, mark):
+    with_ddp(f"""
+        from contextlib import suppress
+        for x in loader:
+            with suppress({error}):
+                model(x).sum().backward()  {mark}
+    """).has_no_fix()

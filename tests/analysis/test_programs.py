@@ -214,3 +214,18 @@ def test_recursion_generators_and_rare_syntax_end():
             print(f"{rank!r:>{world_size}}", ...)
         print(model.config)  # expect: wrapped-attribute
     """)
+
+
+def test_function_that_writes_only_in_a_late_call():
+    padding = "; ".join(f"value_{number} = {number}" for number in range(30))
+    with_group(f"""
+        def run(mode):
+            {padding}
+            print(mode)
+            if mode == "save":
+                torch.save({{}}, "a.pt")  # expect: write-on-every-rank
+        run("load")
+        run("train")
+        run("test")
+        run("save")
+    """)

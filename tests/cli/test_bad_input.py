@@ -5,7 +5,6 @@ import random
 import subprocess
 import sys
 import tokenize
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -15,6 +14,7 @@ from rankwise.rules.catalogue import RULES
 from rankwise.rules.pages import page
 from rankwise.source.saved import MAX_CODE_BYTES
 from tests.checker.projects import BAD, calling, notebook, write
+from tests.fixes.harness import comments
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
 
@@ -105,11 +105,6 @@ def test_no_truncation_or_lost_line_of_a_real_script_crashes(check, example):
     versions += ["".join(lines[:index] + lines[index + 1 :]) for index, line in enumerate(lines) if line.strip()]
     result = check(files={f"v{number}.py": version for number, version in enumerate(versions)})
     assert result.status == 1, result.err
-
-
-def comments(text):
-    tokens = tokenize.generate_tokens(io.StringIO(text).readline)
-    return Counter(token.string for token in tokens if token.type == tokenize.COMMENT)
 
 
 def commented(text, chance):

@@ -10,7 +10,8 @@ import tempfile
 import threading
 from pathlib import Path
 
-from tests.job.processes import PATIENCE, Marked, row_of
+from tests.job.processes import Marked, row_of
+from tests.waiting import PATIENCE
 
 SCRIPTS = Path(__file__).parent / "scripts"
 

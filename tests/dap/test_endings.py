@@ -12,7 +12,7 @@ import pytest
 
 from tests.dap.client import SCRIPTS, RefusedError
 from tests.dap.plain import launch
-from tests.job.processes import PATIENCE, until
+from tests.waiting import PATIENCE, until
 
 PLAIN = str(SCRIPTS / "plain.py")
 

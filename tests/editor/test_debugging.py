@@ -8,7 +8,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.editor.workbench import PATIENCE, eventually
+from tests.waiting import PATIENCE, until
 
 pytest.importorskip("torch")
 
@@ -233,10 +233,10 @@ def test_the_run_button_asks_for_gpus_once(workbench):
     page.keyboard.press("Enter")
     for rank in range(2):
         seen = workbench.folder / f"seen-{rank}"
-        assert eventually(lambda seen=seen: seen.exists() and seen.read_text(), "the job") == "1,2"
+        assert until(lambda seen=seen: seen.exists() and seen.read_text(), "the job") == "1,2"
         expect(stop_button(workbench)).to_have_count(0)
         seen.unlink()
 
     page.get_by_role("button", name="Debug All Ranks").click()
-    eventually(seen.exists, "a second job, with no question")
+    until(seen.exists, "a second job, with no question")
     expect(stop_button(workbench)).to_have_count(0)

@@ -6,14 +6,14 @@ import re
 import shutil
 import signal
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from playwright.sync_api import TimeoutError as PlaywrightTimeout
 from playwright.sync_api import expect
 
-PATIENCE = 120
+from tests.waiting import PATIENCE, until
+
 SCREENSHOTS = Path(__file__).parents[2] / "build" / "screenshots"
 THEMES = {"light": ".monaco-workbench.vs", "dark": ".monaco-workbench.vs-dark"}
 SETTINGS = {
@@ -45,14 +45,6 @@ def code_server_command():
     prefix = Path(program).parents[1]
     entry = prefix / "share" / "code-server" / "out" / "node" / "entry.js"
     return [prefix / "bin" / "node", entry] if entry.exists() else [program]
-
-
-def eventually(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"Waited in vain for {what}"
-        time.sleep(0.1)
-    return result
 
 
 class Installation:
@@ -92,7 +84,7 @@ class Installation:
                 start_new_session=True,
             )
         try:
-            yield eventually(lambda: re.search(r"http://127\.0\.0\.1:\d+/", log.read_text()), "code-server")[0]
+            yield until(lambda: re.search(r"http://127\.0\.0\.1:\d+/", log.read_text()), "code-server")[0]
         finally:
             # The whole group, since language servers outlive the browser.
             with suppress(ProcessLookupError):
@@ -125,7 +117,7 @@ class Workbench:
                 self.pick(typed, row, timeout=10_000)
                 return True
 
-        eventually(picked, f"{typed} in the palette")
+        until(picked, f"{typed} in the palette")
 
     def run(self, command):
         self._palette(f">{command}", command)

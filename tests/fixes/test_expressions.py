@@ -6,7 +6,7 @@ import pytest
 from rankwise.fixes import expressions
 from rankwise.fixes.arguments import set_keyword
 from rankwise.fixes.imports import qualified
-from rankwise.fixes.names import conditions_at, is_usable
+from rankwise.fixes.names import is_usable
 from tests.fixes.harness import check, examples, marked
 
 
@@ -110,11 +110,6 @@ def test_set_keyword(example):
 def test_is_usable(program, expected):
     source, [node] = marked(program)
     assert is_usable(source, "acc.is_main_process", node) is expected
-
-
-def test_conditions_are_those_that_can_be_repeated():
-    source, [node] = marked("R = 0\ndef g(r):\n    if r == 0: pass\ndef f(n):\n    if R == 0 and n: pass\n    «x»")
-    assert [source.segment(test) for test in conditions_at(source, node)] == ["R == 0", "n", "R == 0 and n"]
 
 
 def test_offering_a_fix_does_not_import_libcst():

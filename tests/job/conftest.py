@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.job.processes import PATIENCE, Marked, until
+from tests.job.processes import Marked
+from tests.waiting import PATIENCE, until
 
 
 class Watched:

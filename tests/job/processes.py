@@ -3,20 +3,8 @@
 import contextlib
 import os
 import signal
-import time
 import uuid
 from pathlib import Path
-
-PATIENCE = float(os.environ.get("RANKWISE_TEST_PATIENCE", 240))
-"""For anything that must happen. It is only ever used up by a test that fails."""
-
-
-def until(condition, what):
-    deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"never happened: {what}"
-        time.sleep(0.05)
-    return result
 
 
 def row_of(script, mark):

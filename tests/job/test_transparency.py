@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.job.processes import until
+from tests.waiting import until
 from tools.pythons import at_hand
 
 COUNTS_SIGNALS = """

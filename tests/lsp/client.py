@@ -8,8 +8,10 @@ from contextlib import asynccontextmanager
 from lsprotocol import types
 from pytest_lsp import client_capabilities, make_test_lsp_client
 
+from tests.waiting import PATIENCE
+
 SERVER = (sys.executable, "-m", "rankwise", "server")
-PATIENCE = 60
+
 _CODECS = {"utf-8": ("utf-8", 1), "utf-16": ("utf-16-le", 2), "utf-32": ("utf-32-le", 4)}
 
 

@@ -208,7 +208,7 @@ def _engine_class(debugger: Debugger, connection: socket.socket, just_my_code: b
             return just_my_code
 
         def get_file_type(self, frame: FrameType, paths: tuple[str, str, str] | None = None) -> Any:
-            """Before Python 3.12, unfiltered, pydevd traces every generator: a tenth of a small training step."""
+            """Before Python 3.12, unfiltered, pydevd traces every generator, which slows small training steps."""
             code = frame.f_code
             in_library = paths and code.co_flags & inspect.CO_GENERATOR and stacks.library_of(paths[0])
             if paths and in_library and not self.breakpoints.get(paths[1]):

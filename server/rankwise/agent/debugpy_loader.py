@@ -24,7 +24,7 @@ def load(folder: str) -> None:
     stacks.hidden_folders.append(os.path.dirname(debugpy.__file__) + os.sep)
     importlib.import_module("debugpy._vendored.force_pydevd")
     if sys.platform == "linux":
-        # Without cached bytecode, compiling pydevd leaves some 20 MB of freed heap behind.
+        # Without cached bytecode, compiling pydevd leaves much freed heap behind.
         getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
     # A script may still have the lines that it was debugged with before. They would open a port and wait on it.
     debugpy.listen = debugpy.connect = debugpy.wait_for_client = lambda *args, **kwargs: None

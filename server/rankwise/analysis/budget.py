@@ -40,23 +40,28 @@ def _is_split(run: Run) -> bool:
     return run.live & RANKS != RANKS or (run.guard is not None and run.guard.decision.local is not None)
 
 
-def is_spent(run: Run, account: Account, arguments: Arguments) -> bool:
+def is_spent(run: Run, function: Function, account: Account, arguments: Arguments) -> bool:
     allowed = _STEPS_WITH_COLLECTIVES if account.has_collectives else _STEPS
     if account.runs >= _FREE_RUNS and account.steps > allowed:
         return True
     if account.steps > _LONG and not _is_split(run) and not any(is_notable(each.value) for each in arguments.every()):
         return True
-    if (
-        not account.runs
-        or _is_split(run)
-        or (run.unit.is_script and (account.has_collectives or account.runs < _FREE_RUNS))
-    ):
+    if not account.runs or _is_split(run):
+        return False
+    if run.unit.is_script and (account.has_collectives or account.runs < _FREE_RUNS or _may_write(run, function)):
         return False
     return (
         account.steps > allowed // 16
         and account.steps > 4 * account.runs
         and not any(is_notable(each.value) for each in arguments.every())
     )
+
+
+def _may_write(run: Run, function: Function) -> bool:
+    module, definition = function.scope.module, function.node
+    if not (run.unit.sign and module.is_entry) or isinstance(definition, ast.Lambda):
+        return False
+    return relevance.own(module.source, definition).has_effects
 
 
 def may_matter(run: Run, function: Function, arguments: Arguments) -> bool:

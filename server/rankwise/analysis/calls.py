@@ -240,7 +240,7 @@ def _follow_within_budget(
         known = account.results[key]
         return unknown(known.marks) if mixing.is_plain(known) else known
     is_too_deep = run.frame.depth >= budget.DEEPEST
-    if (account.is_active and on_yield is None) or is_too_deep or budget.is_spent(run, account, arguments):
+    if (account.is_active and on_yield is None) or is_too_deep or budget.is_spent(run, function, account, arguments):
         if node is not None and (account.has_collectives or is_too_deep):
             run.skips += 1
             collectives.record(run, node, "", "", "opaque")

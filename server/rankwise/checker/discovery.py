@@ -12,7 +12,7 @@ from rankwise.checker.settings import SettingsFinder
 
 PROGRAM_SUFFIXES = (".py", ".ipynb")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
-_NEVER_ENTERED = {"__pycache__", "__pypackages__", "node_modules", "site-packages", "dist-packages", "venv"}
+_NEVER_ENTERED = {"__pycache__", "__pypackages__", "node_modules", "site-packages", "dist-packages"}
 _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta")
 
 

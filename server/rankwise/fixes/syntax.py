@@ -34,7 +34,6 @@ class Syntax:
         self.mentions: dict[str, list[ast.AST]] = defaultdict(list)
         self.attributes: dict[str, list[ast.Attribute]] = defaultdict(list)
         self.imports: list[ast.Import | ast.ImportFrom] = []
-        self.ifs: list[ast.If] = []
         self._blocks: dict[ast.AST, tuple[list[ast.stmt], int]] = {}
         nodes: list[ast.AST] = [self.tree]
         for node in nodes:
@@ -57,8 +56,6 @@ class Syntax:
                 self.mentions[name].append(node)
         elif isinstance(node, ast.Import | ast.ImportFrom):
             self.imports.append(node)
-        elif isinstance(node, ast.If):
-            self.ifs.append(node)
         for field in ("body", "orelse", "finalbody"):
             block = getattr(node, field, ())
             for index, statement in enumerate(block):

@@ -76,7 +76,8 @@ def crash_stack(folder: str, pid: int, stdlib: str) -> Stack:
 
 async def spy(pid: int, stdlib: str) -> Stack:
     """py-spy reads a stack without the GIL."""
-    if program := shutil.which("py-spy"):
+    # An editor does not activate the environment, so its programs are not on PATH.
+    if program := shutil.which("py-spy") or shutil.which("py-spy", path=Path(sys.executable).parent):
         command = [program, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
         with contextlib.suppress(OSError, ValueError, KeyError, IndexError, subprocess.SubprocessError):
             output = await asyncio.to_thread(subprocess.check_output, command, stderr=subprocess.DEVNULL, timeout=5)

@@ -229,3 +229,22 @@ def test_function_that_writes_only_in_a_late_call():
         run("test")
         run("save")
     """)
+
+
+def test_member_of_an_imported_class_that_is_another_ones_alias():
+    check(
+        """
+        import torch.distributed as dist
+        from hooks import Hook
+        dist.init_process_group()
+        if dist.get_rank() == 0:
+            Hook()()  # expect: rank-guarded-collective
+        """,
+        hooks="""
+        import torch.distributed as dist
+        class Hook:
+            def wait(self):
+                dist.barrier()
+            __call__ = wait
+        """,
+    )

@@ -137,6 +137,8 @@ def _inherited(cls: Class, name: str) -> Value:
 def find(cls: Class, name: str, after: Class | None = None) -> Value | None:
     lineage = cls.lineage[cls.lineage.index(after) + 1 :] if after in cls.lineage and after else cls.lineage
     for each in lineage:
+        if name in each.unloaded and each.load is not None:
+            each.load(name)
         if name in each.store.values:
             return each.store.values[name]
     return None

@@ -79,7 +79,9 @@ def may_matter(run: Run, function: Function, arguments: Arguments) -> bool:
             and not is_split
             and not relevance.own(run.entry.source, run.entry.source.tree).has_ranks
         )
-        if is_thin or not is_plain_script or relevance.own(module.source, module.source.tree).has_ranks:
+        if is_thin or not is_plain_script:
+            return True
+        if run.unit.sign and relevance.own(module.source, module.source.tree).has_ranks:
             return True
     if (
         not is_script
@@ -138,4 +140,4 @@ def _calls_from_entry(frame: Frame) -> int:
     count = 0
     while frame.caller is not None and not frame.scope.module.is_entry:
         count, frame = count + 1, frame.caller
-    return count
+    return count + (not frame.scope.module.is_entry)  # An import is a step away too.

@@ -145,7 +145,7 @@ def _sides(run: Run, atom: Value, lanes: Lanes) -> _Sides:
         return _Sides(lanes, lanes if atom is UNBOUND else 0)
     if atom.items or (atom.certain and atom.cls is None and atom.type not in _SIZED):
         return _Sides(lanes, 0)
-    if atom.cls is not None and not atom.cls.is_open and not syntax.defines_truth(atom.cls):
+    if atom.cls is not None and not atom.cls.is_open and not atom.cls.defines("__len__", "__bool__"):
         return _Sides(lanes, 0)
     return _open(run, atom, YES, lanes) if atom.negates is None else _open(run, atom.negates, NO, lanes)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+from functools import partial
 
 from rankwise.analysis import assignments, calls, expressions, mixing, modules, statements, syntax
 from rankwise.analysis import marks as marking
@@ -105,22 +106,40 @@ def define_class(run: Run, node: ast.ClassDef) -> None:
             cls.is_open = cls.is_open or found != types.MODULE
     # A class that several bases share comes after all of them.
     cls.lineage = list(reversed(dict.fromkeys(reversed(lineage))))
-    outer, live, guard = run.scope, run.live, run.guard
-    run.scope = Scope(cls.store, cls.scope, outer.module)
     cls.store.values["__qualname__"] = Thing()
-    for statement in node.body:
-        if isinstance(statement, ast.FunctionDef) and not statement.decorator_list and not outer.module.is_entry:
-            cls.store.values[statement.name] = Function(statement, cls.scope)
-        else:
-            statements.block(run, [statement])
-    run.scope, run.live, run.guard = outer, live, guard
-    for statement in node.body:
+    body = Scope(cls.store, cls.scope, run.scope.module)
+    if not body.module.is_entry and cls.scope.parent is None:
+        cls.unloaded, cls.load = set(syntax.binders(node)), partial(_load_member, run, cls, body)
+    else:
+        outer, live, guard = run.scope, run.live, run.guard
+        run.scope = body
+        statements.block(run, node.body)
+        run.scope, run.live, run.guard = outer, live, guard
+        _adopt(run, cls, node.body)
+    if body.module.is_entry:
+        run.definitions[node] = cls
+    assignments.bind(run, node.name, cls)
+
+
+def _load_member(run: Run, cls: Class, body: Scope, name: str) -> None:
+    cls.unloaded.discard(name)
+    binders = syntax.binders(cls.node)[name]
+    match binders:
+        case [ast.FunctionDef(decorator_list=[]) as method]:
+            cls.store.values[name] = Function(method, cls.scope)
+        case _:
+            for other in (each for statement in binders for each in syntax.read_when_bound(statement)):
+                if other in cls.unloaded:
+                    _load_member(run, cls, body, other)
+            modules.run_as_imported(run, body, binders)
+    _adopt(run, cls, binders)
+
+
+def _adopt(run: Run, cls: Class, body: list[ast.stmt]) -> None:
+    for statement in body:
         for member in (run.definitions.get(statement), cls.store.values.get(getattr(statement, "name", None))):
             if isinstance(member, Function):
                 member.owner = member.owner or cls
-    if outer.module.is_entry:
-        run.definitions[node] = cls
-    assignments.bind(run, node.name, cls)
 
 
 def annotated(run: Run, value: Value, annotation: ast.expr | None) -> Value:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 
 from rankwise.analysis import assignments, attributes, guesses, statements, syntax
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.lanes import EVERY
 from rankwise.analysis.paths import Frame
 from rankwise.analysis.run import Run
-from rankwise.analysis.values import Class, External, Imported, Module, Value
+from rankwise.analysis.values import Class, External, Imported, Module, Scope, Value
 from rankwise.libraries import index
 from rankwise.source.source import Source
 
@@ -114,14 +115,19 @@ def _load(run: Run, module: Module, name: str) -> None:
     if not binders:
         return
     module.loaded.update(binders)
+    run_as_imported(run, module.scope, binders)
+
+
+def run_as_imported(run: Run, scope: Scope, body: Sequence[ast.stmt]) -> None:
+    """Runs statements of another file's top level, or of a class there, as if they had run before the program."""
     saved = run.facts, run.frame, run.scope, run.live, run.guard, run.region, run.exits, run.pending, run.launch
     # What the module's top level does wrong is found when it is checked itself.
     run.facts = Facts(run.facts.entry, run.project, called=run.facts.called)
-    run.frame, run.scope = Frame(module.scope, depth=run.frame.depth + 1), module.scope
+    run.frame, run.scope = Frame(scope, depth=run.frame.depth + 1), scope
     run.guard, run.region, run.exits, run.pending, run.launch = None, None, [], (), None
     writes = run.memory.writes
     with run.memory.detached():
-        for statement in dict.fromkeys(binders):
+        for statement in dict.fromkeys(body):
             run.live = EVERY
             statements.block(run, [statement])
     run.memory.writes = writes

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from rankwise.analysis import marks as marking
-from rankwise.analysis.values import Class, FunctionNode
+from rankwise.analysis.values import FunctionNode
 from rankwise.libraries import conventions
 from rankwise.source.source import Source
 
@@ -95,11 +95,7 @@ def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
             yield from _own_nodes(child)
 
 
-def defines_truth(cls: Class) -> bool:
-    return any("__len__" in each.store.values or "__bool__" in each.store.values for each in cls.lineage)
-
-
-def binders(tree: ast.Module) -> dict[str, list[ast.stmt]]:
+def binders(tree: ast.Module | ast.ClassDef) -> dict[str, list[ast.stmt]]:
     """The top-level statements that bind each name. Star imports are under `*`."""
     found: dict[str, list[ast.stmt]] | None = tree.__dict__.get("_binders")
     if found is None:
@@ -108,6 +104,14 @@ def binders(tree: ast.Module) -> dict[str, list[ast.stmt]]:
             for name in _bound_names(statement):
                 found.setdefault(name, []).append(statement)
     return found
+
+
+def read_when_bound(statement: ast.stmt) -> list[str]:
+    """The names that an assignment, or the heading of a definition, reads."""
+    parts: list[ast.AST] = [statement]
+    if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+        parts = [*statement.decorator_list, *getattr(statement, "bases", ())]
+    return [node.id for part in parts for node in ast.walk(part) if isinstance(node, ast.Name)]
 
 
 def _bound_names(node: ast.AST) -> Iterator[str]:

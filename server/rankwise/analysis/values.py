@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -138,6 +138,12 @@ class Class(Value):
     is_open: bool = False
     """It has a base whose attributes are not known."""
     instance: Thing | None = None
+    unloaded: set[str] = field(default_factory=set)
+    """The members of an imported class that nobody has asked for yet, and that `load` makes."""
+    load: Callable[[str], None] | None = None
+
+    def defines(self, *names: str) -> bool:
+        return any(name in each.store.values or name in each.unloaded for each in self.lineage for name in names)
 
 
 @dataclass(eq=False)

@@ -54,7 +54,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _models(collator: Thing) -> list[Thing]:
     if collator.cls is not None and collator.store is not None:
-        if any("__getstate__" in each.store.values for each in collator.cls.lineage):
+        if collator.cls.defines("__getstate__"):
             return []
         kept = [model for value in collator.store.values.values() for model in things(value, types.MODULE)]
         return kept or (things(collator.made.value("model"), types.MODULE) if collator.made else [])

@@ -58,8 +58,6 @@ def _parts(atom: Value) -> list[Value]:
         return [atom.callee, *(argument.value for argument in atom.arguments.every())]
     if not isinstance(atom, Thing):
         return []
-    if atom.cls is not None and any(
-        {"__getstate__", "__reduce__"} & each.store.values.keys() for each in atom.cls.lineage
-    ):
+    if atom.cls is not None and atom.cls.defines("__getstate__", "__reduce__"):
         return []
     return [*(atom.items or atom.holds), *(atom.store.values.values() if atom.store and atom.certain else ())]

@@ -55,11 +55,11 @@ def implies(a: Conditions, b: Conditions) -> bool:
 
 
 def _identity(atom: Value) -> object:
-    if isinstance(atom, Const):
+    if type(atom) is Const:
         return (type(atom.value), atom.value, atom.marks.ranked is None)
-    if isinstance(atom, Bound):
+    if type(atom) is Bound:
         return (atom.function, atom.receiver)
-    if isinstance(atom, External):
+    if type(atom) is External:
         return (atom.name, atom.receiver)
     return atom
 
@@ -84,8 +84,10 @@ def mix(options: Iterable[Alternative], lanes: Lanes) -> Value:
             option = Alternative(earlier.lanes | option.lanes, either(earlier.conditions, option.conditions), atom)
         by_lanes[key] = option
     merged: dict[object, Alternative] = {}
+    identities: set[object] = set()
     for option in by_lanes.values():
         identity = _identity(option.atom)
+        identities.add(identity)
         earlier = merged.get(identity)
         if earlier is None:
             merged[identity] = option
@@ -96,8 +98,7 @@ def mix(options: Iterable[Alternative], lanes: Lanes) -> Value:
     result = tuple(merged.values())
     if not result:
         return Thing()
-    first = _identity(result[0].atom)
-    if all(_identity(option.atom) == first for option in result[1:]):
+    if len(identities) == 1:
         return result[0].atom
     if all(is_plain(option.atom) for option in result) and not _splits_ranks(result):
         return unknown(marks_of(Mixed(result)))

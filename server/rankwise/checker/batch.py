@@ -106,8 +106,12 @@ def _run_chunk(chunk: Sequence[Path], files: Files, layout: Layout) -> dict[Path
         runs = {}
         for path in chunk:
             run = runs[path] = run_program(path, files, layout).detached()
-            gc.collect(2 if files.trim(run.reads) else 0)
+            if has_dropped := files.trim(run.reads):
+                gc.unfreeze()
+            gc.collect(2 if has_dropped else 0)
+            gc.freeze()
         return runs
     finally:
+        gc.unfreeze()  # Into the oldest generation, which is seldom searched.
         if collecting:
             gc.enable()

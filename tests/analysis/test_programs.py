@@ -248,3 +248,19 @@ def test_member_of_an_imported_class_that_is_another_ones_alias():
             __call__ = wait
         """,
     )
+
+
+@pytest.mark.parametrize(("stars", "found"), [(64, ["rank-guarded-collective"]), (65, [])])
+def test_star_imports_are_searched_up_to_a_limit(stars, found):
+    others = {f"part_{number}": "" for number in range(1, stars)}
+    with_group(
+        """
+        from parts import wait
+        if rank == 0:
+            wait()
+        """,
+        anywhere=found,
+        parts="".join(f"from part_{number} import *\n" for number in range(stars)),
+        part_0="import torch.distributed as dist\ndef wait():\n    dist.barrier()",
+        **others,
+    )

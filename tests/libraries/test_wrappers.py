@@ -32,8 +32,10 @@ def test_data_parallel_has_exactly_the_listed_attributes():
     assert public(nn.DataParallel(nn.Linear(1, 1))) | WITH_A_GPU == WRAPPER_ATTRIBUTES
 
 
-def test_private_attributes_exist(ddp):
-    assert {name for name in PRIVATE_ATTRIBUTES if not hasattr(ddp, name)} <= {"_rebuild_buckets"}
+def test_ddp_has_exactly_the_listed_private_attributes(ddp):
+    """The other two are set under `join`, or belong to older versions."""
+    private = {name for name in dir(ddp) if name.startswith("_") and not name.startswith("__")}
+    assert private | {"_authoritative_rank", "_rebuild_buckets"} == PRIVATE_ATTRIBUTES
 
 
 def test_structure_is_that_of_a_tensor_or_a_batch():

@@ -14,6 +14,9 @@ from rankwise.analysis.values import Class, External, Imported, Module, Scope, V
 from rankwise.libraries import index
 from rankwise.source.source import Source
 
+_MOST_STARS = 64
+"""A search through more star imports than this would parse a whole library for one name."""
+
 
 def execute_import(run: Run, node: ast.Import) -> None:
     for alias in node.names:
@@ -92,7 +95,7 @@ def member(run: Run, module: Module, name: str) -> Value | None:
         if not module.is_entry and "*" not in module.loaded:
             module.loaded.add("*")
             _load(run, module, "*")
-        return _from_stars(run, module, name) if module.stars else None
+        return _from_stars(run, module, name) if 0 < len(module.stars) <= _MOST_STARS else None
     return value
 
 

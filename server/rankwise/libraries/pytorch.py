@@ -243,6 +243,26 @@ KEEP_LENGTH = frozenset(
 )
 # The private ones that programs use.
 PRIVATE_ATTRIBUTES = frozenset(
-    {"_apply", "_buffers", "_modules", "_parameters", "_get_name", "_forward_hooks", "_forward_pre_hooks"}
-    | {"_backward_hooks", "_set_static_graph", "_sync_buffers", "_get_ddp_logging_data", "_rebuild_buckets"}
+    """
+    _abc_impl _accum_grad_hooks _active_ddp_module _apply _assign_modules_buffers _authoritative_rank _backward_hooks
+    _backward_pre_hooks _bucket_config _buffers _build_debug_param_to_name_mapping _build_params_for_reducer _call_impl
+    _check_and_sync_module_buffers _check_comm_hook _check_default_group _check_global_requires_backward_grad_sync
+    _check_reducer_finalized _check_sync_bufs_post_fwd _check_sync_bufs_pre_fwd _clear_grad_buffer _comm_hooks
+    _compiled_call_impl _ddp_init_helper _ddp_sink_clone _default_broadcast_coalesced _delay_all_reduce_all_params
+    _delay_all_reduce_params _delay_grad_buffer _delay_grad_views _delayed_all_reduce_hook
+    _distributed_broadcast_coalesced _distributed_rank _find_common_rank _fire_reducer_autograd_hook _forward_hooks
+    _forward_hooks_always_called _forward_hooks_with_kwargs _forward_pre_hooks _forward_pre_hooks_with_kwargs
+    _get_active_ddp_module _get_backward_hooks _get_backward_pre_hooks _get_data_parallel_params _get_ddp_logging_data
+    _get_name _get_parameters _has_rebuilt_buckets _inside_ddp_forward _is_full_backward_hook _join_config _lazy_init
+    _lazy_init_ran _load_from_state_dict _load_state_dict_post_hooks _load_state_dict_pre_hooks _log_and_throw
+    _match_all_reduce_for_bwd_pass _match_unused_params_allreduce _maybe_warn_non_full_backward_hook _module_parameters
+    _module_wait_for_copy_hook _modules _named_members _non_persistent_buffers_set _parameters
+    _passing_sync_batchnorm_handle _post_forward _pre_forward _rebuild_buckets _register_accum_grad_hook
+    _register_buffer_comm_hook _register_builtin_comm_hook _register_delay_all_reduce_hook _register_fused_optim
+    _register_load_state_dict_pre_hook _register_state_dict_hook _remove_autograd_hooks _replicate_for_data_parallel
+    _root_copy_hook _run_ddp_forward _save_to_state_dict _set_ddp_runtime_logging_sample_rate _set_ddp_sink_clone
+    _set_params_and_buffers_to_ignore_for_model _set_sparse_metadata _set_static_graph _setup_in_backward_optimizers
+    _slow_forward _state_dict_hooks _state_dict_pre_hooks _sync_buffers _sync_final_model _sync_module_buffers
+    _update_process_group _use_python_reducer _version _wrapped_call_impl
+    """.split()  # noqa: SIM905
 )

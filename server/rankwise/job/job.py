@@ -85,9 +85,9 @@ class Job:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     async def until_gone(self) -> None:
-        """After the command has exited, its ranks' last words may still be on their way."""
+        """After the command has exited, its ranks' last words may still be on their way, and even their first."""
         deadline = time.monotonic() + _LAST_WORDS
-        while any(not rank.gone for rank in self.ranks) and time.monotonic() < deadline:
+        while (self._arrivals or any(not rank.gone for rank in self.ranks)) and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
 
     @property

@@ -91,11 +91,12 @@ class Conductor:
         self._stepped_from.update((frame.filename, frame.row) for frame in origin[:1])
         for member in [*movers, *blocked]:
             member.expected = True
+        # At once, or a review that comes before the task would announce these old stops as the end of the step.
+        for each in stops:
+            self._take_off(each)
         self._later(self._start_step(self._move, command, stops, blocked))
 
     async def _start_step(self, move: _Move, command: str, stops: list[Stop], blocked: list[Member]) -> None:
-        for stop in stops:
-            self._take_off(stop)
         # First, or a rank that this step releases from its collective would run away.
         following = [asyncio.create_task(self._follow(member, move)) for member in blocked]
         if following:

@@ -67,16 +67,16 @@ class Watch:
             elif self._hang_after and not self._job.ending:
                 await self._look()
 
-    async def _observe(self, depth: Depth, even_if_busy: bool = False) -> None:
-        await asyncio.gather(*(rank.observe(depth, even_if_busy) for rank in self._job.ranks))
+    async def _observe(self, depth: Depth) -> None:
+        await asyncio.gather(*(rank.observe(depth, even_if_busy=True) for rank in self._job.ranks))
 
     def _progressed_at(self) -> float:
         return max([self._reset_at, *(rank.progressed_at for rank in self._job.ranks)])
 
     async def _look(self) -> None:
         quiet = time.monotonic() - self._progressed_at()
-        near = quiet >= self._hang_after - 2 * _SETTLED
-        await self._observe("recorder" if near and quiet >= _SETTLED / 2 else "stack" if quiet >= _SETTLED else "pulse")
+        near = quiet >= max(_SETTLED / 2, self._hang_after - 2 * _SETTLED)
+        await self._observe("recorder" if near else "stack" if quiet >= _SETTLED else "pulse")
         if self._progressed_at() > self._reported_at:
             self._hang = None
         ranks = self._job.ranks
@@ -88,6 +88,8 @@ class Watch:
         # Two jobs side by side in one command cannot be told apart.
         if waited < self._hang_after or len({rank.number for rank in ranks}) < len(ranks) or self._is_held():
             return
+        if not near:
+            return  # The time ran out during this look, which did not read the recorder.
         unsettled = any(0 < rank.still_for < self._patience(rank) for rank in waiting)
         if unsettled or any(rank.overdue and not rank.silent and not rank.exited for rank in ranks):
             return
@@ -167,7 +169,7 @@ class Watch:
             job = self._job
             if job.failure_explained or job.failing_since is None or job.ending:
                 return
-            await self._observe("recorder", even_if_busy=True)
+            await self._observe("recorder")
             ranks = sorted(job.ranks, key=lambda rank: rank.number)
             statuses = [rank.status("blocked" if rank.snapshot.collective else "running") for rank in ranks]
             report = explain_failure(statuses, job.world_size)

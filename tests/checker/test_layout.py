@@ -90,6 +90,29 @@ def test_strategies_come_from_accelerate_and_deepspeed_files(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.yaml", "{distributed_type: FSDP, fsdp_config: {fsdp_sharding_strategy: 3}}", ("fsdp", False)),
+        ("a.yaml", "\ufeffdistributed_type:\r\n  FSDP\r\n", ("fsdp", True)),
+        ("a.yaml", "kind: &kind MULTI_GPU\ndistributed_type: *kind", ("ddp", False)),
+        ("a.yaml", "z: &z {zero_stage: 3}\nx: {distributed_type: DEEPSPEED, c: {<<: *z}}", ("deepspeed", True)),
+        ("a.yaml", "distributed_type: FSDP\nfsdp_config: {fsdp_reshard_after_forward: false}", ("fsdp", True)),
+        ("a.yaml", "&all {again: *all, distributed_type: MULTI_GPU}", ("ddp", False)),
+        ("a.json", '{\n\t"zero_optimization": {\n\t\t"stage":3,\n\t},\n}', ("deepspeed", True)),
+        ("a.yaml", "distributed_type: NO", None),
+        ("a.yaml", "help: |\n  distributed_type: FSDP\n", None),
+        ("a.yaml", "distributed_type: [FSDP", None),
+        ("a.yaml", "distributed_type: FSDP\nmade: 2024-13-45", None),
+        ("a.yaml", "distributed_type: " + "[" * 3000, None),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_configuration_files_are_read_as_yaml(tmp_path, name, text, expected):
+    found = strategies(write(tmp_path, {"train.py": "", name: text}), "train.py")
+    assert found == ([(expected[0], name, expected[1])] if expected else [])
+
+
 def test_a_neighbours_configuration_does_not_apply(tmp_path):
     write(tmp_path, {"big/train.py": "", "big/configs/fsdp.yaml": FSDP, "small/train.py": ""})
     assert strategies(tmp_path, "big/train.py") == [("fsdp", "big/configs/fsdp.yaml", True)]
@@ -99,3 +122,11 @@ def test_a_neighbours_configuration_does_not_apply(tmp_path):
 def test_declared_strategies_override_what_is_detected(tmp_path):
     write(tmp_path, {"train.py": "", "fsdp.yaml": FSDP, "rankwise.toml": "strategies = ['ddp']"})
     assert strategies(tmp_path, "train.py") == [("ddp", "rankwise.toml", False)]
+
+
+def test_tests_are_told_by_names_below_the_root(tmp_path):
+    tests = ["test_a.py", "lib/a_test.py", "conftest.py", "tests/data/a.py", "lib/test/a.py"]
+    others = ["test.py", "latest.py", "lib/contest_a.py", "testing/a.py"]
+    root = write(tmp_path / "tests/project", dict.fromkeys(["pyproject.toml", *tests, *others], ""))
+    layout = Layout(Files(), [root], None)
+    assert [name for name in tests + others if layout.is_test(root / name)] == tests

@@ -1,6 +1,8 @@
+import importlib.metadata
 import subprocess
 import sys
 import venv
+from pathlib import Path
 
 import pytest
 
@@ -98,8 +100,52 @@ def test_an_ordinary_install_is_found_only_on_request(tmp_path, environment):
     assert modules.find_installed("plain.base", tmp_path / "app/train.py") == site / "plain/base.py"
 
 
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"app/hydra.py": ""}, "app/hydra.py"),
+        ({"app/hydra/__init__.py": "from hydra.heads import Learner"}, "app/hydra/__init__.py"),
+        ({"hydra.py": ""}, "hydra.py"),
+        ({"hydra.py": "", "env/SITE/hydra/__init__.py": ""}, None),
+        ({"app/hydra.py": "", "env/SITE/hydra/__init__.py": ""}, "app/hydra.py"),
+        ({"app/hydra.py": "def compose():\n    import hydra\n"}, None),
+        ({"app/hydra/__init__.py": "__version__ = '1.3'"}, None),
+        ({"app/hydra/launcher.py": ""}, None),
+        ({"app/tools/hydra.py": ""}, None),
+    ],
+)
+def test_an_own_module_hides_a_library_where_python_would_take_it(tmp_path, environment, files, expected):
+    python, site = environment
+    write(tmp_path, {name.replace("env/SITE", str(site)): text for name, text in files.items()})
+    modules = Layout(Files(), [tmp_path], python).modules
+    found = modules.find("hydra", 0, tmp_path / "app/tools/log.py", tmp_path / "app/train.py")
+    assert found == (expected and tmp_path / expected)
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ("pytorch_lightning-2.5.1.dist-info", (2, 5, 1)),
+        ("PyTorch_Lightning-2.6.0.dev0+cpu.dist-info", (2, 6, 0)),
+        ("pytorch_lightning-1.9-py3.10.egg-info", (1, 9)),
+        ("pytorch_lightning_bolts-0.3.dist-info lightning-2.0.dist-info", None),
+        ("pytorch_lightning-1.9.dist-info pytorch_lightning-2.0.dist-info", None),
+    ],
+)
+def test_a_release_is_read_from_the_environment(tmp_path, environment, folders, expected):
+    python, site = environment
+    write(site, {f"{folder}/METADATA": "" for folder in folders.split()})
+    modules = Layout(Files(), [tmp_path], python).modules
+    assert modules.version("pytorch-lightning", tmp_path / "app/train.py") == expected
+
+
+def test_the_release_of_an_installed_library_is_that_of_its_metadata(tmp_path):
+    release = Layout(Files(), [tmp_path], Path(sys.executable)).modules.version("pygls", tmp_path / "train.py")
+    assert ".".join(map(str, release)) == importlib.metadata.version("pygls")
+
+
 def test_a_plain_check_loads_no_heavy_library(tmp_path):
     write(tmp_path, {"train.py": "import os, torch, pytest, absent\nabsent.run(pytest.x, os.x, torch.x)\n"})
     script = "import sys; from rankwise.cli.main import main; main(['check']); print(*sys.modules)"
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert not {"jedi", "libcst", "pygls", "torch", "pathspec", "multiprocessing"} & set(output.split())
+    assert not {"jedi", "libcst", "pygls", "torch", "pathspec", "yaml", "multiprocessing"} & set(output.split())

@@ -23,6 +23,15 @@ from tools.vsix import wheels
 
 ROOT = Path(__file__).parents[2]
 PYTHONS = at_hand()
+SAVES_ON_MAIN = """\
+import torch
+from accelerate import Accelerator
+
+accelerator = Accelerator()
+model = accelerator.prepare(torch.nn.Linear(1, 1))
+if accelerator.is_main_process:
+    accelerator.save_state("checkpoint")
+"""
 
 
 def run(*command, **options):
@@ -41,6 +50,11 @@ async def assert_it_works(rankwise, python, folder):
     (folder / "train.py").write_text(WRITES)
     checked = subprocess.run([*rankwise, "check", "--output-format", "json"], cwd=folder, capture_output=True)
     assert [finding["rule"] for finding in json.loads(checked.stdout)] == ["write-on-every-rank"]
+    (folder / "fsdp.yaml").write_text("{distributed_type: FSDP}")
+    (folder / "saves.py").write_text(SAVES_ON_MAIN)
+    checked = subprocess.run([*rankwise, "check", "saves.py"], cwd=folder, capture_output=True, text=True)
+    assert "fsdp.yaml" in checked.stdout
+    (folder / "fsdp.yaml").unlink()
     assert "What happens" in run(*rankwise, "rule", "write-on-every-rank")
 
     async with editor_on(folder, command=[*rankwise, "server"], options={"python": str(python)}) as editor:

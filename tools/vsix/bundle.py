@@ -10,6 +10,7 @@ UNUSED = (
     "jedi/third_party/django-stubs/*.pyi",
     "jedi/third_party/typeshed/stubs/*",
     "libcst/*tests/*",
+    "yaml/_yaml.*",
     "debugpy/*.c",
     "debugpy/*.cpp",
     "debugpy/*.pdb",

@@ -25,6 +25,7 @@ class Project(Protocol):
         """The module that `importer` means by a dotted name after `level` dots; `name` is empty in `from . import x`.
 
         Covers the project's own files and editable installs. A folder without `__init__.py` gives an empty source.
+        Under the name of a library that has a table, it gives only a module that hides the library.
         """
 
     def installed_module(self, name: str, importer: Source) -> Source | None:
@@ -32,3 +33,9 @@ class Project(Protocol):
 
     def strategies(self, program: Source) -> Sequence[Strategy]:
         """The strategies that the settings declare, or else those that the project's configuration files hold."""
+
+    def version(self, distribution: str, program: Source) -> tuple[int, ...] | None:
+        """The release of a library in the user's environment, as in `(4, 57, 1)`. None if that is not known."""
+
+    def is_test(self, source: Source) -> bool:
+        """Whether a file is one of the project's tests, by its name or by a folder below the project's root."""

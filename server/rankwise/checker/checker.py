@@ -11,6 +11,7 @@ from rankwise.checker.discovery import PROGRAM_SUFFIXES, Found
 from rankwise.checker.files import Files, real
 from rankwise.checker.fixing import Fixed, fix_until_done, verified_edits
 from rankwise.checker.layout import Layout
+from rankwise.checker.modules import is_named_like_library
 from rankwise.checker.names import SYNTAX_ERROR
 from rankwise.checker.report import Report, merged_findings, merged_notes, with_severity
 from rankwise.checker.runs import Run, run_program
@@ -166,7 +167,7 @@ class Checker:
 
     def _forget(self, path: Path) -> None:
         exists = path in self._files.buffers or os.path.lexists(path)
-        if not (exists and self._layout.knows(path)):
+        if not (exists and self._layout.knows(path)) or is_named_like_library(path):
             self._forget_all()
             return
         self._files.forget(path)

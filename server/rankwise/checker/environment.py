@@ -38,6 +38,16 @@ class Environment:
             self._hooked[name] = _ask_jedi(self._python, self._prefix, name)
         return self._hooked[name]
 
+    def version(self, distribution: str) -> tuple[int, ...] | None:
+        """Read from the name of the metadata's folder, which is `NAME-VERSION.dist-info` by the wheel standard."""
+        name = re.sub(r"[-_.]+", "[-_.]", distribution)
+        pattern = re.compile(rf"{name}-(?:\d+!)?(\d+(?:\.\d+)*).*\.(?:dist|egg)-info", re.IGNORECASE)
+        for site in self._sites:
+            if releases := {match[1] for match in map(pattern.fullmatch, self._files.listing(site)) if match}:
+                # An interrupted upgrade leaves two, and which of them is the code's cannot be told.
+                return tuple(map(int, releases.pop().split("."))) if len(releases) == 1 else None
+        return None
+
     def _holds(self, folder: Path, name: str) -> bool:
         names = self._files.listing(folder)
         return names.get(name, False) or f"{name}.py" in names

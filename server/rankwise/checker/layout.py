@@ -1,6 +1,7 @@
 """All that follows from which files exist: roots, settings, modules, importers and strategies."""
 
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from rankwise.checker.strategies import Configs, may_name_strategy
 
 MAX_IMPORTERS = 100
 MAX_PROJECT_ENTRIES = 100_000
+_TEST_FILE = re.compile(r"(test_.*|.*_test|conftest)\.py")
 
 
 class _Scope:
@@ -81,6 +83,10 @@ class Layout:
 
     def strategies(self, program: Path) -> tuple[Strategy, ...]:
         return self.settings.at(program.parent).strategies or self._scope_of(program).configs.near(program)
+
+    def is_test(self, path: Path) -> bool:
+        folders = path.parent.relative_to(self._roots.project(path.parent)).parts
+        return bool(_TEST_FILE.fullmatch(path.name)) or any(folder in ("test", "tests") for folder in folders)
 
     def entries(self, path: Path) -> list[Path]:
         """The programs whose runs speak for a file: itself, then what imports it, nearest first."""

@@ -1,6 +1,7 @@
 """Finds the file that an import means, as Python would, by looking at paths."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,14 +10,16 @@ from rankwise.checker.environment import Environment, environments
 from rankwise.checker.files import Files, real
 from rankwise.checker.roots import Roots
 from rankwise.checker.sys_path import added_folders
+from rankwise.libraries.index import PACKAGES
 
-# Projects keep wrappers, examples and logs under these names, which do not hide the library.
-_LIBRARIES = {
-    *("torch", "accelerate", "transformers", "deepspeed", "lightning", "pytorch_lightning", "diffusers", "peft"),
-    *("trl", "wandb", "mlflow", "tensorboard", "numpy", "hydra", "huggingface_hub"),
-}
+_LIBRARIES = PACKAGES - sys.stdlib_module_names | {"tensorboard"}
 # Projects can use these few standard names for modules of their own. Hiding any other breaks torch's imports.
 _STANDARD = sys.stdlib_module_names - {"code", "test", "trace", "parser"}
+
+
+def is_named_like_library(path: Path) -> bool:
+    """What imports of that name mean then depends on the file's text."""
+    return (path.parent.name if path.stem == "__init__" else path.stem) in _LIBRARIES
 
 
 class Modules:
@@ -30,7 +33,10 @@ class Modules:
         self._added: dict[Path, tuple[Path, ...]] = {}
         self._found: dict[tuple[str, int, Path, tuple[Path, ...]], Path | None] = {}
 
-    def find(self, name: str, level: int, importer: Path) -> Path | None:
+    def find(self, name: str, level: int, importer: Path, program: Path | None = None) -> Path | None:
+        """`program` is the file that was started, whose folder decides what hides a library for all that it imports."""
+        if program and not level and name.partition(".")[0] in _LIBRARIES:
+            importer = program
         key = (name, level, importer.parent, () if level else self._added_by(importer))
         if key not in self._found:
             found = self._relative(name, level, importer.parent) if level else self._absolute(name, *key[2:])
@@ -46,6 +52,10 @@ class Modules:
                 found = self._descend(site, parts)
                 return found and real(found)
         return None
+
+    def version(self, distribution: str, program: Path) -> tuple[int, ...] | None:
+        releases = (environment.version(distribution) for environment in self._environments_of(program.parent))
+        return next(filter(None, releases), None)
 
     def is_editable(self, path: Path, project: Path) -> bool:
         """Whether a file belongs to a package that is installed as editable for a project."""
@@ -71,7 +81,7 @@ class Modules:
             found = self._descend(base, parts)
             if found is None:
                 continue
-            if top in _LIBRARIES and not (self._is_regular(base, top) and self._is_script_folder(base)):
+            if top in _LIBRARIES and not self._hides_library(base, top, folder, added):
                 continue
             if found.suffix == ".py":
                 return found
@@ -118,8 +128,19 @@ class Modules:
     def _is_script_folder(self, folder: Path) -> bool:
         return "__init__.py" not in self._files.listing(folder)
 
-    def _is_regular(self, base: Path, name: str) -> bool:
-        return f"{name}.py" in self._files.listing(base) or not self._is_script_folder(base / name)
+    def _hides_library(self, base: Path, name: str, folder: Path, added: Sequence[Path]) -> bool:
+        """Whether a program in `folder` gets something else than the library, from the module of its name in `base`."""
+        own = self._descend(base, [name])
+        # A folder of logs or examples yields to an installed package, and a package's modules are not on the path.
+        if own is None or own.suffix != ".py" or not self._is_script_folder(base):
+            return False
+        text = self._files.text(own)
+        if own.stem == name and re.search(rf"(?m)^\s*(?:import|from) {name}\b", text):
+            return False  # It wraps the library, so its folder cannot be on the path.
+        if own.stem != name and "__version__" in text:
+            return False  # The library's own source, or a copy of it, for which the table holds.
+        is_first = base in (folder, (self._roots.package(folder) or folder / name).parent, *added)
+        return is_first or not any(environment.installed(name) for environment in self._environments_of(folder))
 
     def _holds_code(self, folder: Path) -> bool:
         """Tells a package from a folder of data or logs with a library's name."""

@@ -57,7 +57,7 @@ def run_program(path: Path, files: Files, layout: Layout) -> Run:
         return run
     try:
         problems = source.problems
-        project = _Project(files, layout, run.reads)
+        project = _Project(path, files, layout, run.reads)
         run.outcome = check_program(source, project)
         for script in source.scripts():
             _add(run.outcome, check_program(script, project))
@@ -86,20 +86,27 @@ def describe(error: Exception) -> str:
 class _Project:
     """What the analysis sees of the other files. Notes which it asked for."""
 
-    def __init__(self, files: Files, layout: Layout, reads: set[Path]) -> None:
+    def __init__(self, program: Path, files: Files, layout: Layout, reads: set[Path]) -> None:
+        self._program = program
         self._files = files
         self._layout = layout
         self._reads = reads
         self._packages: dict[Path, Source] = {}
 
     def module(self, name: str, level: int, importer: Source) -> Source | None:
-        return self._source(self._layout.modules.find(name, level, importer.path))
+        return self._source(self._layout.modules.find(name, level, importer.path, self._program))
 
     def installed_module(self, name: str, importer: Source) -> Source | None:
         return self._source(self._layout.modules.find_installed(name, importer.path))
 
     def strategies(self, program: Source) -> Sequence[Strategy]:
         return self._layout.strategies(program.path)
+
+    def version(self, distribution: str, program: Source) -> tuple[int, ...] | None:
+        return self._layout.modules.version(distribution, program.path)
+
+    def is_test(self, source: Source) -> bool:
+        return self._layout.is_test(source.path)
 
     def _source(self, path: Path | None) -> Source | None:
         if path is None:

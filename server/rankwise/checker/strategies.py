@@ -6,22 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rankwise.analysis.project import Strategy
-from rankwise.checker.files import read_text
+from rankwise.checker.launch_configs import Config, read_config, sections, setting
 
-_MAX_CONFIG_BYTES = 64_000
 _MAX_CONFIGS_READ = 1000
 _HOLDS_CONFIGS = re.compile(r"conf|cfg|recipe|script|launch|slurm|accelerate|deepspeed|fsdp", re.IGNORECASE)
-_COMMENT = re.compile(r"(?m)(?:^|\s)#.*")
-_DISTRIBUTED_TYPE = re.compile(r"""\bdistributed_type["']?\s*:\s*["']?(\w+)""")
-_UNSHARDED_FSDP = re.compile(r"""fsdp_(?:sharding_strategy|reshard_after_forward)["']?\s*:\s*["']?(?:NO_SHARD|3)\b""")
-_ZERO_STAGE = re.compile(r"""\b(?:zero_)?stage["']?\s*:\s*["']?(\d)""")
-_DEEPSPEED_KEY = re.compile(r"""(?m)(?:^|["'])(?:zero_optimization|train_micro_batch_size_per_gpu)["']?\s*:""")
-_DEEPSPEED_FILE = re.compile(r"""deepspeed_config_file["']?\s*:\s*["']?([^\s"',]+)""")
+_DEEPSPEED_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu")
+_KEYS = ("distributed_type", *_DEEPSPEED_KEYS)
 
 
 def may_name_strategy(path: Path) -> bool:
-    text = _uncommented(path)
-    return bool(_DISTRIBUTED_TYPE.search(text) or _DEEPSPEED_KEY.search(text))
+    return _launch_section(path) is not None
 
 
 class Configs:
@@ -63,23 +57,33 @@ class Configs:
         return path.relative_to(self._root).as_posix()
 
     def _strategy(self, path: Path) -> Strategy | None:
-        text = _uncommented(path)
+        config = _launch_section(path)
+        if config is None:
+            return None
         origin = self._name(path)
-        launched = _DISTRIBUTED_TYPE.search(text)
-        kind = launched[1].upper() if launched else ""
+        kind = (setting(config, "distributed_type") or "").upper()
         if kind == "FSDP":
-            return Strategy("fsdp", origin, sharded=not _UNSHARDED_FSDP.search(text))
+            # FSDP numbers its strategies from 1, and the third is NO_SHARD.
+            sharding = _first([config], "fsdp_sharding_strategy", "fsdp_reshard_after_forward")
+            return Strategy("fsdp", origin, sharded=sharding not in ("NO_SHARD", "3"))
         if kind.startswith("MULTI_"):
             return Strategy("ddp", origin)
-        if kind != "DEEPSPEED" and (kind or not _DEEPSPEED_KEY.search(text)):
+        if kind != "DEEPSPEED" and (kind or not any(key in config for key in _DEEPSPEED_KEYS)):
             return None
-        if named := _DEEPSPEED_FILE.search(text):
-            for place in (self._root / named[1], path.parent / named[1], path.parent / Path(named[1]).name):
-                text += _uncommented(place)
-        stage = _ZERO_STAGE.search(text)
-        return Strategy("deepspeed", origin, sharded=stage is not None and stage[1] == "3")
+        configs = [config]
+        if named := _first(configs, "deepspeed_config_file"):
+            places = (self._root / named, path.parent / named, path.parent / Path(named).name)
+            configs += filter(None, map(read_config, places))
+        return Strategy("deepspeed", origin, sharded=_first(configs, "zero_stage", "stage") == "3")
 
 
-def _uncommented(path: Path) -> str:
-    text = "" if "\0" in str(path) else read_text(path, _MAX_CONFIG_BYTES)
-    return _COMMENT.sub("", text) if "#" in text else text
+def _launch_section(path: Path) -> Config | None:
+    """The part of a file that is accelerate's or DeepSpeed's configuration."""
+    config = read_config(path, mentioning=_KEYS) or {}
+    return next((section for key in _KEYS for section in sections(config) if key in section), None)
+
+
+def _first(configs: Iterable[Config], *names: str) -> str | None:
+    """The first value that any of these settings has, at any depth."""
+    values = (setting(section, name) for config in configs for section in sections(config) for name in names)
+    return next(filter(None, values), None)

@@ -1,12 +1,10 @@
 """Reads the top-level settings of the file that `accelerate launch` would use."""
 
-import json
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-_SETTING = re.compile(r"^(\w+):[ \t]*['\"]?([^'\"#\n]*)", re.MULTILINE)
+from rankwise.checker import launch_configs
 
 
 def config_path(words: Sequence[str], environment: Mapping[str, str], cwd: Path) -> Path:
@@ -20,11 +18,7 @@ def config_path(words: Sequence[str], environment: Mapping[str, str], cwd: Path)
 
 
 def read_config(path: Path) -> dict[str, str] | None:
-    """None if there is no such file. accelerate writes these flat, so a YAML parser is not worth its weight."""
-    try:
-        text = path.read_text(errors="replace")
-        if path.suffix == ".json":
-            return {name: str(value) for name, value in dict(json.loads(text)).items()}
-    except (OSError, ValueError, TypeError):
-        return None
-    return {name: value.strip() for name, value in _SETTING.findall(text)}
+    """The plain top-level settings, as text. None if there is no such file."""
+    config = launch_configs.read_config(path) or {}
+    settings = {name: value for name in config if (value := launch_configs.setting(config, name)) is not None}
+    return settings if os.path.exists(path) else None

@@ -11,17 +11,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from rankwise.analysis.lanes import RANKS, Lanes
-from rankwise.analysis.paths import Decision, Exit, Frame, Guard, Region, guards, regions
+from rankwise.analysis.domain.lanes import RANKS, Lanes
+from rankwise.analysis.domain.paths import Decision, Exit, Frame, Guard, Region, guards, regions
+from rankwise.analysis.domain.values import AbstractObject, Argument, Arguments, Function, Value
 from rankwise.analysis.project import Project, Strategy
-from rankwise.analysis.values import Argument, Arguments, Function, Thing, Value
 from rankwise.libraries.vocabulary import Action, Call, Role, Trait
 from rankwise.source.source import Source
 
 FunctionId = tuple[Path, int]
 
 
-class Sign(IntEnum):
+class DistributedEvidence(IntEnum):
     """How sure it is that code runs on several ranks."""
 
     NONE = 0
@@ -35,7 +35,7 @@ class Unit:
     """What runs as one: a script, a function that nobody calls, or a class that nobody instantiates."""
 
     is_script: bool = False
-    sign: Sign = Sign.NONE
+    evidence: DistributedEvidence = DistributedEvidence.NONE
     may_be_alone: bool = False
     """Its unseen caller may well run it on one rank only."""
     has_one_rank: bool = False
@@ -116,7 +116,7 @@ class Site:
         """What the tests on the way are about."""
         topics = 0
         for guard in self.guards:
-            topics |= guard.decision.truth.marks.topics
+            topics |= guard.decision.truth.taint.topics
         return topics
 
     @property
@@ -173,14 +173,14 @@ class Collective:
     members: Lanes = RANKS
     is_certain: bool = True
     call: LibraryCall | None = None
-    model: Thing | None = None
+    model: AbstractObject | None = None
 
 
 @dataclass(eq=False)
 class Forward:
     site: Site
     model: Value
-    bypasses: Thing | None
+    bypasses: AbstractObject | None
     """The wrapper that the model had by then, if the call does not go through it."""
 
 
@@ -209,7 +209,7 @@ class HiddenAttribute:
     site: Site
     expression: ast.expr
     model: Value
-    wrapper: Thing
+    wrapper: AbstractObject
     attribute: str
     reader: LibraryCall | None = None
     forward: Forward | None = None
@@ -229,7 +229,7 @@ class Rebinding:
     """A name for a wrapper is given the model inside it."""
 
     site: Site
-    wrapper: Thing
+    wrapper: AbstractObject
 
     def holds_in(self, frame: Frame | None) -> bool:
         """A local name is gone when its function returns."""
@@ -260,7 +260,7 @@ class DeviceUse:
 @dataclass(eq=False)
 class Iteration:
     site: Site
-    loader: Thing
+    loader: AbstractObject
     loop: Region
 
 

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import cast
 
-from rankwise.analysis import marks, texts
-from rankwise.analysis.divergences import matching
+from rankwise.analysis.domain.lanes import LOCAL_MAIN, MAIN, RANKS
+from rankwise.analysis.domain.taint import Topic
+from rankwise.analysis.domain.values import Value, taint_of
 from rankwise.analysis.facts import Facts, FileAccess, Site
-from rankwise.analysis.lanes import LOCAL_MAIN, MAIN, RANKS
-from rankwise.analysis.values import Value, marks_of
+from rankwise.analysis.interpreter import texts
+from rankwise.analysis.matching.divergences import matching
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.guard import guard
 from rankwise.fixes.syntax import syntax_of
@@ -52,14 +53,14 @@ def _is_sharded_save(facts: Facts, access: FileAccess) -> bool:
 def _is_up_to_helper(facts: Facts, site: Site) -> bool:
     """Another file decides whether to write at all, as for a cache or a download, by a test whose outcome is open."""
     tests = (each.decision for each in site.guards if each.decision.undecided and not each.decision.only_raises)
-    return any(test.source is not facts.entry and not test.truth.marks.topics & marks.PERIOD for test in tests)
+    return any(test.source is not facts.entry and not test.truth.taint.topics & Topic.PERIOD for test in tests)
 
 
 def _is_contested(facts: Facts, access: FileAccess) -> bool:
     site = access.site
     if access.main_only or access.is_tolerant or site.within(Trait.LOCKED):
         return False
-    if any(marks_of(path).may_differ for path in access.paths) or _is_checked_in_turn(facts, site):
+    if any(taint_of(path).may_differ for path in access.paths) or _is_checked_in_turn(facts, site):
         return False
     # Losing the race to create or delete something raises, and so a handler settles it.
     return access.action not in ("create", "delete") or not any(region.kind == "try" for region in site.regions)
@@ -131,7 +132,7 @@ def guard_write(facts: Facts, access: FileAccess) -> Fix | None:
     # The same code may also run for a file of the rank's own, or on another rank alone.
     for other in facts.files:
         is_elsewhere = other.site.node is site.node and other.action == access.action and other not in repeated
-        if is_elsewhere and (not other.site.lanes & MAIN or any(marks_of(path).may_differ for path in other.paths)):
+        if is_elsewhere and (not other.site.lanes & MAIN or any(taint_of(path).may_differ for path in other.paths)):
             return None
     if site.sure_ranks != RANKS:
         return None  # A guard by node may be meant for disks that the nodes do not share.

@@ -4,12 +4,12 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
-from rankwise.analysis import marks
+from rankwise.analysis.domain.lanes import MAIN, RANKS, SOLO
+from rankwise.analysis.domain.paths import Decision
+from rankwise.analysis.domain.taint import Topic
+from rankwise.analysis.domain.values import TRUE, AbstractObject, Scope, Value, atoms, by_rank, constants
 from rankwise.analysis.facts import Facts, Site
-from rankwise.analysis.lanes import MAIN, RANKS, SOLO
-from rankwise.analysis.paths import Decision
-from rankwise.analysis.syntax import text_of
-from rankwise.analysis.values import TRUE, Scope, Thing, Value, atoms, by_rank, constants
+from rankwise.analysis.interpreter.syntax import text_of
 from rankwise.fixes.imports import qualified
 from rankwise.fixes.names import is_usable, means_the_same
 from rankwise.libraries import index, types
@@ -29,11 +29,11 @@ def _visible(site: Site) -> Iterator[tuple[str, Value]]:
         names.pop(name, None)
     yield from names.items()
     for name, value in names.items():
-        if isinstance(value, Thing) and value.type != types.DICT:
+        if isinstance(value, AbstractObject) and value.type != types.DICT:
             known = {**(value.derived or {}), **(value.store.values if value.store else {})}
             yield from ((f"{name}.{key}", each) for key, each in known.items() if isinstance(key, str))
             if index.attribute(value.type, "accelerator") == types.ACCELERATOR:
-                accelerator = Thing()
+                accelerator = AbstractObject()
                 accelerator.type = types.ACCELERATOR
                 yield f"{name}.accelerator", accelerator
 
@@ -70,12 +70,12 @@ def name_for(site: Site, wanted: Callable[[Value], bool]) -> str | None:
 
 def _is_main_block_only(site: Site, atom: Value) -> bool:
     """A global of the main block is missing when another file imports the function, unless that needs it already."""
-    function, made = site.frame.function, atom.made if isinstance(atom, Thing) else None
+    function, made = site.frame.function, atom.made if isinstance(atom, AbstractObject) else None
     if (
         function is None
         or made is None
         or made.site.frame.function is not None
-        or not made.site.topics & marks.MAIN_MODULE
+        or not made.site.topics & Topic.MAIN_MODULE
     ):
         return False
     is_passed = any(value is atom for value in site.frame.scope.store.values.values())
@@ -91,7 +91,7 @@ def accelerator(site: Site, type_name: str = types.ACCELERATOR) -> str | None:
         found = atoms(value, site.lanes)
         if any(_is_main_block_only(site, atom) for atom in found):
             return False
-        return bool(found) and all(isinstance(atom, Thing) and atom.is_a(type_name) for atom in found)
+        return bool(found) and all(isinstance(atom, AbstractObject) and atom.is_a(type_name) for atom in found)
 
     # Pasted code uses the name without ever binding it.
     guessed = site.frame.scope.module.guessed.get("accelerator")

@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.lanes import LOCAL_MAIN, MAIN, RANKS, Lanes, describe
+from rankwise.analysis.domain.paths import Decision
 from rankwise.analysis.facts import Facts, Root
-from rankwise.analysis.lanes import LOCAL_MAIN, MAIN, RANKS, Lanes, describe
-from rankwise.analysis.paths import Decision
 from rankwise.rules.finding import Note
 from rankwise.rules.reporting import span_of
 

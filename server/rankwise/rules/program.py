@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
+from rankwise.analysis.entry_points import analyse
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.program import analyse
 from rankwise.analysis.project import Project
 from rankwise.rules.catalogue import RULES
 from rankwise.rules.finding import Finding, Outcome

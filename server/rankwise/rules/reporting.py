@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterable
 from typing import cast
 
-from rankwise.analysis.facts import Sign, Site
-from rankwise.analysis.marks import Origin
-from rankwise.analysis.paths import Frame
+from rankwise.analysis.domain.paths import Frame
+from rankwise.analysis.domain.taint import Origin
+from rankwise.analysis.facts import DistributedEvidence, Site
 from rankwise.fixes.fix import Fix
 from rankwise.rules.catalogue import RULES
 from rankwise.rules.finding import Finding, Related, Severity
@@ -93,6 +93,6 @@ def finding(
 
 def weight(site: Site) -> Severity | None:
     """For what is wrong only on several ranks: a warning, a hint if `Trainer` is the only sign of them, or nothing."""
-    if site.unit.sign is Sign.NONE or site.unit.may_be_alone:
+    if site.unit.evidence is DistributedEvidence.NONE or site.unit.may_be_alone:
         return None
-    return "warning" if site.unit.sign is Sign.DISTRIBUTED else "hint"
+    return "warning" if site.unit.evidence is DistributedEvidence.DISTRIBUTED else "hint"

@@ -2,9 +2,9 @@
 
 import ast
 
+from rankwise.analysis.domain.values import AbstractObject, Value, atoms
 from rankwise.analysis.facts import Facts, Site
-from rankwise.analysis.values import Thing, Value, atoms
-from rankwise.analysis.wrappers import is_wrapper
+from rankwise.analysis.models.wrappers import is_wrapper
 from rankwise.fixes.unwrap import Unwrapper
 from rankwise.libraries import types
 from rankwise.rules import idioms
@@ -16,7 +16,7 @@ def unwrapper(facts: Facts, site: Site, model: Value) -> Unwrapper:
     """`.module` needs a wrapper in every run, and from every caller; a function that is shared may have others."""
     function = site.frame.function
     is_only_use = function is None or (site.source is facts.entry and _always_with(facts, site, function.node))
-    is_wrapped = all(isinstance(atom, Thing) and is_wrapper(atom) for atom in atoms(model, site.lanes))
+    is_wrapped = all(isinstance(atom, AbstractObject) and is_wrapper(atom) for atom in atoms(model, site.lanes))
     return Unwrapper(idioms.accelerator(site), always_wrapped=is_only_use and is_wrapped)
 
 
@@ -25,11 +25,11 @@ def _always_with(facts: Facts, site: Site, function: ast.AST) -> bool:
     return facts.entered[function] <= max(len(frames), 1)
 
 
-def wrapper_name(wrapper: Thing) -> str:
+def wrapper_name(wrapper: AbstractObject) -> str:
     return "DataParallel" if wrapper.type == types.DATA_PARALLEL else "FSDP" if wrapper.type == types.FSDP else "DDP"
 
 
-def wrapped_here(wrapper: Thing) -> Related | None:
+def wrapped_here(wrapper: AbstractObject) -> Related | None:
     if wrapper.made is None:
         return None
     by_trainer = isinstance(wrapper.made.site.node, ast.FunctionDef)

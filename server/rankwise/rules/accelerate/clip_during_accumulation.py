@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis import marks
-from rankwise.analysis.facts import Facts, LibraryCall, Sign, Site
-from rankwise.analysis.paths import Guard
-from rankwise.analysis.values import Const, is_surely
+from rankwise.analysis.domain.paths import Guard
+from rankwise.analysis.domain.taint import Topic
+from rankwise.analysis.domain.values import Const, is_surely
+from rankwise.analysis.facts import DistributedEvidence, Facts, LibraryCall, Site
 from rankwise.fixes.guard import guard
 from rankwise.fixes.moving import move_under_condition
 from rankwise.libraries.vocabulary import Role, Trait
@@ -18,7 +18,12 @@ from rankwise.rules.reporting import finding, here, span_of
 def check(facts: Facts) -> Iterator[Finding]:
     for clip in facts.calls[Role.CLIP]:
         site = clip.site
-        if not site.loops or site.unit.sign is Sign.NONE or _periodic(site) or site.topics & marks.GRADIENT_SYNC:
+        if (
+            not site.loops
+            or site.unit.evidence is DistributedEvidence.NONE
+            or _periodic(site)
+            or site.topics & Topic.GRADIENT_SYNC
+        ):
             continue
         steps = [
             each.site
@@ -55,9 +60,9 @@ def check(facts: Facts) -> Iterator[Finding]:
 def _periodic(site: Site) -> Guard | None:
     """The test inside the innermost loop that holds only every so many steps."""
     floor = site.loops[0].guard.depth if site.loops and site.loops[0].guard else 0
-    topics = marks.PERIOD | marks.GRADIENT_SYNC
+    topics = Topic.PERIOD | Topic.GRADIENT_SYNC
     return next(
-        (each for each in site.guards if each.depth > floor and each.decision.truth.marks.topics & topics), None
+        (each for each in site.guards if each.depth > floor and each.decision.truth.taint.topics & topics), None
     )
 
 

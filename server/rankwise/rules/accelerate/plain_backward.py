@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import Const, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall, Site
-from rankwise.analysis.values import Const, is_surely, things
-from rankwise.analysis.wrappers import is_prepared, is_wrapper
+from rankwise.analysis.models.wrappers import is_prepared, is_wrapper
 from rankwise.fixes.expressions import use_accelerator_backward
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -19,10 +19,10 @@ def check(facts: Facts) -> Iterator[Finding]:
     for backward in facts.backwards:
         site = backward.site
         wrappers = [
-            thing
+            obj
             for forward in backward.forwards
-            for thing in things(forward.model)
-            if is_wrapper(thing) and is_prepared(thing)
+            for obj in objects(forward.model)
+            if is_wrapper(obj) and is_prepared(obj)
         ]
         if backward.call.name != "*.backward" or not any(
             each.made and each.made.name.startswith(types.ACCELERATOR) for each in wrappers

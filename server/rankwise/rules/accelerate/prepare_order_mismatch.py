@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator, Sequence
 
+from rankwise.analysis.domain.values import Argument
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.syntax import last_name
-from rankwise.analysis.training import kind_of, type_by_name
-from rankwise.analysis.values import Argument
+from rankwise.analysis.interpreter.syntax import last_name
+from rankwise.analysis.models.training import kind_of, type_by_name
 from rankwise.fixes.prepare import reorder_targets
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role

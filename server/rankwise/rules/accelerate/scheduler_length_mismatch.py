@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import AbstractObject, atoms, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.values import Thing, atoms, is_surely, things
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here
@@ -14,8 +14,8 @@ _LENGTHS = ("num_training_steps", "total_steps", "T_max", "steps_per_epoch")
 def check(facts: Facts) -> Iterator[Finding]:
     for scheduler in facts.calls[Role.SCHEDULER]:
         given = next((scheduler.value(name) for name in _LENGTHS if name in scheduler.named), None)
-        lengths = [length for atom in atoms(given) if (length := atom.marks.length)]
-        if not lengths or len({each.power for each in lengths}) > 1 or not isinstance(scheduler.result, Thing):
+        lengths = [length for atom in atoms(given) if (length := atom.taint.length)]
+        if not lengths or len({each.power for each in lengths}) > 1 or not isinstance(scheduler.result, AbstractObject):
             continue
         length, is_prepared_too = lengths[0], bool(scheduler.result.traits & Trait.PREPARED)
         accelerators = scheduler.site.unit.accelerators
@@ -48,7 +48,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _counts_otherwise(accelerator: LibraryCall) -> bool:
     configured = (
-        each.made.value("split_batches") for each in things(accelerator.value("dataloader_config")) if each.made
+        each.made.value("split_batches") for each in objects(accelerator.value("dataloader_config")) if each.made
     )
     splits = any(
         each is not None and not is_surely(each, False) for each in (accelerator.value("split_batches"), *configured)

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import objects
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.values import things
 from rankwise.fixes.prepare import remove_from_prepare
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
@@ -16,7 +16,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     for prepare in facts.calls[Role.PREPARE]:
         site = prepare.site
         for value, node in prepare.arguments.positional:
-            if things(value, types.TRAINER):
+            if objects(value, types.TRAINER):
                 yield finding(
                     "trainer-in-prepare",
                     site,

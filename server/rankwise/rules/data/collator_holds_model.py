@@ -4,8 +4,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
+from rankwise.analysis.domain.values import AbstractObject, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.values import Thing, is_surely, things
 from rankwise.fixes.collator import drop_collator_model, use_padding_collator
 from rankwise.fixes.fix import Fix
 from rankwise.libraries import conventions, types
@@ -20,14 +20,14 @@ _SEVERITIES: tuple[Severity, ...] = ("hint", "warning", "error")
 def check(facts: Facts) -> Iterator[Finding]:
     for pool in pools(facts):
         given = pool.given.get("collate_fn") or pool.given.get("data_collator")
-        for collator in things(given.value if given else None):
+        for collator in objects(given.value if given else None):
             models = _models(collator)
             if not models or given is None:
                 continue
-            has_hooks = any(each.traits & Trait.HOOKS for model in models for each in (model, *things(model.inner)))
+            has_hooks = any(each.traits & Trait.HOOKS for model in models for each in (model, *objects(model.inner)))
             has_hooks = has_hooks or any(
                 each.made is not None and is_surely(each.made.value("gradient_checkpointing"), True)
-                for each in things(pool.call.value("args"))
+                for each in objects(pool.call.value("args"))
             )
             fault = (
                 "which fails, since it has hooks"
@@ -52,14 +52,14 @@ def check(facts: Facts) -> Iterator[Finding]:
             )
 
 
-def _models(collator: Thing) -> list[Thing]:
+def _models(collator: AbstractObject) -> list[AbstractObject]:
     if collator.cls is not None and collator.store is not None:
         if collator.cls.defines("__getstate__"):
             return []
-        kept = [model for value in collator.store.values.values() for model in things(value, types.MODULE)]
-        return kept or (things(collator.made.value("model"), types.MODULE) if collator.made else [])
+        kept = [model for value in collator.store.values.values() for model in objects(value, types.MODULE)]
+        return kept or (objects(collator.made.value("model"), types.MODULE) if collator.made else [])
     # Whatever is passed as a library collator's `model` is one, unless it is a name.
-    given = things(collator.made.value("model")) if collator.made and collator.type == types.COLLATOR else []
+    given = objects(collator.made.value("model")) if collator.made and collator.type == types.COLLATOR else []
     return [
         model for model in given if not model.path and not model.name.endswith(("name", "path", "checkpoint", "_id"))
     ]
@@ -82,7 +82,7 @@ def _hides_labels(facts: Facts) -> bool:
     if not facts.calls[Role.TRAINER]:
         return bool(conventions.OWN_LOSS.search(facts.entry.text))
     for trainer in facts.calls[Role.TRAINER]:
-        smoothing = [each.made.value("label_smoothing_factor") for each in things(trainer.value("args")) if each.made]
+        smoothing = [each.made.value("label_smoothing_factor") for each in objects(trainer.value("args")) if each.made]
         is_subclass = "self" in trainer.named
         if (
             is_subclass

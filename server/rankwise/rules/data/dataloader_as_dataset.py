@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.data import setting
+from rankwise.analysis.domain.values import AbstractObject, atoms, objects
 from rankwise.analysis.facts import Facts, LibraryCall, Site
-from rankwise.analysis.values import Thing, atoms, things
+from rankwise.analysis.models.data import setting
 from rankwise.fixes.expressions import replace_expression, wrap_expression
 from rankwise.fixes.fix import Fix
 from rankwise.libraries import types
@@ -19,7 +19,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     for trainer in (*facts.calls[Role.TRAINER], *facts.calls[Role.EVALUATE]):
         for parameter in ("train_dataset", "eval_dataset", "test_dataset"):
             value, node = trainer.value(parameter), trainer.node(parameter)
-            loaders = things(value, types.LOADER)
+            loaders = objects(value, types.LOADER)
             if loaders and not _makes_own_loaders(trainer):
                 made = loaders[0].made
                 yield finding(
@@ -36,13 +36,13 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 
 def _makes_own_loaders(trainer: LibraryCall) -> bool:
-    classes = [each.cls for each in things(trainer.value("self")) if each.cls]
+    classes = [each.cls for each in objects(trainer.value("self")) if each.cls]
     return any(
         str(name).endswith("_dataloader") for cls in classes for base in cls.lineage for name in base.store.values
     )
 
 
-def _fix(site: Site, node: ast.expr, loader: Thing) -> Fix | None:
+def _fix(site: Site, node: ast.expr, loader: AbstractObject) -> Fix | None:
     dataset = setting(loader, "dataset")
     name = idioms.name_for(site, lambda value: value is dataset)
     if name is not None:

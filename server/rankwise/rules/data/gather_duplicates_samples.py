@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.data import setting
+from rankwise.analysis.domain.values import is_surely, taint_of
 from rankwise.analysis.facts import Facts, Site
-from rankwise.analysis.syntax import text_of
-from rankwise.analysis.values import is_surely, marks_of
+from rankwise.analysis.interpreter.syntax import text_of
+from rankwise.analysis.models.data import setting
 from rankwise.fixes.expressions import rename_method
 from rankwise.libraries import conventions
 from rankwise.libraries.vocabulary import Role, Trait
@@ -18,7 +18,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     training = {loop for backward in facts.backwards for loop in backward.site.loops}
     for gather in facts.calls[Role.GATHER]:
         site, value, node = gather.site, gather.value("tensor"), gather.node("tensor")
-        loader = marks_of(value).samples if value is not None and gather.spec.traits & Trait.PER_SAMPLE else None
+        loader = taint_of(value).samples if value is not None and gather.spec.traits & Trait.PER_SAMPLE else None
         loop = next((each for each in site.loops if loader in each.loaders), None)
         if loader is None or loop is None or loop in training or is_surely(setting(loader, "drop_last"), True):
             continue

@@ -3,11 +3,11 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis import marks
-from rankwise.analysis.data import has_sampler
+from rankwise.analysis.domain.taint import Topic
+from rankwise.analysis.domain.values import NONE, AbstractObject, Value, atoms, is_surely, objects, taint_of
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.syntax import text_of
-from rankwise.analysis.values import NONE, Thing, Value, atoms, is_surely, marks_of, things
+from rankwise.analysis.interpreter.syntax import text_of
+from rankwise.analysis.models.data import has_sampler
 from rankwise.fixes.loaders import add_sampler
 from rankwise.libraries import conventions
 from rankwise.libraries.vocabulary import Role, Trait
@@ -32,7 +32,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         if (
             _is_prepared_and_dropped(facts, loader)
             or not made.site.ranks
-            or made.site.topics & marks.PARALLELISM
+            or made.site.topics & Topic.PARALLELISM
             or _may_shard_itself(dataset)
         ):
             continue
@@ -57,7 +57,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _is_prepared_and_dropped(facts: Facts, loader: Thing) -> bool:
+def _is_prepared_and_dropped(facts: Facts, loader: AbstractObject) -> bool:
     return any(
         call.is_dropped and any(loader in atoms(each.value) for each in call.arguments.every())
         for call in facts.calls[Role.PREPARE]
@@ -65,12 +65,12 @@ def _is_prepared_and_dropped(facts: Facts, loader: Thing) -> bool:
 
 
 def _may_shard_itself(dataset: Value) -> bool:
-    if marks_of(dataset).may_differ:
+    if taint_of(dataset).may_differ:
         return True
-    for thing in things(dataset):
-        if thing.is_parameter or (thing.parent is not None and thing.parent.is_parameter):
+    for obj in objects(dataset):
+        if obj.is_parameter or (obj.parent is not None and obj.parent.is_parameter):
             return True
-        for cls in thing.cls.lineage if thing.cls else ():
+        for cls in obj.cls.lineage if obj.cls else ():
             if conventions.OWN_SAMPLING.search(text_of(cls.scope.module.source, cls.node)):
                 return True
     return False

@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.data import setting
+from rankwise.analysis.domain.paths import Region
+from rankwise.analysis.domain.values import AbstractObject, Const, is_surely, objects
 from rankwise.analysis.facts import Facts, Iteration
-from rankwise.analysis.paths import Region
-from rankwise.analysis.values import Const, Thing, is_surely, things
+from rankwise.analysis.models.data import setting
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.loaders import add_set_epoch
 from rankwise.libraries import types
@@ -19,15 +19,15 @@ from rankwise.rules.reporting import finding, here, span_of
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    told = [thing for call in facts.calls[Role.SET_EPOCH] for thing in things(call.value("self"))]
+    told = [obj for call in facts.calls[Role.SET_EPOCH] for obj in objects(call.value("self"))]
     # A call on something unknown may be the one that is looked for.
-    if any(not thing.type and thing.cls is None for thing in told):
+    if any(not obj.type and obj.cls is None for obj in told):
         return
     for iteration, epochs, _, evaluates in passes(facts):
         loader = iteration.loader
         if epochs is None or evaluates or loader.traits & Trait.PREPARED or loader in facts.escaped:
             continue
-        for sampler in things(setting(loader, "sampler"), types.DISTRIBUTED_SAMPLER):
+        for sampler in objects(setting(loader, "sampler"), types.DISTRIBUTED_SAMPLER):
             made = sampler.made
             if made is None or sampler in told or sampler in facts.escaped or sampler.cls is not None:
                 continue
@@ -48,7 +48,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                 )
 
 
-def _fix(iteration: Iteration, epochs: Region, sampler: Thing) -> Fix | None:
+def _fix(iteration: Iteration, epochs: Region, sampler: AbstractObject) -> Fix | None:
     loop = epochs.node
     if not isinstance(loop, ast.For):
         return None

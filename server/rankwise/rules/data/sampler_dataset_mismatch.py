@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import AbstractObject, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.syntax import last_name
-from rankwise.analysis.values import Thing, things
+from rankwise.analysis.interpreter.syntax import last_name
 from rankwise.libraries import conventions, types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
@@ -14,11 +14,11 @@ from rankwise.rules.reporting import finding, here, quoted
 def check(facts: Facts) -> Iterator[Finding]:
     for loader in facts.calls[Role.LOADER]:
         dataset = loader.value("dataset")
-        for sampler in things(loader.value("sampler"), types.DISTRIBUTED_SAMPLER):
+        for sampler in objects(loader.value("sampler"), types.DISTRIBUTED_SAMPLER):
             counted = sampler.made.value("dataset") if sampler.made else None
             if (
-                isinstance(dataset, Thing)
-                and isinstance(counted, Thing)
+                isinstance(dataset, AbstractObject)
+                and isinstance(counted, AbstractObject)
                 and sampler.made
                 and (_differ(facts, dataset, counted) or _are_named_apart(loader, sampler.made, dataset, counted))
             ):
@@ -35,14 +35,14 @@ def check(facts: Facts) -> Iterator[Finding]:
                 )
 
 
-def _rows(dataset: Thing) -> Thing:
+def _rows(dataset: AbstractObject) -> AbstractObject:
     """The dataset from which this one has its rows."""
     while dataset.parent is not None and dataset.name in conventions.SAME_ROWS:
         dataset = dataset.parent
     return dataset
 
 
-def _differ(facts: Facts, dataset: Thing, counted: Thing) -> bool:
+def _differ(facts: Facts, dataset: AbstractObject, counted: AbstractObject) -> bool:
     if _rows(dataset) is _rows(counted):
         return False
     are_parts = dataset.name.startswith("[") and (
@@ -54,7 +54,9 @@ def _differ(facts: Facts, dataset: Thing, counted: Thing) -> bool:
     return are_parts or any(other.value("dataset") is counted for other in facts.calls[Role.LOADER])
 
 
-def _are_named_apart(loader: LibraryCall, sampler: LibraryCall, dataset: Thing, counted: Thing) -> bool:
+def _are_named_apart(
+    loader: LibraryCall, sampler: LibraryCall, dataset: AbstractObject, counted: AbstractObject
+) -> bool:
     names = [last_name(call.node("dataset")) for call in (loader, sampler)]
     is_held_out = [bool(conventions.HELD_OUT.search(name)) for name in names]
     return (

@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis import mixing
+from rankwise.analysis.domain import join
+from rankwise.analysis.domain.values import AbstractObject, alternatives, atoms, is_surely, objects
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.values import Thing, alternatives, atoms, is_surely, things
 from rankwise.fixes.loaders import move_shuffle
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
@@ -21,11 +21,11 @@ def check(facts: Facts) -> Iterator[Finding]:
         clashing = [
             one.atom
             for one in alternatives(sampler, loader.site.lanes)
-            for other in mixing.under(shuffle, one.lanes, one.conditions)
-            if isinstance(one.atom, Thing) and one.atom.certain and is_surely(other.atom, True)
+            for other in join.under(shuffle, one.lanes, one.conditions)
+            if isinstance(one.atom, AbstractObject) and one.atom.certain and is_surely(other.atom, True)
         ]
         # Where both vary, they most likely vary together.
-        if not clashing or not (is_surely(shuffle, True) or len(atoms(sampler)) == len(things(sampler))):
+        if not clashing or not (is_surely(shuffle, True) or len(atoms(sampler)) == len(objects(sampler))):
             continue
         site, made = loader.site, clashing[0].made if clashing[0].is_a(types.DISTRIBUTED_SAMPLER) else None
         own = made.site.node if made and made.site.source is site.source else None

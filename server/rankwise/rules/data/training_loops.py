@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.paths import Region
 from rankwise.analysis.facts import Facts, Iteration
-from rankwise.analysis.lanes import RANKS
-from rankwise.analysis.paths import Region
-from rankwise.analysis.syntax import last_name
+from rankwise.analysis.interpreter.syntax import last_name
 from rankwise.libraries import conventions
 from rankwise.libraries.vocabulary import Trait
 

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import AbstractObject, Function, Partial, Value, atoms
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.values import Function, Partial, Thing, Value, atoms
 from rankwise.fixes.lifting import lift_callable
 from rankwise.rules.data.workers import pools
 from rankwise.rules.finding import Finding
@@ -56,7 +56,7 @@ def _local_functions(value: Value, seen: set[Value], depth: int) -> Iterator[Fun
 def _parts(atom: Value) -> list[Value]:
     if isinstance(atom, Partial):
         return [atom.callee, *(argument.value for argument in atom.arguments.every())]
-    if not isinstance(atom, Thing):
+    if not isinstance(atom, AbstractObject):
         return []
     if atom.cls is not None and atom.cls.defines("__getstate__", "__reduce__"):
         return []

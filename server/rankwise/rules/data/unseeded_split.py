@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.values import NONE, is_surely, taint_of
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.lanes import RANKS
-from rankwise.analysis.values import NONE, is_surely, marks_of
 from rankwise.fixes.arguments import set_keyword
 from rankwise.fixes.imports import qualified
 from rankwise.libraries.vocabulary import Role
@@ -30,7 +30,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             or facts.seeded.get(split) is not False
         ):
             continue
-        if marks_of(split.result or NONE).ranked:
+        if taint_of(split.result or NONE).ranked:
             continue  # Each rank splits its own share.
         name, text = {
             "torch": ("generator", f"{qualified('torch.Generator')}().manual_seed(0)"),

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from rankwise.analysis.domain.values import Argument, Const, Value, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.values import Argument, Const, Value, is_surely, things
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Related
 from rankwise.rules.reporting import here
@@ -31,7 +31,7 @@ def pools(facts: Facts) -> Iterator[Pool]:
             ("collate_fn", "worker_init_fn", "dataset"),
         )
     for trainer in facts.calls[Role.TRAINER]:
-        for settings in things(trainer.value("args"))[:1]:
+        for settings in objects(trainer.value("args"))[:1]:
             if settings.made is not None:
                 workers, context = (
                     settings.made.value(f"dataloader_{name}") for name in ("num_workers", "multiprocessing_context")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import is_surely, objects
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.values import is_surely, things
 from rankwise.fixes.expressions import replace_expression
 from rankwise.libraries import conventions, types
 from rankwise.libraries.vocabulary import Role
@@ -19,9 +19,9 @@ def check(facts: Facts) -> Iterator[Finding]:
         for call in facts.calls[role]
         for each in call.arguments.every()
     ]
-    models = [thing for value in trained for thing in things(value)]
+    models = [obj for value in trained for obj in objects(value)]
     models += [
-        base for model in models if model.is_a(types.PEFT_MODEL) for held in model.holds for base in things(held)
+        base for model in models if model.is_a(types.PEFT_MODEL) for held in model.holds for base in objects(held)
     ]
     for load in dict.fromkeys(
         model.made for model in models if model.made is not None and model.made.spec.role is Role.MODEL

@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import by_rank, taint_of
 from rankwise.analysis.facts import DeviceUse, Facts
-from rankwise.analysis.job import GLOBAL_RANK
-from rankwise.analysis.values import by_rank, marks_of
+from rankwise.analysis.models.distributed import GLOBAL_RANK
 from rankwise.fixes.expressions import replace_expression
 from rankwise.fixes.fix import Fix
 from rankwise.rules import idioms
@@ -16,7 +16,7 @@ from rankwise.rules.reporting import call_chain, finding, here
 def check(facts: Facts) -> Iterator[Finding]:
     reported: set[object] = set()
     for use in facts.devices:
-        site, origin = use.site, marks_of(use.device).ranked
+        site, origin = use.site, taint_of(use.device).ranked
         if (
             origin is None
             or origin.what != GLOBAL_RANK
@@ -42,7 +42,7 @@ def _fix(facts: Facts, use: DeviceUse) -> Fix | None:
     """Only where this is the one use: with some uses mended and others not, a rank would be on two GPUs."""
     site = use.site
     others = {each.site.node for each in facts.devices if by_rank(each.device) == (0, 1, 2, 3)} - {site.node}
-    origin = marks_of(use.device).ranked
+    origin = taint_of(use.device).ranked
     names = set(idioms.names_for(site, lambda value: by_rank(value) == (0, 1, 2, 3)))
     inside = (each for each in ast.walk(site.node) if isinstance(each, ast.expr))
     rank = next((each for each in inside if (origin and each is origin.node) or ast.unparse(each) in names), None)

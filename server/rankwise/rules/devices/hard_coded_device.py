@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis import marks
+from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.taint import Topic
+from rankwise.analysis.domain.values import Const, atoms, is_surely
 from rankwise.analysis.facts import Facts, Site
-from rankwise.analysis.lanes import RANKS
-from rankwise.analysis.values import Const, atoms, is_surely
 from rankwise.fixes.expressions import replace_expression
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.imports import qualified
@@ -24,7 +24,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         if severity is None or site.sure_ranks != RANKS or site.unit.picks_devices or _may_be_single(site):
             continue
         if not all(
-            isinstance(each, Const) and each.value == 0 and each.literal and not each.marks.ranked for each in numbers
+            isinstance(each, Const) and each.value == 0 and each.literal and not each.taint.ranked for each in numbers
         ):
             continue
         for number in numbers:
@@ -48,7 +48,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _may_be_single(site: Site) -> bool:
     return any(
-        each.decision.undecided and each.decision.truth.marks.topics & (marks.PARALLELISM | marks.STRATEGY)
+        each.decision.undecided and each.decision.truth.taint.topics & (Topic.PARALLELISM | Topic.STRATEGY)
         for each in site.guards
     )
 

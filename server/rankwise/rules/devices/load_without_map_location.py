@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.paths import are_exclusive
+from rankwise.analysis.domain.values import NONE, is_surely, taint_of
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.lanes import RANKS
-from rankwise.analysis.paths import are_exclusive
-from rankwise.analysis.values import NONE, is_surely, marks_of
 from rankwise.fixes.arguments import set_keyword
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
@@ -15,7 +15,7 @@ from rankwise.rules.reporting import call_chain, finding, weight
 
 def check(facts: Facts) -> Iterator[Finding]:
     restored = {
-        marks_of(state).checkpoint for call in facts.calls[Role.LOAD_STATE] if (state := call.value("state_dict"))
+        taint_of(state).checkpoint for call in facts.calls[Role.LOAD_STATE] if (state := call.value("state_dict"))
     }
     for load in facts.calls[Role.LOAD]:
         site, severity = load.site, weight(load.site)
@@ -30,7 +30,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             continue
         if (
             is_surely(load.value("map_location") or NONE, None)
-            and not marks_of(load.value("f") or NONE).may_differ
+            and not taint_of(load.value("f") or NONE).may_differ
             and not _has_alternative(facts, load)
         ):
             title = "Load onto the CPU"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.paths import are_exclusive
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.paths import are_exclusive
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding, here
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.syntax import text_of
-from rankwise.analysis.values import is_surely, things
+from rankwise.analysis.interpreter.syntax import text_of
 from rankwise.fixes.expressions import wrap_expression
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules import idioms
@@ -18,7 +18,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         given = gather.named.get("tensor") or gather.named.get("input_data")
         if given is None or is_surely(gather.value("use_gather_object"), True) or not site.ranks:
             continue
-        parts = [part for thing in things(given.value) for item in (thing.items or (thing,)) for part in things(item)]
+        parts = [part for obj in objects(given.value) for item in (obj.items or (obj,)) for part in objects(item)]
         if any(part.traits & Trait.UNEVEN_ROWS for part in parts) and not _sizes_its_buffers(gather):
             message = (
                 f"Each rank has its own number of rows here, but `{gather.title}` needs one shape on all ranks, so "

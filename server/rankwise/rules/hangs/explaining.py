@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.causes import Divergence, Kind
-from rankwise.analysis.divergences import matching
+from rankwise.analysis.domain.lanes import RANKS, only
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.lanes import RANKS, only
+from rankwise.analysis.matching.causes import Divergence, Kind
+from rankwise.analysis.matching.divergences import matching
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unguarding import move_out_of_guard
 from rankwise.rules.finding import Finding, Related, Severity
@@ -73,7 +73,7 @@ def move_out(facts: Facts, divergence: Divergence) -> Fix | None:
         decision is None
         or not isinstance(decision.statement, ast.If)
         or divergence.leaves_loop
-        or decision.truth.marks.local
+        or decision.truth.taint.local
     ):
         return None
     guarded = [

@@ -3,12 +3,13 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis import marks, texts
-from rankwise.analysis.divergences import matching
-from rankwise.analysis.facts import Facts, FileAccess, Sign, Site
-from rankwise.analysis.lanes import MAIN, RANKS, only
-from rankwise.analysis.paths import are_exclusive
-from rankwise.analysis.values import marks_of
+from rankwise.analysis.domain.lanes import MAIN, RANKS, only
+from rankwise.analysis.domain.paths import are_exclusive
+from rankwise.analysis.domain.taint import Topic
+from rankwise.analysis.domain.values import taint_of
+from rankwise.analysis.facts import DistributedEvidence, Facts, FileAccess, Site
+from rankwise.analysis.interpreter import texts
+from rankwise.analysis.matching.divergences import matching
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.statements import insert_before
 from rankwise.libraries.vocabulary import Trait
@@ -45,7 +46,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 def _writers(write: FileAccess) -> int:
     """Of a write that a rank guard or the library limits; `is_main or unknown` counts as rank 0."""
     lanes = write.site.sure_ranks
-    return lanes & MAIN if write.main_only and write.site.unit.sign is Sign.DISTRIBUTED else lanes
+    return lanes & MAIN if write.main_only and write.site.unit.evidence is DistributedEvidence.DISTRIBUTED else lanes
 
 
 def _races(write: FileAccess, use: FileAccess) -> bool:
@@ -56,7 +57,7 @@ def _races(write: FileAccess, use: FileAccess) -> bool:
         or are_exclusive(write.site.guard, use.site.guard)
     ):
         return False
-    if any(marks_of(path).may_differ for path in write.paths):
+    if any(taint_of(path).may_differ for path in write.paths):
         return False
     # After a write, only reading it is a race; a folder that is created or deleted races with anything inside it.
     matters = {"write": use.action == "read", "create": use.action == "write", "delete": True}[write.action]
@@ -83,7 +84,7 @@ def _is_ordered(facts: Facts, write: Site, use: Site) -> bool:
 def _fix(site: Site) -> Fix | None:
     barrier = (
         idioms.barrier(site)
-        if all_arrive(site) and not site.topics & marks.EXISTENCE and not site.root.assumed_call
+        if all_arrive(site) and not site.topics & Topic.EXISTENCE and not site.root.assumed_call
         else None
     )
     is_shared = site.frame.function is not None and site.frame.depth > 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis import marks
+from rankwise.analysis.domain.taint import Topic
 from rankwise.analysis.facts import Collective, Facts
 from rankwise.libraries import conventions
 from rankwise.rules.finding import Finding, Severity
@@ -12,7 +12,7 @@ from rankwise.rules.hangs.explaining import divergences, hang, move_out, who
 def check(facts: Facts) -> Iterator[Finding]:
     for divergence in divergences(facts, "save"):
         save = divergence.collective
-        if save.site.topics & marks.STRATEGY and not save.is_certain:
+        if save.site.topics & Topic.STRATEGY and not save.is_certain:
             continue
         severity, when = _gravity(facts, save)
         if (

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.paths import are_exclusive
+from rankwise.analysis.domain.values import is_surely
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.paths import are_exclusive
-from rankwise.analysis.values import is_surely
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding, here

@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import AbstractObject, Const, Function, Value, atoms, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.syntax import last_name
-from rankwise.analysis.values import Const, Function, Thing, Value, atoms, is_surely, things
+from rankwise.analysis.interpreter.syntax import last_name
 from rankwise.fixes.expressions import add_tuple_comma
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
@@ -20,16 +20,18 @@ def check(facts: Facts) -> Iterator[Finding]:
             value is None
             or node is None
             or is_surely(value, None)
-            or any(_may_be_sequence(thing) for thing in things(value) if thing.type)
+            or any(_may_be_sequence(obj) for obj in objects(value) if obj.type)
         ):
             continue
-        is_single = all(isinstance(atom, Const) or (isinstance(atom, Thing) and atom.certain) for atom in atoms(value))
+        is_single = all(
+            isinstance(atom, Const) or (isinstance(atom, AbstractObject) and atom.certain) for atom in atoms(value)
+        )
         span = source.span(node)
         # Parentheses around one value were meant as a tuple.
         is_parenthesised = source.lines[span.line - 1][: span.column].replace(" ", "").endswith(("=(", ",("))
         is_parenthesised = is_parenthesised and _takes_one(launch)
         if (is_single or is_parenthesised or _is_number(value, node)) and not any(
-            thing.cls and thing.cls.is_open for thing in things(value)
+            obj.cls and obj.cls.is_open for obj in objects(value)
         ):
             yield finding(
                 "spawn-args-not-tuple",
@@ -42,13 +44,13 @@ def check(facts: Facts) -> Iterator[Finding]:
             )
 
 
-def _may_be_sequence(thing: Thing) -> bool:
-    return thing.type in (types.LIST, types.TUPLE)
+def _may_be_sequence(obj: AbstractObject) -> bool:
+    return obj.type in (types.LIST, types.TUPLE)
 
 
 def _is_number(value: Value, node: ast.expr) -> bool:
     return last_name(node) in ("world_size", "nprocs", "n_gpus", "num_gpus") or any(
-        thing.name == "parse_args" for thing in things(value)
+        obj.name == "parse_args" for obj in objects(value)
     )
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis import marks
+from rankwise.analysis.domain.taint import Topic
+from rankwise.analysis.domain.values import Const, is_surely
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.values import Const, is_surely
 from rankwise.fixes.statements import add_main_guard
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
@@ -14,7 +14,7 @@ from rankwise.rules.reporting import finding, here
 def check(facts: Facts) -> Iterator[Finding]:
     for launch in facts.calls[Role.SPAWN]:
         site = launch.site
-        if not site.unit.is_script or facts.entry.is_notebook or site.topics & marks.MAIN_MODULE:
+        if not site.unit.is_script or facts.entry.is_notebook or site.topics & Topic.MAIN_MODULE:
             continue
         if facts.entry.path.name == "__main__.py" or not is_surely(
             launch.value("start_method") or Const("spawn"), "spawn", "forkserver"

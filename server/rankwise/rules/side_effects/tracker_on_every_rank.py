@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.lanes import LOCAL_MAIN, MAIN, RANKS, only
+from rankwise.analysis.domain.values import Value, constants, taint_of
 from rankwise.analysis.facts import Facts, LibraryCall, Site
-from rankwise.analysis.lanes import LOCAL_MAIN, MAIN, RANKS, only
-from rankwise.analysis.values import Value, constants, marks_of
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.guard import guard, guard_tracker
 from rankwise.libraries import services
@@ -70,7 +70,7 @@ def _is_per_rank(start: LibraryCall) -> bool:
 
 
 def _names_rank(value: Value) -> bool:
-    found = marks_of(value)
+    found = taint_of(value)
     return bool(found.ranked or found.doubt)
 
 

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import AbstractObject, Const, Value, atoms, is_surely
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.values import Const, Thing, Value, atoms, is_surely
 from rankwise.fixes.expressions import wrap_in_list
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
@@ -29,6 +29,6 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 
 def _is_one_device(atom: Value) -> bool:
-    if isinstance(atom, Thing):
+    if isinstance(atom, AbstractObject):
         return atom.type in (types.DEVICE, types.INTEGER) or atom.name in ("OWN_DEVICE", "rank", "gpu_id", "device_id")
     return isinstance(atom, Const) and type(atom.value) in (int, str)

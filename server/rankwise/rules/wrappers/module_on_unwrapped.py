@@ -4,10 +4,10 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis import marks
+from rankwise.analysis.domain.lanes import SOLO
+from rankwise.analysis.domain.taint import Topic
+from rankwise.analysis.domain.values import objects
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.lanes import SOLO
-from rankwise.analysis.values import things
 from rankwise.fixes.unwrap import replace_module
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding
@@ -20,12 +20,12 @@ def check(facts: Facts) -> Iterator[Finding]:
         # A test that was not understood may be the one that tells whether the model is wrapped.
         is_tested = any(
             guard.decision.doubt
-            or (guard.decision.undecided and guard.decision.truth.marks.topics & (marks.PARALLELISM | marks.STRATEGY))
+            or (guard.decision.undecided and guard.decision.truth.taint.topics & (Topic.PARALLELISM | Topic.STRATEGY))
             for guard in site.guards
         )
         if is_tested or not isinstance(node, ast.Attribute):
             continue
-        wrapper = next(thing.wrapper for thing in things(read.model, lanes=read.bare) if thing.wrapper)
+        wrapper = next(obj.wrapper for obj in objects(read.model, lanes=read.bare) if obj.wrapper)
         when = (
             "In a run with one process the model is not wrapped"
             if read.bare == SOLO

@@ -3,10 +3,10 @@
 import ast
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.paths import are_exclusive
+from rankwise.analysis.domain.values import objects
 from rankwise.analysis.facts import Backward, Facts, Forward, Site
-from rankwise.analysis.paths import are_exclusive
-from rankwise.analysis.syntax import text_of
-from rankwise.analysis.values import things
+from rankwise.analysis.interpreter.syntax import text_of
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unwrap import unwrap_at_uses
 from rankwise.libraries import types
@@ -26,7 +26,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             others = (each for step in steps for each in step.forwards if not _bypassed(each))
             if (
                 wrapper is None
-                or any(wrapper in things(each.model) for each in others)
+                or any(wrapper in objects(each.model) for each in others)
                 or _reduces_by_hand(facts, backward)
             ):
                 continue

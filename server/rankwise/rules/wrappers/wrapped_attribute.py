@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis import marks
+from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.taint import Topic
+from rankwise.analysis.domain.values import AbstractObject, objects
 from rankwise.analysis.facts import Facts, HiddenAttribute
-from rankwise.analysis.lanes import RANKS
-from rankwise.analysis.values import Thing, things
-from rankwise.analysis.wrappers import is_prepared
+from rankwise.analysis.models.wrappers import is_prepared
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import conventions, types
@@ -21,11 +21,11 @@ def check(facts: Facts) -> Iterator[Finding]:
     trained.update(forward for forward, is_sure in facts.trained.items() if is_sure)
     for hidden in facts.hidden_attributes:
         site, wrapper = hidden.site, hidden.wrapper
-        if not _is_model(hidden) or not site.lanes & RANKS or (is_prepared(wrapper) and site.topics & marks.STRATEGY):
+        if not _is_model(hidden) or not site.lanes & RANKS or (is_prepared(wrapper) and site.topics & Topic.STRATEGY):
             continue
         # It was unwrapped under a test that is not understood, and that most likely tests for the wrapper.
         if any(each.wrapper is wrapper for each in facts.rebindings) and any(
-            each.wrapper is wrapper for each in things(hidden.model)
+            each.wrapper is wrapper for each in objects(hidden.model)
         ):
             continue
         subject = f"{quoted(site.source, hidden.expression, 'This')} is a {wrapper_name(wrapper)} wrapper"
@@ -52,7 +52,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _severity(facts: Facts, wrapper: Thing) -> Severity:
+def _severity(facts: Facts, wrapper: AbstractObject) -> Severity:
     """`prepare` uses DDP unless it is launched with DeepSpeed or FSDP, whose wrappers pass attributes on."""
     if not is_prepared(wrapper):
         return "error"
@@ -65,7 +65,7 @@ def _is_model(hidden: HiddenAttribute) -> bool:
     """`prepare` also takes objects of which nothing is known, and returns most of them as they are."""
     inner = hidden.wrapper.inner
     return (
-        hidden.wrapper.certain or bool(things(inner, types.MODULE)) or hidden.attribute in conventions.MODEL_ATTRIBUTES
+        hidden.wrapper.certain or bool(objects(inner, types.MODULE)) or hidden.attribute in conventions.MODEL_ATTRIBUTES
     )
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.values import is_surely, things
-from rankwise.analysis.wrappers import is_wrapper
+from rankwise.analysis.models.wrappers import is_wrapper
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -19,7 +19,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         wrapper = next(
             (
                 each
-                for each in things(model, types.DDP)
+                for each in objects(model, types.DDP)
                 if is_wrapper(each) and not each.traits & Trait.FORWARDS_ATTRIBUTES
             ),
             None,
@@ -41,5 +41,5 @@ def check(facts: Facts) -> Iterator[Finding]:
 def _keeps_columns(trainer: LibraryCall) -> bool:
     return any(
         each.made and is_surely(each.made.value("remove_unused_columns"), False)
-        for each in things(trainer.value("args"))
+        for each in objects(trainer.value("args"))
     )

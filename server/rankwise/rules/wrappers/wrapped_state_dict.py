@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from rankwise.analysis.domain.values import AbstractObject, objects, taint_of
 from rankwise.analysis.facts import Facts, FileAccess, LibraryCall, Site
-from rankwise.analysis.values import Thing, marks_of, things
-from rankwise.analysis.wrappers import is_wrapper
+from rankwise.analysis.models.wrappers import is_wrapper
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -33,18 +33,18 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 
 def _weights(access: FileAccess) -> list[LibraryCall]:
-    return [state for argument in access.call.arguments.every() for state in marks_of(argument.value).weights]
+    return [state for argument in access.call.arguments.every() for state in taint_of(argument.value).weights]
 
 
-def _wrapper(call: LibraryCall) -> Thing | None:
+def _wrapper(call: LibraryCall) -> AbstractObject | None:
     prefixed = (
-        each for each in things(call.value("self")) if is_wrapper(each) and not each.traits & Trait.FORWARDS_ATTRIBUTES
+        each for each in objects(call.value("self")) if is_wrapper(each) and not each.traits & Trait.FORWARDS_ATTRIBUTES
     )
     return next(
         (
             each
             for each in prefixed
-            if each.certain or things(each.inner, types.MODULE) or call.spec.role is Role.LOAD_STATE
+            if each.certain or objects(each.inner, types.MODULE) or call.spec.role is Role.LOAD_STATE
         ),
         None,
     )

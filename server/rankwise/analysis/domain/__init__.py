@@ -1,0 +1,1 @@
+"""The plain data of the analysis: lanes, conditions, abstract values and memory."""

@@ -1,0 +1,1 @@
+"""Python's own semantics, on abstract values. What libraries do is left to the models."""

@@ -1,0 +1,1 @@
+"""Compares the ranks' sequences of collectives."""

@@ -1,0 +1,154 @@
+"""Records collectives, and what they make the same on all ranks."""
+
+from __future__ import annotations
+
+import ast
+from typing import Literal
+
+from rankwise.analysis.domain.lanes import RANKS, Lanes
+from rankwise.analysis.domain.paths import regions
+from rankwise.analysis.domain.taint import agreed
+from rankwise.analysis.domain.values import (
+    AbstractObject,
+    Argument,
+    GuardedUnion,
+    Value,
+    atoms,
+    is_surely,
+    objects,
+    taint_of,
+    unknown,
+)
+from rankwise.analysis.facts import Collective, DistributedEvidence, LibraryCall
+from rankwise.analysis.interpreter import assignments, containers, expressions, iteration
+from rankwise.analysis.interpreter.state import State
+from rankwise.analysis.models import distributed, wrappers
+from rankwise.libraries import index, types
+from rankwise.libraries.vocabulary import Trait
+
+
+def record(
+    state: State,
+    node: ast.AST,
+    title: str,
+    operation: str,
+    kind: Literal["plain", "save", "forward", "opaque"] = "plain",
+) -> Collective:
+    collective = Collective(state.site(node), title, operation, kind)
+    if state.live & RANKS:
+        state.facts.collectives.append(collective)
+    return collective
+
+
+def record_call(state: State, made: LibraryCall) -> None:
+    spec = made.spec
+    switch, wanted = index.SWITCHES.get(made.name, ("", False))
+    setting = made.value(switch)
+    if (wanted and not is_surely(setting, True)) or (
+        not wanted and setting is not None and not is_surely(setting, False)
+    ):
+        return
+    if spec.if_sharded:
+        _record_save(state, made)
+        return
+    if made.name.startswith((types.TRAINER, "lightning.")):
+        state.saw(DistributedEvidence.TRAINER)
+    elif state.scope.module.is_entry:
+        state.saw(DistributedEvidence.DISTRIBUTED)
+    members = members_of(made.value("group") or made.value("process_group") or made.value("device_mesh"))
+    if members is None:
+        record(state, made.site.node, "", "", "opaque")
+        return
+    collective = record(state, made.site.node, f"`{made.title}`", spec.collective)
+    collective.members, collective.call = members, made
+
+
+def members_of(group: Value | None) -> Lanes | None:
+    if group is None or distributed.is_world(group):
+        return RANKS
+    found = atoms(group)
+    only = found[0] if len(found) == 1 else None
+    return only.size if isinstance(only, AbstractObject) and only.type == types.GROUP else None
+
+
+def _record_save(state: State, made: LibraryCall) -> None:
+    receivers = objects(made.value("self"))
+    if made.title in ("save_pretrained", "push_to_hub") and not any(each.is_a(types.TRAINER) for each in receivers):
+        # These are collectives only through `state_dict`.
+        if "state_dict" not in made.named:
+            for model in receivers:
+                record_state_dict(state, made, model)
+        return
+    is_certain = bool(made.spec.traits & Trait.SHARDED) or state.unit.shards is not None
+    if made.name.startswith("torch.distributed.checkpoint.state_dict"):
+        options = [each.made.value("full_state_dict") for each in objects(made.value("options")) if each.made]
+        is_full = any(is_surely(option, True) for option in options)
+        is_fsdp1 = any(model.type == types.FSDP for model in objects(made.value("model")))
+        if not (is_full or is_fsdp1):
+            return
+    if made.title == "save_state" and _names_checkpoints(state):
+        is_certain = True
+    collective = record(state, made.site.node, f"`{made.title}`", made.spec.collective, "save")
+    collective.call, collective.is_certain = made, is_certain
+
+
+def _names_checkpoints(state: State) -> bool:
+    return any(
+        config.made is not None and is_surely(config.made.value("automatic_checkpoint_naming"), True)
+        for accelerator in state.unit.accelerators
+        for config in objects(accelerator.value("project_config"))
+    )
+
+
+def record_state_dict(state: State, made: LibraryCall, model: AbstractObject) -> None:
+    """Under FSDP1 `state_dict` gathers the shards, even on the unwrapped model."""
+    wrapper = model if wrappers.is_wrapper(model) else model.wrapper
+    if wrapper is None:
+        return
+    is_certain = wrapper.type == types.FSDP
+    if is_certain or (wrappers.is_prepared(wrapper) and any(each.name == "fsdp" for each in state.facts.strategies)):
+        collective = record(state, made.site.node, f"`{made.title}`", "state_dict", "save")
+        collective.call, collective.is_certain, collective.model = made, is_certain, wrapper
+
+
+def synchronise(state: State, argument: Argument) -> None:
+    """The argument is overwritten, in place, with what all ranks agree on."""
+    _agree(argument.value)
+    for loop in regions(state.region):
+        if loop.iterable is not None and _is_from(argument.value, loop.element):
+            for container in iteration.sources(loop.iterable):
+                if container.taint.local:
+                    _agree(container)
+    node = argument.node
+    while isinstance(node, ast.Call | ast.Subscript) or (
+        isinstance(node, ast.Attribute) and node.attr in ("data", "detach")
+    ):
+        node = node.func if isinstance(node, ast.Call) else node.value
+    if isinstance(node, ast.Name | ast.Attribute):
+        value = expressions.peek(state, node)
+        if value is not None:
+            _agree(value)
+        if isinstance(value, GuardedUnion) and not any(obj.type for obj in objects(value)):
+            assignments.assign(state, node, unknown(agreed(taint_of(value))))
+        elif isinstance(value, GuardedUnion) and all(
+            isinstance(atom, AbstractObject) and atom.type == types.LIST for atom in atoms(value)
+        ):
+            assignments.assign(state, node, AbstractObject())
+    state.memory.writes += 1
+
+
+def _is_from(value: Value, element: Value | None) -> bool:
+    """Whether it is a loop's element or a part of that, so that the loop does the same to each."""
+    whole = objects(element)
+    parts = {*whole, *(part for obj in whole for item in obj.items or () for part in objects(item))}
+    return any(obj in parts or obj.parent in parts for obj in objects(value))
+
+
+def _agree(value: Value) -> None:
+    for obj in objects(value):
+        obj.taint, obj.derived = agreed(obj.taint), None
+        if obj.type in (types.LIST, types.DICT):
+            containers.forget_items(obj)
+            obj.holds, obj.store, obj.size = (), None, None
+        elif obj.cls is None:
+            obj.store = None  # The items that were assigned to a tensor.

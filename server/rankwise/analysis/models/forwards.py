@@ -1,0 +1,128 @@
+"""Calling a model: what that communicates, and what its result inherits."""
+
+from __future__ import annotations
+
+import ast
+
+from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.taint import Taint
+from rankwise.analysis.domain.values import (
+    AbstractObject,
+    Arguments,
+    Function,
+    Value,
+    is_surely,
+    objects,
+    taint_of,
+    taint_of_all,
+    unknown,
+)
+from rankwise.analysis.facts import Forward
+from rankwise.analysis.interpreter import attributes, calls
+from rankwise.analysis.interpreter.state import State
+from rankwise.analysis.models import collectives, networks, training, wrappers
+from rankwise.analysis.summaries import relevance
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Trait
+
+
+def has_buffers(value: Value, seen: set[AbstractObject] | None = None) -> bool | None:
+    """Whether a model has buffers, if that is known."""
+    answers: list[bool | None] = []
+    is_whole, seen = seen is None, set() if seen is None else seen
+    for obj in objects(value):
+        if obj in seen:
+            continue
+        seen.add(obj)
+        if obj.traits & Trait.BUFFERS:
+            return True
+        if obj.traits & Trait.NO_BUFFERS:
+            continue
+        is_transparent = obj.type in (types.MODULE, types.LIST, types.TUPLE, types.DICT) and obj.certain
+        if obj.cls is not None:
+            is_transparent = not obj.cls.is_open and not obj.is_dynamic
+        elif obj.type == types.MODULE:
+            is_transparent = obj.made is not None and obj.made.name.startswith("torch.nn.")
+        if not is_transparent:
+            may_be_layer = obj.is_a(types.MODULE) or training.type_by_name(obj.name) == types.MODULE
+            answers.append(None if is_whole or may_be_layer else False)
+            continue
+        parts = [*(obj.items or obj.holds), *(obj.store.values.values() if obj.store else ())]
+        answers += [has_buffers(part, seen) for part in parts]
+    return True if True in answers else None if None in answers else False
+
+
+def forward(state: State, model: Value, arguments: Arguments, node: ast.expr) -> Value:
+    inputs = [argument.value for argument in arguments.every()]
+    if arguments.spread is not None:
+        inputs.append(arguments.spread)
+    taint = taint_of_all(inputs)
+    present = objects(model, lanes=state.live & RANKS or state.live)
+    for obj in present:
+        networks.is_model(obj)
+    bare = objects(wrappers.unwrapped(state, model), lanes=state.live & RANKS or state.live)
+    tracked = _record_forward(state, model, present, node) if state.wrappers else None
+    method = attributes.find(bare[0].cls, "forward") if len(bare) == 1 and bare[0].cls else None
+    if isinstance(method, Function) and _has_ranks(method):
+        live = state.live
+        inside = taint_of(calls.follow(state, method, calls.with_receiver(bare[0], arguments), node))
+        state.live = live
+        taint = (
+            inside
+            if inside.local or any(each.site.frame.call is node for each in state.facts.collectives[-1:])
+            else taint
+        )
+    if tracked is not None:
+        taint = taint | Taint(forwards=(tracked,))
+    result = unknown(taint._replace(length=None, uneven=None) if taint.length or taint.uneven else taint)
+    is_ragged = any(obj.traits & Trait.RAGGED for value in inputs for obj in objects(value))
+    if is_ragged and any(obj.traits & Trait.PER_TOKEN for obj in bare):
+        result.traits = Trait.RAGGED | Trait.PER_TOKEN
+    return result
+
+
+def _has_ranks(method: Function) -> bool:
+    return isinstance(method.node, ast.FunctionDef) and relevance.has_ranks(method.scope.module.source, method.node)
+
+
+def _record_forward(state: State, model: Value, present: list[AbstractObject], node: ast.expr) -> Forward | None:
+    around = [obj for obj in present if wrappers.is_wrapper(obj) or obj.traits & Trait.SHARDED]
+    bypassed = next((obj.wrapper for obj in present if obj.wrapper is not None and obj.wrapper not in around), None)
+    if not around and bypassed is None:
+        return None
+    for wrapper in around[:1]:
+        _record_communication(state, wrapper, node)
+    # Where it may be either, the bare model counts only if a name for the wrapper was given it.
+    if around and not any(each.wrapper in around and each.holds_in(state.frame) for each in state.facts.rebindings):
+        bypassed = None
+    elif around:
+        bypassed = next((obj.wrapper for obj in present if obj.wrapper in around), None)
+    record = Forward(state.site(node), model, bypassed)
+    state.facts.forwards.append(record)
+    return None if record.site.within(Trait.NO_GRAD) else record
+
+
+def _record_communication(state: State, wrapper: AbstractObject, node: ast.expr) -> None:
+    if wrapper.traits & Trait.SHARDED:
+        is_certain: bool | None = True
+    elif wrapper.type != types.DDP or wrapper.inner is None or _keeps_buffers_local(state, wrapper):
+        return
+    else:
+        is_certain = has_buffers(wrapper.inner)
+    if is_certain is not False and not (wrapper.made and "process_group" in wrapper.made.named):
+        collective = collectives.record(state, node, "the forward pass", "forward", "forward")
+        collective.is_certain, collective.model = bool(is_certain), wrapper
+
+
+def _keeps_buffers_local(state: State, wrapper: AbstractObject) -> bool:
+    settings = [wrapper.made]
+    for accelerator in state.unit.accelerators if wrappers.is_prepared(wrapper) else ():
+        for handlers in objects(accelerator.value("kwargs_handlers")):
+            settings += [obj.made for handler in handlers.items or handlers.holds for obj in objects(handler)]
+    given = [
+        made.value(name)
+        for made in settings
+        if made is not None
+        for name in ("broadcast_buffers", "forward_sync_buffers")
+    ]
+    return any(value is not None and not is_surely(value, True) for value in given)

@@ -1,0 +1,219 @@
+"""`prepare`, `backward`, gathers and `Trainer`."""
+
+from __future__ import annotations
+
+import ast
+
+from rankwise.analysis.domain import join
+from rankwise.analysis.domain.lanes import RANKS, SOLO
+from rankwise.analysis.domain.values import (
+    NONE,
+    UNCONDITIONAL,
+    AbstractObject,
+    Argument,
+    Value,
+    is_surely,
+    objects,
+    sequence,
+    taint_of,
+    unknown,
+)
+from rankwise.analysis.facts import Backward, DistributedEvidence, LibraryCall, PartialState
+from rankwise.analysis.interpreter import attributes, syntax
+from rankwise.analysis.interpreter.state import State
+from rankwise.analysis.models import collectives, data, distributed, library_calls, networks, randomness, wrappers
+from rankwise.libraries import conventions, types
+from rankwise.libraries.vocabulary import Role, Trait
+
+_PREPARED = (types.MODULE, types.OPTIMIZER, types.SCHEDULER, types.LOADER, types.TRAINER)
+_LEAVE_WEIGHTS = ("barrier", "forward", "backward")
+
+
+def type_by_name(name: str) -> str:
+    return next((type_name for pattern, type_name in conventions.PREPARED if pattern.search(name)), "")
+
+
+def kind_of(argument: Argument) -> str:
+    """What `prepare` takes an argument for: one of its types, `other`, or nothing if that is not known."""
+    found = objects(argument.value)
+    for type_name in _PREPARED:
+        if any(obj.is_a(type_name) for obj in found):
+            return type_name
+    if all(obj.type or (obj.cls is not None and not obj.cls.is_open) for obj in found):
+        return "other"
+    return type_by_name(syntax.last_name(argument.node))
+
+
+def _prepare(state: State, made: LibraryCall) -> Value:
+    given = made.arguments.positional if not made.spec.makes else [Argument(library_calls.first(made))]
+    if made.arguments.spread is not None and not made.spec.makes:
+        targets = _targets(state, made)
+        if len(targets) <= max(len(given), 1):
+            collectives.record(state, made.site.node, "", "", "opaque")
+            return AbstractObject()
+        given = [*given, *(Argument(AbstractObject(), target) for target in targets[len(given) :])]
+    if made.spec.makes and given:
+        given = [made.named.get(made.spec.parameters.partition(" ")[0], given[0])]
+    count = len(state.wrappers)
+    results = tuple(_prepared(state, made, argument, made.spec.makes or kind_of(argument)) for argument in given)
+    if any(wrapper.certain for wrapper in state.wrappers[count:]):
+        collectives.record(state, made.site.node, "`prepare`", "DDP").call = made
+    return results[0] if len(results) == 1 else sequence(types.TUPLE, results)
+
+
+def _targets(state: State, made: LibraryCall) -> list[ast.expr]:
+    """The names into which the result is unpacked. They tell what `prepare(*parts)` was given."""
+    match state.statement:
+        case ast.Assign(targets=[ast.Tuple(elts=names)], value=value) if value is made.site.node:
+            return [] if any(isinstance(name, ast.Starred) for name in names) else names
+    return []
+
+
+def _prepared(state: State, made: LibraryCall, argument: Argument, kind: str) -> Value:
+    value = argument.value
+    if kind == types.LOADER:
+        return join.mapped(value, state.live, data.prepared)
+    if kind not in (types.MODULE, ""):
+        for obj in objects(value):
+            obj.traits |= Trait.PREPARED
+            if not obj.type and obj.cls is None and kind in (types.OPTIMIZER, types.SCHEDULER):
+                obj.type = kind
+        return value
+    evaluation_mode = made.value("evaluation_mode")
+    if evaluation_mode is not None and not is_surely(evaluation_mode, False):
+        return value
+    shards = state.unit.shards
+    is_fsdp = shards is not None and "fsdp_plugin" in shards.named
+    strategies = state.facts.strategies
+    never_ddp = shards is not None or (
+        any(each.declared for each in strategies) and all(each.name != "ddp" for each in strategies)
+    )
+    traits = (
+        made.spec.traits
+        | (Trait.FORWARDS_ATTRIBUTES if never_ddp else Trait.NONE)
+        | (Trait.SHARDED if is_fsdp else Trait.NONE)
+    )
+
+    def wrapped(atom: Value) -> Value:
+        # accelerate leaves a model alone if it has nothing to train.
+        if not isinstance(atom, AbstractObject) or atom.traits & Trait.FROZEN or wrappers.is_wrapper(atom):
+            return atom
+        if (
+            atom.cls is not None
+            and not atom.cls.is_open
+            and not attributes.find(atom.cls, "forward")
+            and not _has_layers(atom)
+        ):
+            return atom
+        wrapper = wrappers.wrap(state, made, atom, types.FSDP if is_fsdp else types.DDP, traits)
+        wrapper.certain = bool(kind)
+        return wrapper
+
+    several = join.mapped(value, state.live & RANKS, wrapped) if state.live & RANKS else value
+    options = [
+        *join.under(several, state.live & RANKS, UNCONDITIONAL),
+        *join.under(value, state.live & SOLO, UNCONDITIONAL),
+    ]
+    return join.union([option for option in options if option.lanes], state.live)
+
+
+def _has_layers(model: AbstractObject) -> bool:
+    return model.store is not None and any(objects(value, types.MODULE) for value in model.store.values.values())
+
+
+def _backward(state: State, made: LibraryCall) -> Value:
+    loss = made.value("loss") or made.value("tensor") or made.value("self") or AbstractObject()
+    forwards = taint_of(loss).forwards
+    state.facts.backwards.append(Backward(made.site, made, forwards))
+    # A loss is easily lost on its way through a project's own code. It then comes from the pass just before.
+    latest = [
+        each
+        for each in state.facts.forwards[-1:]
+        if each.site.region is not None and each.site.loops[:1] == made.site.loops[:1]
+    ]
+    forwards = forwards or tuple(each for each in latest if not each.site.within(Trait.NO_GRAD) and made.site.loops)
+    through = [
+        obj
+        for forward in forwards
+        for obj in objects(forward.model)
+        if obj.inner is not None or obj.traits & Trait.SHARDED
+    ]
+    is_accelerate = (
+        made.name.startswith(types.ACCELERATOR) and not forwards and (bool(state.wrappers) or not state.unit.is_script)
+    )
+    communicates = is_accelerate or any(obj.type != types.DATA_PARALLEL for obj in through)
+    if communicates and not made.spec.collective and not made.site.within(Trait.NO_SYNC):
+        groups = [obj.made.value("process_group") for obj in through if obj.made is not None]
+        members = collectives.members_of(next((group for group in groups if group is not None), None))
+        collective = collectives.record(
+            state, made.site.node, "`backward`", "backward", "plain" if members else "opaque"
+        )
+        collective.call, collective.members = made, members or RANKS
+        _check_replicas(state, made, through)
+        if not made.name.startswith(types.ACCELERATOR) or forwards:
+            distributed.check_ended(state, made)
+    return NONE
+
+
+def _check_replicas(state: State, made: LibraryCall, through: list[AbstractObject]) -> None:
+    """DDP copies rank 0's weights once, when it wraps. A checkpoint that only some ranks load later stays with them."""
+    for wrapper in through:
+        if wrapper.type != types.DDP or wrapper.made is None:
+            continue
+        replica = {wrapper, *objects(wrapper.inner)}
+        loads = [
+            load
+            for load in state.facts.calls[Role.LOAD_STATE]
+            if load.site.order > wrapper.made.site.order and not replica.isdisjoint(objects(load.value("self")))
+        ]
+        # A second load may put the weights back, or serve the other ranks.
+        if len({load.site.node for load in loads}) != 1 or any(load.site.ranks == RANKS for load in loads):
+            continue
+        site = loads[0].site
+        since = (each for each in state.facts.collectives if each.site.order > site.order)
+        is_shared = any(each.kind == "opaque" or each.operation not in _LEAVE_WEIGHTS for each in since)
+        if site.ranks and not site.loops and not is_shared:
+            state.facts.partial_state.append(PartialState(made.site, "", site.ranks, "changed", site))
+
+
+def _pad(state: State, made: LibraryCall) -> Value:
+    padded = unknown(taint_of(library_calls.first(made)))
+    if made.value("dim") is None and len(made.arguments.positional) < 2:
+        padded.traits = next((obj.traits for obj in objects(library_calls.first(made))), Trait.NONE)
+    return padded
+
+
+def _trainer(state: State, made: LibraryCall) -> Value:
+    state.saw(DistributedEvidence.TRAINER)
+    state.unit.may_have_started = True
+    trainer = library_calls.new(made)
+    model = made.value("model")
+    for obj in objects(model):
+        networks.is_model(obj)
+        state.facts.escaped.add(obj)
+    trainer.derived = {
+        name: value for name in ("model", "args") if (value := made.value(name)) is not None and objects(value)
+    }
+    if isinstance(trainer.derived.get("model"), AbstractObject) and model is not None:
+        trainer.derived["model"] = wrappers.unwrapped(state, model)
+    for settings in objects(made.value("args")):
+        if settings.made is not None and any(_is_set(settings.made.value(name)) for name in ("fsdp", "deepspeed")):
+            state.unit.shards = settings.made
+    randomness.forget(state)  # It seeds every generator.
+    return trainer
+
+
+def _is_set(value: Value | None) -> bool:
+    return (
+        value is not None
+        and all(not isinstance(atom, AbstractObject) or atom.certain for atom in [*objects(value), value])
+        and not is_surely(value, None, "", False)
+    )
+
+
+HANDLERS: dict[Role, library_calls.Handler] = {
+    Role.PREPARE: _prepare,
+    Role.BACKWARD: _backward,
+    Role.PAD: _pad,
+    Role.TRAINER: _trainer,
+}

@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -20,3 +22,13 @@ def vsix(request, tmp_path_factory):
     output = tmp_path_factory.mktemp("vsix") / "rankwise.vsix"
     subprocess.run([sys.executable, "-m", "tools.vsix", "--output", output], cwd=request.config.rootpath, check=True)
     return output
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """No test touches the user's cache. pip keeps its own, so that nothing is fetched twice."""
+    with pytest.MonkeyPatch.context() as patch:
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        patch.setenv("PIP_CACHE_DIR", os.environ.get("PIP_CACHE_DIR", str(caches / "pip")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield

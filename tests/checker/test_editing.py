@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from rankwise.checker.checker import Checker
-from rankwise.checker.fixing import FixError
+from rankwise.checker.verifying import FixError
 from rankwise.fixes.fix import Fix
 from rankwise.source.edits import applied
 from rankwise.source.source import Edit, Source, Span
@@ -74,7 +74,8 @@ def test_what_training_and_git_write_runs_nothing_again(tmp_path):
     write(tmp_path, dict.fromkeys(written, "{}"))
     for name in (*written, "out", "out/step-1", "deleted.pt", ".git/index.lock"):
         checker.changed(tmp_path / name)
-    checker.check(tmp_path / "train.py", interrupt=lambda: pytest.fail("the program was run again"))
+    checker.store.interrupt = lambda: pytest.fail("the program was run again")
+    assert found(checker, tmp_path / "train.py") == [(RULE, 6)]
 
 
 def test_a_folder_of_callers_can_be_moved_away_and_back(tmp_path):
@@ -111,8 +112,10 @@ def test_a_check_can_be_cancelled(tmp_path):
         raise TimeoutError
 
     checker = Checker([write(tmp_path, {"train.py": BAD})])
+    checker.store.interrupt = interrupt
     with pytest.raises(TimeoutError):
-        checker.check(tmp_path / "train.py", interrupt)
+        checker.check(tmp_path / "train.py")
+    checker.store.interrupt = lambda: None
     assert found(checker, tmp_path / "train.py") == [(RULE, 6)]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rankwise.checker import runs
+from rankwise.rules import program
 from rankwise.rules.catalogue import RULES
 from rankwise.rules.pages import page
 from rankwise.source.saved import MAX_CODE_BYTES
@@ -47,12 +47,12 @@ def test_a_missing_path_is_named(check):
 
 
 def test_an_internal_error_ends_nothing(check, monkeypatch):
-    def faulty(entry, project, check_program=runs.check_program):
+    def faulty(entry, project, check_program=program.check_program):
         if entry.path.name == "a.py":
             raise KeyError("oops")
         return check_program(entry, project)
 
-    monkeypatch.setattr(runs, "check_program", faulty)
+    monkeypatch.setattr(program, "check_program", faulty)
     result = check(files={"a.py": BAD, "b.py": BAD})
     assert (result.status, result.places) == (2, ["b.py:6"])
     assert result.err.startswith("error: a.py: internal error, please report it: KeyError: 'oops' (test_bad_input.py")
@@ -68,8 +68,8 @@ def test_deep_code_is_followed(check, deep):
     assert (result.status, result.places) == (1, ["a.py:6"])
 
 
-@pytest.mark.parametrize("program", [[Path(sys.executable).with_name("rankwise")], [sys.executable, "-m", "rankwise"]])
-def test_checking_a_hostile_project_runs_none_of_it(tmp_path, program):
+@pytest.mark.parametrize("rankwise", [[Path(sys.executable).with_name("rankwise")], [sys.executable, "-m", "rankwise"]])
+def test_checking_a_hostile_project_runs_none_of_it(tmp_path, rankwise):
     marker = tmp_path / "ran"
     payload = f"open({str(marker)!r}, 'w')\n"
     site = f"lib/python3.{sys.version_info.minor}/site-packages"
@@ -91,7 +91,7 @@ def test_checking_a_hostile_project_runs_none_of_it(tmp_path, program):
         },
     )
     (project / ".venv/bin/python").chmod(0o755)
-    command = [*program, "check", "--fix", "--unsafe-fixes"]
+    command = [*rankwise, "check", "--fix", "--unsafe-fixes"]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True)
     assert "Checked 16 files" in done.stdout and done.stderr == ""
     assert not marker.exists()

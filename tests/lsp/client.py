@@ -62,8 +62,13 @@ class Editor:
         self.client = make_test_lsp_client()
         self.texts, self.versions, self.notebook_of = {}, {}, {}
         self.published, self.registrations, self.hint_refreshes = [], [], []
+        self._synced = set()
+        self.progress, self.statuses = [], []
         self._news = asyncio.Event()
-        del self.client.protocol.fm.features[types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS]
+        for method in (types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS, types.PROGRESS):
+            del self.client.protocol.fm.features[method]
+        self._collect(types.PROGRESS, self.progress)
+        self._collect("rankwise/status", self.statuses)
         self._collect(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS, self.published)
         self._collect(types.CLIENT_REGISTER_CAPABILITY, self.registrations)
         self._collect(types.WORKSPACE_INLAY_HINT_REFRESH, self.hint_refreshes)
@@ -98,11 +103,19 @@ class Editor:
         kind = types.FileChangeType.Changed if path.exists() else types.FileChangeType.Created
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(text.encode())
-        events = [types.FileEvent(path.as_uri(), kind)]
+        self.report(name, kind)
+
+    def uri(self, name):
+        return (self.folder / name).as_uri()
+
+    def report(self, name, kind):
+        events = [types.FileEvent(self.uri(name), kind)]
         self.client.workspace_did_change_watched_files(types.DidChangeWatchedFilesParams(events))
 
     def _item(self, uri, text, language="python"):
         self.texts[uri], self.versions[uri] = text, 1
+        # Settings files are marked without a version.
+        self._synced.update([] if uri.endswith(".toml") else [uri])
         return types.TextDocumentItem(uri, language, 1, text)
 
     def open(self, name, text=None):
@@ -113,6 +126,7 @@ class Editor:
         return uri
 
     def close(self, uri):
+        self._synced.discard(uri)
         self.client.text_document_did_close(types.DidCloseTextDocumentParams(types.TextDocumentIdentifier(uri)))
 
     def _cell(self, notebook, language, text):
@@ -146,6 +160,7 @@ class Editor:
         self._change_cells(
             self.notebook_of[uri], structure=types.NotebookDocumentCellChangeStructure(array, did_close=closed)
         )
+        self._synced.discard(uri)
 
     def splice(self, uri, start, end, new):
         text = self.texts[uri]
@@ -193,7 +208,9 @@ class Editor:
 
         def latest():
             last = next((params for params in reversed(self.published) if params.uri == uri), None)
-            current = last and last.version in (None, self.versions[uri])
+            current = last and (
+                last.version == self.versions.get(uri) or (last.version is None and uri not in self._synced)
+            )
             return current and rules in (None, [diagnostic.code for diagnostic in last.diagnostics]) and last
 
         return list((await self.until(latest)).diagnostics)

@@ -28,3 +28,6 @@ dist.init_process_group("gloo")
 if dist.get_rank() == 0:
     report(torch.ones(1))
 """
+
+READS_CONFIG = "def width(model):\n    return model.config.hidden_size\n"
+PASSES_WRAPPER = f"from shapes import width\n{PREPARED}width(model)\n"

@@ -3,7 +3,8 @@ import sys
 import pytest
 from lsprotocol import types
 
-from tests.lsp.client import editor_on
+from rankwise.rules.pages import page
+from tests.lsp.client import editor_on, offset_of
 from tests.lsp.scripts import PREPARED, WRAPPED, WRITES
 
 UNWRAPPED = WRAPPED.replace("model.config", "accelerator.unwrap_model(model).config")
@@ -17,6 +18,32 @@ async def test_the_quick_fix_removes_its_finding(editor):
     editor.apply(fix)
     assert editor.texts[uri] == UNWRAPPED
     assert await editor.rules(uri) == []
+
+
+async def test_one_edit_that_mends_two_findings_is_offered_once(editor):
+    uri = editor.open("train.py", PREPARED + 'model.push_to_hub("me/model")\n')
+    fix, *ignores = await editor.actions(uri, "model.push_to_hub")
+    assert {diagnostic.code for diagnostic in fix.diagnostics} == {"wrapped-attribute", "upload-on-every-rank"}
+    assert [action.title.split()[0] for action in ignores] == ["Ignore", "Ignore"]
+
+
+async def test_an_unsafe_fix_says_what_to_check_and_a_missing_one_why(editor):
+    uri = editor.open("train.py", page("device-map-auto").bad)
+    fix, _ = await editor.actions(uri, '"auto"')
+    assert "(unsafe: check " in fix.title and not fix.is_preferred
+    assert "no quick fix" not in await editor.hover(uri, '"auto"')
+    uri = editor.open("order.py", page("collective-order-mismatch").bad)
+    (diagnostic,) = await editor.diagnostics(uri)
+    there = editor.texts[uri][offset_of(editor.texts[uri], diagnostic.range.start) :]
+    assert "There is no quick fix\\: either order may be the one you meant" in await editor.hover(uri, there)
+
+
+async def test_a_hint_is_fixed_from_the_light_bulb_but_not_on_save(editor):
+    editor.write("rankwise.toml", "severity.ALL = 'hint'")
+    uri = editor.open("train.py", WRAPPED)
+    assert await editor.actions(uri, "config", only=["source.fixAll"]) == []
+    editor.apply((await editor.actions(uri, "config"))[0])
+    assert editor.texts[uri] == UNWRAPPED
 
 
 async def test_nothing_is_offered_away_from_a_finding_or_for_another_kind(editor):

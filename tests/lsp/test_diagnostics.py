@@ -4,10 +4,7 @@ import sys
 from lsprotocol import types
 
 from tests.lsp.client import editor_on, range_of
-from tests.lsp.scripts import GUARDED_CALLER, HELPER, PREPARED, WRAPPED
-
-READS_CONFIG = "def width(model):\n    return model.config.hidden_size\n"
-PASSES_WRAPPER = f"from shapes import width\n{PREPARED}width(model)\n"
+from tests.lsp.scripts import GUARDED_CALLER, HELPER, PASSES_WRAPPER, PREPARED, READS_CONFIG, WRAPPED
 
 
 async def test_a_diagnostic_names_its_rule_and_the_related_place(editor):
@@ -46,6 +43,15 @@ async def test_closing_takes_the_diagnostics_back(editor):
     assert await editor.diagnostics(uri, []) == []
 
 
+async def test_neither_a_change_after_the_close_nor_a_bad_path_makes_a_pop_up(editor):
+    uri = editor.open("train.py", PREPARED)
+    editor.close(uri)
+    editor.replace(uri, "gpt2", "t5")
+    editor.report("no\0path", types.FileChangeType.Created)
+    assert await editor.rules(editor.open("tune.py", WRAPPED)) == ["wrapped-attribute"]
+    assert editor.client.messages == []
+
+
 async def test_a_file_opened_through_a_link_keeps_its_address(editor):
     editor.write("train.py", PREPARED)
     (editor.folder / "link.py").symlink_to("train.py")
@@ -78,18 +84,12 @@ async def test_a_helper_opened_alone_shows_what_its_callers_cause(editor):
     await editor.diagnostics(helper, ["wrapped-attribute"])
 
 
-async def test_changed_settings_apply_and_bad_ones_are_named_once(editor):
+async def test_changed_settings_apply(editor):
     uri = editor.open("train.py", WRAPPED)
     assert await editor.rules(uri) == ["wrapped-attribute"]
     assert editor.registrations[0].registrations[0].method == types.WORKSPACE_DID_CHANGE_WATCHED_FILES
     editor.write("rankwise.toml", 'ignore = ["wrapped-attribute"]\n')
     await editor.diagnostics(uri, [])
-    editor.write("rankwise.toml", 'ignore = ["wraped-attribute"]\n')
-    for _ in range(3):
-        editor.replace(uri, "width", "width_")
-        await editor.diagnostics(uri)
-    (message,) = editor.client.messages
-    assert "wraped-attribute" in message.message
 
 
 async def test_a_helper_is_followed_into_an_editable_install_of_another_environment(project, tmp_path):

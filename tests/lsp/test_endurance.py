@@ -90,8 +90,11 @@ main(["server"])
 
 async def test_an_internal_error_is_reported_and_ends_nothing(project):
     async with editor_on(project, command=[sys.executable, "-c", FAULTY_SERVER]) as editor:
-        assert await editor.rules(editor.open("cursed.py", WRAPPED)) == []
-        (message,) = editor.client.messages
-        assert "internal error" in message.message
-        assert "cursed.py" in message.message
+        uri = editor.open("cursed.py", WRAPPED)
+        await editor.until(lambda: editor.published)
+        (diagnostic,) = editor.published[0].diagnostics
+        assert "internal error" in diagnostic.message and "ZeroDivisionError" not in diagnostic.message
+        editor.close(uri)
         assert await editor.rules(editor.open("train.py", WRAPPED)) == ["wrapped-attribute"]
+        assert editor.client.messages == []
+        assert "cursed.py: internal error, please report it: ZeroDivisionError" in editor.client.log_messages[0].message

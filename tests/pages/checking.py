@@ -23,6 +23,6 @@ class Script:
         return Script(self.folder, applied(self._source, self._checker.edits(fix)).text)
 
     def after_all_fixes(self):
-        fixed = self._checker.fixed(self._source, unsafe=True)
+        fixed = self._checker.fixed(self._source, unsafe=True, hints=True)
         assert not fixed.refusals
         return Script(self.folder, fixed.source.text)

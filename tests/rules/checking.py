@@ -164,10 +164,10 @@ class _Project:
             compile(after.text, "fixed", "exec")
 
     def settled(self, source, findings, unsafe):
-        once = self.checker.fixed(source, unsafe)
+        once = self.checker.fixed(source, unsafe, hints=True)
         assert not once.refusals, once.refusals
         self.require_mended(source, once.source, findings)
-        twice = self.checker.fixed(once.source, unsafe)
+        twice = self.checker.fixed(once.source, unsafe, hints=True)
         assert twice.source.text == once.source.text, f"fixing again gives:\n{twice.source.text}"
         return once.source.text
 

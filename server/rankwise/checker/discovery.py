@@ -24,6 +24,8 @@ class Found:
     skipped: set[Path] = field(default_factory=set)
     """The folders that were not entered."""
     errors: list[str] = field(default_factory=list)
+    is_cut_short: bool = False
+    """Whether there are folders that `deep` or `max_entries` kept it from."""
 
 
 class Discovery:
@@ -56,8 +58,11 @@ class Discovery:
                 if not is_folder and not name.endswith(PROGRAM_SUFFIXES + CONFIG_SUFFIXES):
                     continue
                 path = folder / name
-                if (is_folder and not deep) or self._is_left_out(path, is_folder, ignores):
+                if self._is_left_out(path, is_folder, ignores):
                     found.skipped.update([path] if is_folder else [])
+                elif is_folder and not deep:
+                    found.skipped.add(path)
+                    found.is_cut_short = True
                 elif is_folder:
                     queue.append((path, ignores))
                 elif name.endswith(CONFIG_SUFFIXES):
@@ -66,6 +71,7 @@ class Discovery:
                     found.programs[path] = path
                 elif not os.path.isdir(path):
                     found.programs.setdefault(real(path), path)
+        found.is_cut_short |= bool(queue)
         return found
 
     def _is_left_out(self, path: Path, is_folder: bool, ignores: tuple[Patterns, ...]) -> bool:

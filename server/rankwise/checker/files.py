@@ -5,6 +5,7 @@ import stat
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from rankwise.source.saved import Saved, SourceError, require_size, size_limit
 from rankwise.source.source import Source
@@ -48,6 +49,8 @@ class Files:
         self._budget = _KEPT_CHARACTERS // processes
         self.buffers: dict[Path, Source] = {}
         self._saved: dict[Path, Source] = {}
+        self._digests: dict[Path, str] = {}
+        self._unparsed: WeakValueDictionary[Path, Source] = WeakValueDictionary()
         self._characters = 0
         self._listings: dict[Path, dict[str, bool]] = {}
 
@@ -62,6 +65,18 @@ class Files:
             self._characters += len(source.text)
         self._saved[path] = source
         return source
+
+    def unparsed(self, path: Path) -> Source:
+        """The same program, to be kept for long: nobody will parse it. Raises `SourceError`."""
+        return self._unparsed.get(path) or self._unparsed.setdefault(path, self.source(path).unparsed())
+
+    def digest(self, path: Path) -> str:
+        """Empty if the file cannot be read."""
+        if path not in self._digests:
+            self._digests[path] = ""
+            with suppress(SourceError):
+                self._digests[path] = self.source(path).digest
+        return self._digests[path]
 
     def text(self, path: Path) -> str:
         """A program's text, to search in, without keeping it. Empty if it cannot be read."""
@@ -86,11 +101,15 @@ class Files:
         return folder in self._listings
 
     def forget(self, path: Path) -> None:
+        self._digests.pop(path, None)
+        self._unparsed.pop(path, None)
         if path in self._saved:
             self._characters -= len(self._saved.pop(path).text)
 
     def forget_all(self) -> None:
         self._saved.clear()
+        self._digests.clear()
+        self._unparsed.clear()
         self._listings.clear()
         self._characters = 0
 
@@ -102,5 +121,5 @@ class Files:
         for path in [path for path in self._saved if path not in keep]:
             if self._characters <= self._budget // 2:
                 break
-            self.forget(path)
+            self._characters -= len(self._saved.pop(path).text)
         return before - self._characters > self._budget // 4

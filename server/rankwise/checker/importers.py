@@ -25,6 +25,7 @@ class Importers:
         self._imports: dict[Path, dict[str, list[Import]]] = {}
         self._mentions: defaultdict[str, set[Path]] = defaultdict(set)
         self._direct: dict[Path, list[Path]] = {}
+        self._direct_by_word: defaultdict[str, list[Path]] = defaultdict(list)
         self._stale = set(programs)
 
     def forget(self, path: Path) -> None:
@@ -39,6 +40,7 @@ class Importers:
             self._read(self._stale.pop())
         if path not in self._direct:
             word = path.parent.name if path.stem == "__init__" else path.stem
+            self._direct_by_word[word].append(path)
             self._direct[path] = sorted(
                 importer
                 for importer in self._mentions.get(word, ())
@@ -47,16 +49,22 @@ class Importers:
         return self._direct[path]
 
     def _read(self, path: Path) -> None:
-        for word in self._imports.pop(path, ()):
+        text = self._files.text(path)
+        by_word: dict[str, list[Import]] = {}
+        for name, level in dict.fromkeys(_imports(text)):
+            word = name.rpartition(".")[2] or path.parents[min(level, len(path.parents)) - 1].name
+            by_word.setdefault(word, []).append((name, level))
+        earlier, self._imports[path] = self._imports.get(path, {}), by_word
+        for word in earlier:
             self._mentions[word].discard(path)
             if not self._mentions[word]:
                 del self._mentions[word]
-        by_word = self._imports[path] = {}
-        for name, level in dict.fromkeys(_imports(self._files.text(path))):
-            word = name.rpartition(".")[2] or path.parents[min(level, len(path.parents)) - 1].name
-            by_word.setdefault(word, []).append((name, level))
+        for word in by_word:
             self._mentions[word].add(path)
-        self._direct.clear()
+        # Even an import that reads as before may mean another file, by a change to `sys.path`.
+        for word in (*earlier, *by_word):
+            for imported in self._direct_by_word.pop(word, ()):
+                del self._direct[imported]
 
 
 def _imports(text: str) -> Iterator[Import]:

@@ -84,6 +84,14 @@ class Layout:
     def strategies(self, program: Path) -> tuple[Strategy, ...]:
         return self.settings.at(program.parent).strategies or self._scope_of(program).configs.near(program)
 
+    def walk(self, root: Path) -> Found:
+        """Within the limits of a search that the user has not asked for."""
+        return self.discovery.walk(root, deep=not self._roots.is_shared(root), max_entries=MAX_PROJECT_ENTRIES)
+
+    def count_programs(self, path: Path) -> int:
+        """How many files would be searched for a file's importers."""
+        return sum(len(scope.programs) for scope in self._scopes_of(path))
+
     def is_test(self, path: Path) -> bool:
         folders = path.parent.relative_to(self._roots.project(path.parent)).parts
         return bool(_TEST_FILE.fullmatch(path.name)) or any(folder in ("test", "tests") for folder in folders)
@@ -134,6 +142,5 @@ class Layout:
 
     def _scope(self, root: Path) -> _Scope:
         if root not in self._scopes:
-            found = self.discovery.walk(root, deep=not self._roots.is_shared(root), max_entries=MAX_PROJECT_ENTRIES)
-            self._scopes[root] = _Scope(root, found, self._files, self.modules)
+            self._scopes[root] = _Scope(root, self.walk(root), self._files, self.modules)
         return self._scopes[root]

@@ -5,10 +5,23 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
-from rankwise.rules.finding import Finding, FunctionId, Note, Outcome, Severity
+from rankwise.checker.advice import title_of
+from rankwise.checker.names import SYNTAX_ERROR, Mistake
+from rankwise.checker.settings import Overrides, SettingsFinder
+from rankwise.checker.suppression import Suppressions
+from rankwise.rules.finding import Finding, FunctionId, Note, Outcome, Related, Severity
 from rankwise.source.source import Source, Span
 
-_SEVERITIES = get_args(Severity)
+SEVERITIES = get_args(Severity)
+"""The gravest first."""
+
+
+@dataclass(frozen=True)
+class Link:
+    """A place in this file that has a part in findings of other files, which all have one rule."""
+
+    place: Related
+    findings: tuple[Finding, ...]
 
 
 @dataclass
@@ -19,34 +32,125 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     syntax_errors: list[Finding] = field(default_factory=list)
     """Apart from the findings, since editors show their own."""
+    links: list[Link] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     distributed: bool = False
     errors: list[str] = field(default_factory=list)
-    """Why the report may be incomplete: an unreadable file, bad settings, internal errors."""
-    warnings: list[str] = field(default_factory=list)
-    """Mistakes in suppression comments."""
+    """Why the report may be incomplete: an unreadable file, internal errors."""
+    mistakes: list[Mistake] = field(default_factory=list)
+    """In suppression comments."""
+    settings_file: Path | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether an editor has nothing to show for the file while it is closed."""
+        return not (self.findings or self.links or self.errors or self.mistakes)
 
 
-def merged_findings(path: Path, outcomes: Sequence[Outcome]) -> list[Finding]:
+class Selection:
+    """Which findings the user wants to see, and as how grave: by the settings, the options and the comments."""
+
+    def __init__(self, settings: SettingsFinder, overrides: Overrides) -> None:
+        self._settings = settings
+        self._overrides = overrides
+        self._files: dict[Path, tuple[frozenset[str], Suppressions]] = {}
+
+    def shows(self, rule: str, source: Source, span: Span) -> bool:
+        if source.path not in self._files:
+            settings = self._settings.at(source.path.parent)
+            rules = frozenset() if settings.excludes(source.path) else settings.rules_for(source.path, self._overrides)
+            self._files[source.path] = rules, Suppressions(source)
+        rules, suppressions = self._files[source.path]
+        return rule in rules and not suppressions.covers(rule, span)
+
+    def of(self, findings: Sequence[Finding]) -> list[Finding]:
+        return [self._graded(one) for one in findings if self.shows(one.rule, one.source, one.span)]
+
+    def _graded(self, finding: Finding) -> Finding:
+        severity = self._settings.at(finding.source.path.parent).severity.get(finding.rule)
+        return replace(finding, severity=severity) if severity else finding
+
+
+def report_on(source: Source, outcomes: Sequence[Outcome], selection: Selection, linked: bool) -> Report:
+    """The nearest program's outcome comes first. With `linked`, it has all that an editor shows."""
+    path = source.path
+    report = Report(path, source, mistakes=list(Suppressions(source).mistakes()))
+    for finding in selection.of(merged_findings(path, outcomes, linked)):
+        (report.syntax_errors if finding.rule == SYNTAX_ERROR else report.findings).append(finding)
+    report.distributed = any(path in outcome.distributed for outcome in outcomes)
+    if linked:
+        report.notes = _merged_notes(path, outcomes)
+        report.links = _links(source, outcomes, selection)
+    return report
+
+
+def standing(outcomes: Sequence[Outcome], path: Path | None = None) -> list[Finding]:
+    """The findings, of one file or of all, that no program's call has overruled."""
+    findings = (one for outcome in outcomes for one in outcome.findings if path is None or one.source.path == path)
+    return [finding for finding in findings if _stands(finding.assumed_call, outcomes)]
+
+
+def merged_findings(path: Path, outcomes: Sequence[Outcome], linked: bool = False) -> list[Finding]:
     """One finding for each rule and place: the gravest, and of equals the one from the nearest program."""
-    best: dict[tuple[Span, str], Finding] = {}
-    for finding in (finding for outcome in outcomes for finding in outcome.findings):
-        if finding.source.path == path and _stands(finding.assumed_call, outcomes):
-            key = (finding.span, finding.rule)
-            best[key] = min(best.get(key, finding), finding, key=lambda one: _SEVERITIES.index(one.severity))
-    return [best[key] for key in sorted(best)]
+    groups: dict[tuple[Span, str], list[Finding]] = {}
+    for finding in standing(outcomes, path):
+        groups.setdefault((finding.span, finding.rule), []).append(finding)
+    return [_merged(groups[key], linked) for key in sorted(groups)]
 
 
-def merged_notes(path: Path, outcomes: Sequence[Outcome]) -> list[Note]:
+def _merged(group: list[Finding], linked: bool) -> Finding:
+    best = min(group, key=lambda one: SEVERITIES.index(one.severity))
+    if len(group) == 1:
+        return best
+    agreed = set.intersection(*({fix.title for fix in one.fixes if fix.safe} for one in group))
+    fixes = tuple(
+        replace(fix, safe=False, check="that it suits every script that gets here")
+        if fix.safe and fix.title not in agreed
+        else fix
+        for fix in best.fixes
+    )
+    related = list(best.related)
+    named = {best.source.path, *(place.source.path for place in related)}
+    for other in group if linked else ():
+        for path in dict.fromkeys(place.source.path for place in other.related if place.source.path not in named):
+            named.add(path)
+            related.append(_main_place(other, path))
+    return replace(best, fixes=fixes, related=tuple(related))
+
+
+def _links(source: Source, outcomes: Sequence[Outcome], selection: Selection) -> list[Link]:
+    path = source.path
+    elsewhere = [
+        finding
+        for finding in standing(outcomes)
+        if finding.source.path != path and any(place.source.path == path for place in finding.related)
+    ]
+    groups: dict[tuple[Span, str], tuple[Related, dict[tuple[Path, Span], Finding]]] = {}
+    for finding in sorted(selection.of(elsewhere), key=lambda one: SEVERITIES.index(one.severity)):
+        place = _main_place(finding, path)
+        if finding.severity != "hint" and selection.shows(finding.rule, source, place.span):
+            _, findings = groups.setdefault((place.span, finding.rule), (place, {}))
+            findings.setdefault((finding.source.path, finding.span), finding)
+    return [Link(groups[key][0], tuple(groups[key][1].values())) for key in sorted(groups)]
+
+
+def _main_place(finding: Finding, path: Path) -> Related:
+    """Of a finding's places in another file: the call that leads out of that file, or else the end of the way."""
+    places = [place for place in finding.related if place.source.path == path]
+    return next(filter(is_call, places), places[-1])
+
+
+def is_call(place: Related) -> bool:
+    """Whether the finding lies in what is called at this place."""
+    return place.message.endswith("is called here")
+
+
+def _merged_notes(path: Path, outcomes: Sequence[Outcome]) -> list[Note]:
     first: dict[tuple[Span, str], Note] = {}
     for note in (note for outcome in outcomes for note in outcome.notes):
         if note.source.path == path and _stands(note.assumed_call, outcomes):
             first.setdefault((note.span, note.kind), note)
     return [first[key] for key in sorted(first)]
-
-
-def with_severity(finding: Finding, severities: dict[str, Severity]) -> Finding:
-    return replace(finding, severity=severities[finding.rule]) if finding.rule in severities else finding
 
 
 def as_json(finding: Finding) -> dict[str, Any]:
@@ -59,7 +163,7 @@ def as_json(finding: Finding) -> dict[str, Any]:
         **_place(source, span),
         "end_location": {"row": source.place(span.end_line)[1], "column": span.end_column + 1},
         "related": [{"message": one.message, **_place(one.source, one.span)} for one in finding.related],
-        "fixes": [{"title": fix.title, "safe": fix.safe} for fix in finding.fixes],
+        "fixes": [{"title": title_of(finding, fix), "safe": fix.safe} for fix in finding.fixes],
     }
 
 

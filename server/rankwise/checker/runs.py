@@ -1,66 +1,73 @@
-"""One run of the analysis, with one file as the program."""
+"""One run of the analysis, with one file as the program, and all that it learned about the project on the way.
 
-import traceback
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+The analysis does no I/O, so a run is a function of the texts that it read and the answers that it got. While those stay
+the same, it holds. An import that was not found is an answer like any other.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 from rankwise.analysis.project import Strategy
 from rankwise.checker.files import Files
 from rankwise.checker.layout import Layout
 from rankwise.checker.names import SYNTAX_ERROR
 from rankwise.rules.finding import Finding, Outcome
-from rankwise.rules.program import check_program
 from rankwise.source.saved import SourceError
 from rankwise.source.source import Source
+
+
+def _module(layout: Layout, program: Path, importer: Path, dotted: str) -> Path | None:
+    name = dotted.lstrip(".")
+    return layout.modules.find(name, len(dotted) - len(name), importer, program)
+
+
+_QUESTIONS: dict[str, Callable[[Layout, Path, Path, str], Any]] = {
+    "module": _module,
+    "installed": lambda layout, _, path, name: layout.modules.find_installed(name, path),
+    "strategies": lambda layout, _, path, __: layout.strategies(path),
+    "version": lambda layout, _, path, name: layout.modules.version(name, path),
+    "is_test": lambda layout, _, path, __: layout.is_test(path),
+}
 
 
 @dataclass
 class Run:
     outcome: Outcome = field(default_factory=Outcome)
-    reads: set[Path] = field(default_factory=set)
-    """The run holds until one of these files changes."""
+    reads: dict[Path, str] = field(default_factory=dict)
+    """The digest of each file that it asked for; empty for one that could not be read."""
+    answers: dict[tuple[str, Path, str], str] = field(default_factory=dict)
+    """For a key of `_QUESTIONS`, the file and the name that it was asked about, the answer as text."""
     unreadable: str | None = None
     """Why the program itself could not be read."""
-    is_detached: bool = False
 
-    def detached(self) -> "Run":
-        """A copy that holds no tree, and can go to another process. It has no notes, and cannot build its fixes."""
-        twins: dict[Source, Source] = {}
-
-        def twin(source: Source) -> Source:
-            return twins.setdefault(source, source.unparsed())
-
-        findings = [
-            replace(
-                finding,
-                source=twin(finding.source),
-                related=tuple(replace(related, source=twin(related.source)) for related in finding.related),
-                fixes=tuple(replace(fix, source=twin(fix.source), build=_not_built) for fix in finding.fixes),
+    def holds(self, program: Path, files: Files, layout: Layout) -> bool:
+        return (
+            self.unreadable is None
+            and all(files.digest(path) == digest for path, digest in self.reads.items())
+            and all(
+                str(_QUESTIONS[kind](layout, program, path, name)) == answer
+                for (kind, path, name), answer in self.answers.items()
             )
-            for finding in self.outcome.findings
-        ]
-        return replace(self, outcome=replace(self.outcome, findings=findings, notes=[]), is_detached=True)
+        )
 
 
-def _not_built() -> NoReturn:
-    raise RuntimeError("a detached run cannot build fixes")
+def run_program(path: Path, files: Files, layout: Layout, changed: Source | None = None) -> Run:
+    """`changed` stands in for the file of its path, in this run only."""
+    # Not at the top: a check that the cache answers would spend much of its time on loading the analysis.
+    from rankwise.rules.program import check_program
 
-
-def run_program(path: Path, files: Files, layout: Layout) -> Run:
-    run = Run(reads={path})
+    run = Run()
+    project = _Project(path, files, layout, run, changed)
     try:
-        source = files.source(path)
+        source = project.read(path)
     except SourceError as error:
         run.unreadable = str(error)
         return run
     try:
         problems = source.problems
-        project = _Project(path, files, layout, run.reads)
-        run.outcome = check_program(source, project)
-        for script in source.scripts():
-            _add(run.outcome, check_program(script, project))
+        run.outcome = combined(check_program(program, project) for program in (source, *source.scripts()))
         run.outcome.findings += [Finding(SYNTAX_ERROR, "error", one.message, source, one.span) for one in problems]
     except RecursionError:
         run.unreadable = "its code or its calls are nested too deeply to follow"
@@ -69,52 +76,69 @@ def run_program(path: Path, files: Files, layout: Layout) -> Run:
     return run
 
 
-def _add(outcome: Outcome, more: Outcome) -> None:
-    outcome.findings += more.findings
-    outcome.notes += more.notes
-    outcome.called |= more.called
-    outcome.distributed |= more.distributed
-    outcome.failures += more.failures
+def combined(outcomes: Iterable[Outcome]) -> Outcome:
+    """Every field of an outcome is a list or a set."""
+    whole = Outcome()
+    for outcome in outcomes:
+        for name in (each.name for each in fields(Outcome)):
+            kept = getattr(whole, name)
+            (kept.extend if isinstance(kept, list) else kept.update)(getattr(outcome, name))
+    return whole
 
 
 def describe(error: Exception) -> str:
     """An internal error in one line, with the place in our code for a bug report."""
+    import traceback
+
     frame = traceback.extract_tb(error.__traceback__)[-1]
     return f"{type(error).__name__}: {error} ({Path(frame.filename).name}, line {frame.lineno})"
 
 
 class _Project:
-    """What the analysis sees of the other files. Notes which it asked for."""
+    """What the analysis sees of the other files. Each method goes through `read` or `_ask`, which note the result."""
 
-    def __init__(self, program: Path, files: Files, layout: Layout, reads: set[Path]) -> None:
+    def __init__(self, program: Path, files: Files, layout: Layout, run: Run, changed: Source | None) -> None:
         self._program = program
         self._files = files
         self._layout = layout
-        self._reads = reads
-        self._packages: dict[Path, Source] = {}
+        self._run = run
+        self._sources = {changed.path: changed} if changed else {}
 
     def module(self, name: str, level: int, importer: Source) -> Source | None:
-        return self._source(self._layout.modules.find(name, level, importer.path, self._program))
+        return self._source(self._ask("module", importer, "." * level + name))
 
     def installed_module(self, name: str, importer: Source) -> Source | None:
-        return self._source(self._layout.modules.find_installed(name, importer.path))
+        return self._source(self._ask("installed", importer, name))
 
     def strategies(self, program: Source) -> Sequence[Strategy]:
-        return self._layout.strategies(program.path)
+        strategies: Sequence[Strategy] = self._ask("strategies", program)
+        return strategies
 
     def version(self, distribution: str, program: Source) -> tuple[int, ...] | None:
-        return self._layout.modules.version(distribution, program.path)
+        release: tuple[int, ...] | None = self._ask("version", program, distribution)
+        return release
 
     def is_test(self, source: Source) -> bool:
-        return self._layout.is_test(source.path)
+        return bool(self._ask("is_test", source))
+
+    def read(self, path: Path) -> Source:
+        """Raises `SourceError`."""
+        self._run.reads.setdefault(path, "")
+        source = self._sources.get(path) or self._files.source(path)
+        self._run.reads[path] = source.digest
+        return source
+
+    def _ask(self, kind: str, about: Source, name: str = "") -> Any:
+        answer = _QUESTIONS[kind](self._layout, self._program, about.path, name)
+        self._run.answers[kind, about.path, name] = str(answer)
+        return answer
 
     def _source(self, path: Path | None) -> Source | None:
         if path is None:
             return None
         if path.suffix != ".py" and path.is_dir():
-            return self._packages.setdefault(path, Source(path / "__init__.py", ""))
-        self._reads.add(path)
+            return self._sources.setdefault(path, Source(path / "__init__.py", ""))
         try:
-            return self._files.source(path)
+            return self.read(path)
         except SourceError:
             return None

@@ -7,41 +7,44 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from rankwise.checker.names import ALL, SELECTORS, rules_named, unknown_rule
+from rankwise.checker.names import ALL, SELECTORS, Mistake, nearest, rules_named, unknown_rule
 from rankwise.rules.finding import Finding
 from rankwise.source.source import Edit, Source, Span
 from rankwise.source.statements import Statement
 
 _DIRECTIVE = re.compile(r"#\s*rankwise\s*:\s*ignore(-file)?(?:\s*\[([^\]]*)\]|(?![\w-]|\s*\[))")
+_NAME = re.compile(r"[^\s,]+")
 
 
 @dataclass(frozen=True)
 class _Directive:
     line: int
     names: tuple[str, ...]
+    opening: int
     closing: int
-    """The column of its `]`, or -1."""
+    """The columns after its `[` and of its `]`, or -1."""
 
 
 class Suppressions:
     def __init__(self, source: Source) -> None:
         self._source = source
 
-    def covers(self, finding: Finding) -> bool:
-        """A comment counts on a line of the finding, and on the first and last line of its statement."""
+    def covers(self, rule: str, span: Span) -> bool:
+        """A comment counts on a line of the span, and on the first and last line of its statement."""
         if not self._directives:
             return False
-        statement = self._statement_at(finding.span.line)
-        last = min(finding.span.end_line, statement.last + 1)
-        lines = {0, statement.first + 1, statement.last + 1, *range(finding.span.line, last + 1)}
-        return any(finding.rule in rules_named(one.names) for line in lines for one in self._directives.get(line, ()))
+        statement = self._statement_at(span.line)
+        last = min(span.end_line, statement.last + 1)
+        lines = {0, statement.first + 1, statement.last + 1, *range(span.line, last + 1)}
+        return any(rule in rules_named(one.names) for line in lines for one in self._directives.get(line, ()))
 
-    def mistakes(self) -> Iterator[tuple[int, str]]:
-        """The lines whose comments name no known rule, and so suppress nothing."""
-        for directives in self._directives.values():
-            yield from (
-                (one.line, unknown_rule(name)) for one in directives for name in one.names if name not in SELECTORS
-            )
+    def mistakes(self) -> Iterator[Mistake]:
+        """The names in comments that are no rule's, and so suppress nothing."""
+        for one in (one for directives in self._directives.values() for one in directives if one.closing >= 0):
+            for name in _NAME.finditer(self._source.lines[one.line - 1], one.opening, one.closing):
+                if name[0] not in SELECTORS:
+                    span = Span(one.line, name.start(), one.line, name.end())
+                    yield Mistake(unknown_rule(name[0]), span, nearest(name[0], SELECTORS))
 
     def edits_for(self, findings: Iterable[Finding]) -> list[Edit]:
         """The comments that suppress these findings."""
@@ -69,12 +72,12 @@ class Suppressions:
     def _directives(self) -> dict[int, list[_Directive]]:
         """By line; those for the whole file are at 0."""
         found: dict[int, list[_Directive]] = {}
-        if not _DIRECTIVE.search(self._source.text):
+        if "rankwise" not in self._source.text or not _DIRECTIVE.search(self._source.text):
             return found
         for statement in self._source.statements:
             for index, column in statement.comments.items():
                 for match in _DIRECTIVE.finditer(self._source.lines[index], column):
-                    names = (ALL,) if match[2] is None else tuple(re.findall(r"[^\s,]+", match[2]))
-                    directive = _Directive(index + 1, names, match.end(2))
+                    names = (ALL,) if match[2] is None else tuple(_NAME.findall(match[2]))
+                    directive = _Directive(index + 1, names, *match.span(2))
                     found.setdefault(0 if match[1] else directive.line, []).append(directive)
         return found

@@ -7,8 +7,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from rankwise.checker.cache import user_cache
 from rankwise.checker.checker import Checker
 from rankwise.checker.files import real
+from rankwise.checker.fixing import automatic_fixes
 from rankwise.checker.names import SELECTORS, unknown_rule
 from rankwise.checker.report import Report
 from rankwise.checker.settings import Overrides
@@ -34,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--fail-on", choices=_FAILING, default="warning", help="the least severity that exits 1 (default: warning)")
     add("--statistics", action="store_true", help="count the findings of each rule instead of showing them")
     add("--add-ignore", action="store_true", help="add a comment that suppresses each present finding")
+    add("--no-cache", action="store_true", help="neither read nor write the cache")
     parser.set_defaults(refuse=parser.error)
 
 
@@ -67,7 +70,8 @@ class _Command:
         self._reads_stdin = bool(arguments.stdin_filename) or arguments.paths == ["-"]
         self._named = [] if self._reads_stdin else [Path(os.path.abspath(path)) for path in arguments.paths or ["."]]
         overrides = Overrides(tuple(arguments.select) if arguments.select else None, tuple(arguments.ignore or ()))
-        self._checker = Checker([Path.cwd(), *filter(os.path.isdir, self._named)], overrides=overrides)
+        cache = None if arguments.no_cache else user_cache()
+        self._checker = Checker([Path.cwd(), *filter(os.path.isdir, self._named)], overrides=overrides, cache=cache)
         self._stdin: Saved | None = None
         self._programs: dict[Path, Path] = {}
         self._problems: dict[str, str] = {}
@@ -137,8 +141,11 @@ class _Command:
             progress.clear()
         for report in reports:
             name = self._programs[report.path]
+            self._note("error", self._checker.settings(report.path).errors)
             self._note("error", [error.replace(f"{report.path}: ", f"{name}: ", 1) for error in report.errors])
-            self._note("warning", report.warnings)
+            if source := report.source:
+                mistakes = [f"{report.path}:{source.label(one.span.line)}: {one.message}" for one in report.mistakes]
+                self._note("warning", mistakes)
         if not reports and "error" not in self._problems.values():
             why = "the settings exclude every file that was named" if self._programs else "no Python file was found"
             self._note("warning", [why])
@@ -199,8 +206,8 @@ class _Command:
         # With a mistyped `ignore`, say, we would change what the user meant to keep.
         if not report.findings or self._checker.settings(report.path).errors:
             return False
-        fixes = (fix for finding in report.findings for fix in finding.fixes)
-        return self._arguments.add_ignore or any(fix.safe or self._arguments.unsafe_fixes for fix in fixes)
+        unsafe = self._arguments.unsafe_fixes
+        return self._arguments.add_ignore or any(automatic_fixes(finding, unsafe) for finding in report.findings)
 
     def _note(self, level: str, messages: list[str]) -> None:
         self._problems.update(dict.fromkeys(messages, level))

@@ -14,3 +14,5 @@ class Fix:
     safe: bool
     source: Source
     build: Callable[[], Sequence[Edit]]
+    check: str = ""
+    """What to check before taking an unsafe fix, as in `that all ranks get here`. By default the rule's page says."""

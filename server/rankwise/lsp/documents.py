@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lsprotocol import types
-from pygls.uris import to_fs_path
+from pygls.uris import from_fs_path, to_fs_path
 from pygls.workspace import PositionCodec
 
+from rankwise.checker.files import real
 from rankwise.source.source import Content
 
 _LINE_END = re.compile(r"\r\n|\r|\n")
@@ -78,7 +79,7 @@ class Document:
     """The name under which the checker knows it."""
 
     def __post_init__(self) -> None:
-        self.real_path = self.path.resolve()
+        self.real_path = real(self.path)
 
     @property
     def content(self) -> Content:
@@ -98,9 +99,10 @@ class Documents:
         self.open[item.uri] = Document(item.uri, self._path(item.uri, ".py"), False, buffers)
         return self.open[item.uri]
 
-    def change_script(self, params: types.DidChangeTextDocumentParams) -> Document:
-        document = self.open[params.text_document.uri]
-        document.buffers[0].apply(params.text_document.version, params.content_changes, self.codec)
+    def change_script(self, params: types.DidChangeTextDocumentParams) -> Document | None:
+        """None if it is not open. When changes are discarded, VS Code reports that after it has closed the file."""
+        if document := self.open.get(params.text_document.uri):
+            document.buffers[0].apply(params.text_document.version, params.content_changes, self.codec)
         return document
 
     def open_notebook(self, params: types.DidOpenNotebookDocumentParams) -> Document:
@@ -109,8 +111,10 @@ class Documents:
         self.open[uri] = Document(uri, self._path(uri, ".ipynb"), True, buffers)
         return self.open[uri]
 
-    def change_notebook(self, uri: str, changes: types.NotebookDocumentCellChanges) -> Document:
-        document = self.open[uri]
+    def change_notebook(self, uri: str, changes: types.NotebookDocumentCellChanges) -> Document | None:
+        document = self.open.get(uri)
+        if document is None:
+            return None
         if structure := changes.structure:
             array = structure.array
             cells = _cells(array.cells or (), structure.did_open or (), document.buffers)
@@ -128,6 +132,14 @@ class Documents:
 
     def at(self, real_path: Path) -> Document | None:
         return next((document for document in self.open.values() if document.real_path == real_path), None)
+
+    def uri_of(self, real_path: Path) -> str:
+        """A closed file's address, under the name by which the client knows the workspace, which may be a link."""
+        for folder in self._folders():
+            if real_path.is_relative_to(top := real(folder)):
+                real_path = folder / real_path.relative_to(top)
+                break
+        return from_fs_path(str(real_path)) or real_path.as_uri()
 
     def _path(self, uri: str, suffix: str) -> Path:
         """A buffer that was never saved is checked as if it lay in the workspace, to get its settings and modules."""

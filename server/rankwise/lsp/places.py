@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from lsprotocol import types
-from pygls.uris import from_fs_path
 
 from rankwise.lsp.documents import Buffer, Document, Documents, column_at
 from rankwise.source.source import Edit, Source, Span
@@ -12,22 +11,28 @@ from rankwise.source.source import Edit, Source, Span
 class Places:
     """Holds only while no document changes. It answers for one `document`, whose other names are then left aside."""
 
-    def __init__(self, documents: Documents, document: Document) -> None:
+    def __init__(self, documents: Documents, document: Document | None) -> None:
         self._documents = documents
         self._document = document
 
     def location(self, source: Source, span: Span) -> types.Location:
         buffer = self._buffer(source, span.line)
-        if buffer is None and source.cells:
+        if not self.has_address(source, span):
             # Only an open notebook's cells have addresses.
-            return types.Location(_uri(source), types.Range(types.Position(0, 0), types.Position(0, 0)))
+            return types.Location(
+                self._documents.uri_of(source.path), types.Range(types.Position(0, 0), types.Position(0, 0))
+            )
         start = self._position(source, span.line, span.column)
         end = self._position(source, span.end_line, span.end_column)
-        return types.Location(buffer.uri if buffer else _uri(source), types.Range(start, end))
+        return types.Location(buffer.uri if buffer else self._documents.uri_of(source.path), types.Range(start, end))
+
+    def has_address(self, source: Source, span: Span) -> bool:
+        return not source.cells or self._buffer(source, span.line) is not None
 
     def span(self, source: Source, buffer: Buffer, asked: types.Range) -> Span:
         """What a request about `buffer` points at."""
-        cell = self._document.buffers.index(buffer) + 1 if self._document.is_notebook else None
+        notebook = self._document if self._document and self._document.is_notebook else None
+        cell = notebook.buffers.index(buffer) + 1 if notebook else None
         part = source.part_at(source.line_of(cell, 1))
 
         def point(position: types.Position) -> tuple[int, int]:
@@ -53,21 +58,12 @@ class Places:
         ]
 
     def _buffer(self, source: Source, line: int) -> Buffer | None:
-        document = self._document if source.path == self._document.real_path else self._documents.at(source.path)
-        cell, _ = source.place(line)
-        return document.buffers[(cell or 1) - 1] if document else None
+        is_own = self._document and source.path == self._document.real_path
+        document = self._document if is_own else self._documents.at(source.path)
+        cell = source.place(line)[0] or 1
+        # A closed file's report may name a cell that has been deleted since.
+        return document.buffers[cell - 1] if document and cell <= len(document.buffers) else None
 
     def _position(self, source: Source, line: int, column: int) -> types.Position:
         before = source.lines[line - 1][:column] if line <= len(source.lines) else ""
         return types.Position(source.place(line)[1] - 1, self._documents.codec.client_num_units(before))
-
-
-def touches(one: Span, other: Span) -> bool:
-    """A cursor at either end of a span counts as on it."""
-    return (one.line, one.column) <= (other.end_line, other.end_column) and (
-        (other.line, other.column) <= (one.end_line, one.end_column)
-    )
-
-
-def _uri(source: Source) -> str:
-    return from_fs_path(str(source.path)) or source.path.as_uri()

@@ -1,6 +1,7 @@
 """Which of the session's methods answers which message."""
 
 import inspect
+import logging
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -52,6 +53,10 @@ class Server(LanguageServer):
 
         for method, answer in _FEATURES.items():
             self.feature(method, _OPTIONS.get(method))(self._handler(answer))
+
+    def report_server_error(self, error: Exception, source: object) -> None:
+        """pygls would show the exception in a pop-up."""
+        logging.error("Internal error, please report it: %s", getattr(error, "data", None) or repr(error))
 
     def _handler(self, answer: Callable[..., Any]) -> Callable[[Any], Any]:
         """pygls looks at the function itself to tell whether to await it."""

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from lsprotocol import types
 
-from rankwise.lsp.places import Places, touches
-from rankwise.rules.finding import Finding, Note
+from rankwise.checker.names import Mistake
+from rankwise.checker.report import Link, Report, is_call
+from rankwise.lsp.places import Places
+from rankwise.rules.finding import Finding, Note, Related
 from rankwise.rules.pages import page
-from rankwise.source.source import Span
+from rankwise.source.source import Source, Span
 
 SOURCE = "rankwise"
 _SEVERITIES = {
@@ -16,32 +18,95 @@ _SEVERITIES = {
     "warning": types.DiagnosticSeverity.Warning,
     "hint": types.DiagnosticSeverity.Hint,
 }
+_START = types.Range(types.Position(0, 0), types.Position(0, 0))
 _CODE_OR_PUNCTUATION = re.compile(r"(`[^`]+`)|(`)|[!-/:-@\[-_{-~]")
 
 
+def diagnostics(report: Report, places: Places, top: str) -> dict[str, list[types.Diagnostic]]:
+    """By address. What concerns the whole file goes to the start of `top`."""
+    found: dict[str, list[types.Diagnostic]] = {}
+    for error in report.errors:
+        found.setdefault(top, []).append(_not_checked(error, report))
+    if source := report.source:
+        placed = [(finding.span, diagnostic(finding, places)) for finding in report.findings]
+        placed += [(link.place.span, _link(link, places)) for link in report.links]
+        placed += [(mistake.span, mistake_diagnostic(mistake, source, places)) for mistake in report.mistakes]
+        for span, each in placed:
+            each.message = _with_cell(each.message, source, span, places)
+            found.setdefault(places.location(source, span).uri, []).append(each)
+    return found
+
+
 def diagnostic(finding: Finding, places: Places) -> types.Diagnostic:
-    related = [
-        types.DiagnosticRelatedInformation(places.location(place.source, place.span), place.message)
-        for place in finding.related
-    ]
     return types.Diagnostic(
         range=places.location(finding.source, finding.span).range,
         message=finding.message,
         severity=_SEVERITIES[finding.severity],
         code=finding.rule,
         source=SOURCE,
-        related_information=related or None,
+        related_information=[_related(place, places) for place in finding.related] or None,
     )
 
 
-def hover(findings: Sequence[Finding], notes: Sequence[Note], cursor: Span, places: Places) -> types.Hover | None:
-    """The editor shows a finding's own message beside this, so the hover adds only the rule's page."""
-    under = [finding for finding in findings if touches(finding.span, cursor)]
-    calls = [note for note in notes if note.kind == "collective" and touches(note.span, cursor)]
+def mistake_diagnostic(mistake: Mistake, source: Source, places: Places) -> types.Diagnostic:
+    message = mistake.message[:1].upper() + mistake.message[1:]
+    place = places.location(source, mistake.span).range
+    return types.Diagnostic(place, message, types.DiagnosticSeverity.Warning, "invalid-setting", source=SOURCE)
+
+
+def _link(link: Link, places: Places) -> types.Diagnostic:
+    """A call that leads to a fault is as grave as the fault. What a faulty script uses may be right in itself."""
+    first, *others = link.findings
+    where = f"{first.source.path.name}:{first.source.label(first.span.line)}"
+    where += f" and {len(others)} more" if others else ""
+    is_caller = is_call(link.place)
+    return types.Diagnostic(
+        range=places.location(link.place.source, link.place.span).range,
+        message=f"{'This call leads to' if is_caller else 'This has a part in'} a problem at {where}. {first.message}",
+        severity=_SEVERITIES[first.severity] if is_caller else types.DiagnosticSeverity.Information,
+        code=first.rule,
+        source=SOURCE,
+        related_information=[
+            _related(Related("the problem is here", each.source, each.span), places) for each in link.findings
+        ],
+    )
+
+
+def _not_checked(error: str, report: Report) -> types.Diagnostic:
+    """The text of an internal error is for the log."""
+    if "internal error" in error:
+        message = "Rankwise met an internal error, so findings may be missing here. Its output has the details."
+    else:
+        message = f"Rankwise cannot check this file: {error.removeprefix(f'{report.path}: ')}."
+    return types.Diagnostic(_START, message, types.DiagnosticSeverity.Information, "not-checked", source=SOURCE)
+
+
+def _related(place: Related, places: Places) -> types.DiagnosticRelatedInformation:
+    message = _with_cell(place.message, place.source, place.span, places)
+    return types.DiagnosticRelatedInformation(places.location(place.source, place.span), message)
+
+
+def _with_cell(message: str, source: Source, span: Span, places: Places) -> str:
+    """In a closed notebook, only words can say where."""
+    return message if places.has_address(source, span) else f"In {source.label(span.line)}: {message}"
+
+
+def hover(
+    under: Sequence[Finding],
+    lacking: Sequence[tuple[Finding, str]],
+    notes: Sequence[Note],
+    cursor: Span,
+    places: Places,
+) -> types.Hover | None:
+    """The editor shows a finding's message beside this, so the hover adds the rule's page, and why it has no fix."""
+    calls = [note for note in notes if note.kind == "collective" and note.span.touches(cursor)]
     # Of calls inside each other's arguments, the user points at the innermost.
     calls = sorted(calls, key=lambda note: (note.span.line, note.span.column, -note.span.end_column))[-1:]
-    rules = dict.fromkeys(finding.rule for finding in under)
-    parts = [f"**{rule}**: {page(rule).brief}" for rule in rules] + [as_markdown(note.text) for note in calls]
+    reasons = {finding.rule: f"*{as_markdown(why)}*\n\n" for finding, why in lacking}
+    parts = [
+        f"{reasons.get(rule, '')}**{rule}**: {page(rule).brief}" for rule in dict.fromkeys(one.rule for one in under)
+    ]
+    parts += [as_markdown(note.text) for note in calls]
     if not parts:
         return None
     first = under[0] if under else calls[0]

@@ -1,7 +1,8 @@
 """Applies edits to a program, and finds the edits between two versions of it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 
@@ -67,11 +68,46 @@ def difference(old: Source, new: Source) -> list[Edit]:
             continue
         rows = list(accumulate((piece.endswith("\n") for piece in before), initial=old_part.first))
         columns = [0] * len(before) + [len(before[-1])]
-        for tag, start, end, new_start, new_end in SequenceMatcher(None, before, after).get_opcodes():
-            if tag != "equal":
-                span = Span(rows[start], columns[start], rows[end], columns[end])
-                edits.append(Edit(span, "".join(after[new_start:new_end])))
+        for start, end, new_start, new_end in _changed_ranges(before, after):
+            span = Span(rows[start], columns[start], rows[end], columns[end])
+            edits.append(Edit(span, "".join(after[new_start:new_end])))
     return fitted(old, edits)
+
+
+def kept_lines(source: Source, edits: Sequence[Edit]) -> dict[int, int]:
+    """For each line that `fitted` edits leave as it is, its number afterwards."""
+    lines: dict[int, int] = {}
+    first, shift = 1, 0
+    for edit in edits:
+        span = edit.span
+        lines.update((line, line + shift) for line in range(first, span.line))
+        ends_between_lines = span.end_column == 0 and (edit.text.endswith("\n") if edit.text else span.column == 0)
+        first = span.end_line + (not ends_between_lines)
+        shift += edit.text.count("\n") - (span.end_line - span.line)
+    lines.update((line, line + shift) for line in range(first, len(source.lines) + 1))
+    return lines
+
+
+def _changed_ranges(before: list[str], after: list[str]) -> Iterator[tuple[int, int, int, int]]:
+    """difflib is quadratic in the number of changes, so it gets only what lies between lines that both have once."""
+    start = new_start = 0
+    for end, new_end in (*_anchors(before, after), (len(before), len(after))):
+        old, new = before[start:end], after[new_start:new_end]
+        for tag, first, last, new_first, new_last in (
+            SequenceMatcher(None, old, new).get_opcodes() if old != new else ()
+        ):
+            if tag != "equal":
+                yield start + first, start + last, new_start + new_first, new_start + new_last
+        start, new_start = end + 1, new_end + 1
+
+
+def _anchors(before: list[str], after: list[str]) -> list[tuple[int, int]]:
+    """The indexes of the lines that both have once, less those whose order has changed."""
+    counts, new_counts = Counter(before), Counter(after)
+    places = {line: index for index, line in enumerate(after) if counts[line] == new_counts[line] == 1}
+    pairs = [(index, places[line]) for index, line in enumerate(before) if line in places]
+    order = sorted(new for _, new in pairs)
+    return [pair for pair, new in zip(pairs, order, strict=True) if pair[1] == new]
 
 
 def _text_of(source: Source, part: Cell) -> str:

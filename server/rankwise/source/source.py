@@ -1,6 +1,7 @@
 """One file or notebook as one Python program."""
 
 import ast
+import hashlib
 import re
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -27,6 +28,12 @@ class Span:
     column: int
     end_line: int
     end_column: int
+
+    def touches(self, other: "Span") -> bool:
+        """Whether they overlap or meet, as a cursor at either end of a word is on it."""
+        return (self.line, self.column) <= (other.end_line, other.end_column) and (
+            (other.line, other.column) <= (self.end_line, self.end_column)
+        )
 
 
 @dataclass(frozen=True)
@@ -74,6 +81,7 @@ class Source:
         self.is_notebook = cells is not None or path.suffix == ".ipynb"
         """Whether the tree is code that a notebook's kernel runs."""
         self._earlier: tuple[list[str], dict[int, str]] | None = None
+        self._is_typed = False
 
     @classmethod
     def of(cls, path: Path, content: Content) -> "Source":
@@ -91,12 +99,26 @@ class Source:
 
     def unparsed(self, path: Path | None = None) -> "Source":
         """The same program, without the memory that its tree takes, and perhaps under another name."""
-        return Source(path or self.path, self.text, self.cells if self.cells or self.is_notebook else None)
+        twin = Source(path or self.path, self.text, self.cells if self.cells or self.is_notebook else None)
+        twin.digest = self.digest
+        return twin
+
+    def __reduce__(self) -> tuple[type["Source"], tuple[Path, str, Sequence[Cell] | None]]:
+        """Goes to another process without its tree."""
+        return Source, (self.path, self.text, self.cells if self.cells or self.is_notebook else None)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for two sources of one path only if they are the same program."""
+        # What stands in for a half-typed statement is not in the text, so such a source is like no other.
+        stand_ins = self._reading.stand_ins if self._is_typed else {}
+        return hashlib.sha256(f"{self.cells}{stand_ins}{self.text}".encode()).hexdigest()[:32]
 
     def succeeds(self, earlier: "Source") -> None:
         """Says that the user typed this text over `earlier`, whose statements then stand in for half-typed ones."""
         was_read = "_reading" in vars(earlier)
         self._earlier = (earlier.lines, earlier._reading.stand_ins) if was_read else earlier._earlier
+        self._is_typed = True
 
     @property
     def tree(self) -> ast.Module:

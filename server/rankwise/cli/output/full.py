@@ -4,6 +4,8 @@ import textwrap
 import unicodedata
 from collections.abc import Iterator, Sequence
 
+from rankwise.checker.advice import title_of, why_no_fix
+from rankwise.checker.names import SYNTAX_ERROR
 from rankwise.cli.output.terminal import Terminal, position, printable
 from rankwise.rules.finding import Finding
 from rankwise.source.source import Source, Span
@@ -22,7 +24,9 @@ def show(findings: Sequence[Finding], terminal: Terminal) -> None:
             terminal.print(*_heading(terminal, "frame", "note", related.message))
             terminal.print(*_excerpt(terminal, related.source, related.span, margin, "frame"))
         for fix in finding.fixes:
-            terminal.print(*_heading(terminal, "help", "fix" if fix.safe else "unsafe fix", fix.title))
+            terminal.print(*_heading(terminal, "help", "fix" if fix.safe else "unsafe fix", title_of(finding, fix)))
+        if not finding.fixes and finding.rule != SYNTAX_ERROR:
+            terminal.print(*_heading(terminal, "help", "help", why_no_fix(finding)))
         terminal.print("")
 
 

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from rankwise.checker.fixing import automatic_fixes
 from rankwise.checker.report import Report
 from rankwise.cli.output.terminal import Terminal, counted
 from rankwise.rules.finding import Finding
@@ -22,10 +23,10 @@ def summary(reports: Sequence[Report], findings: Sequence[Finding]) -> Iterator[
         f"Found {', '.join(counts) or 'nothing'}. Checked {counted(checked, 'file')}; "
         f"distributed code was recognised in {distributed:,}."
     )
-    fixable = [one.fixes for report in reports if not report.syntax_errors for one in report.findings if one.fixes]
-    safe = sum(any(fix.safe for fix in fixes) for fixes in fixable)
+    parsing = [one for report in reports if not report.syntax_errors for one in report.findings]
+    safe, fixable = (sum(bool(automatic_fixes(one, unsafe)) for one in parsing) for unsafe in (False, True))
     offers = [f"{safe} with --fix"] if safe else []
-    offers += [f"{len(fixable) - safe} with --fix --unsafe-fixes"] if len(fixable) > safe else []
+    offers += [f"{fixable - safe} with --fix --unsafe-fixes"] if fixable > safe else []
     if offers:
         yield f"Fixable: {', and another '.join(offers)}."
 

@@ -47,11 +47,16 @@ function report(checks: Check[], python: string) {
         <tr>
           <th class="${status}">${STATUSES[status]}</th>
           <th scope="row">${name}</th>
-          <td>${message}${remedy ? html`<p class="note">${remedy}</p>` : ""}</td>
+          <td>${message}${remedy ? html`<p class="note">${forEditor(remedy)}</p>` : ""}</td>
         </tr>`,
     );
   return html`
     <h1>${verdict}${skipped ? `; ${skipped} of the checks could not run` : ""}</h1>
-    <table>${rows}</table>
+    <table class="checks">${rows}</table>
     <p class="note">Checked with ${python}.</p>`;
+}
+
+/** The remedies are written for the command line. */
+function forEditor(remedy: string): string {
+  return remedy.replace(/`?--python`?/g, "the command “Rankwise: Choose Python”, or the setting rankwise.python");
 }

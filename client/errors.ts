@@ -3,11 +3,15 @@
 import * as vscode from "vscode";
 import { NoPython } from "./python/interpreter";
 
+export class NotStarted extends Error {
+  override message = "Rankwise's language server could not start. Its output says why.";
+}
+
 export async function showError(error: unknown): Promise<void> {
   const message = error instanceof Error ? error.message : String(error);
-  const remedies = error instanceof NoPython ? ["Choose Python"] : [];
+  const remedies = error instanceof NoPython ? ["Choose Python"] : error instanceof NotStarted ? ["Show Output"] : [];
   if (await vscode.window.showErrorMessage(asText(message), ...remedies)) {
-    await vscode.commands.executeCommand("workbench.action.openSettings", "rankwise.python");
+    await vscode.commands.executeCommand(error instanceof NoPython ? "rankwise.choosePython" : "rankwise.showOutput");
   }
 }
 

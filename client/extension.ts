@@ -7,6 +7,8 @@ import { registerHangReport } from "./debug/hang";
 import { registerLaunch } from "./debug/launch";
 import { registerRanks } from "./debug/ranks";
 import { registerDoctor } from "./doctor";
+import { fixAll } from "./fixAll";
+import { choosePython } from "./python/choosing";
 import { watchInterpreter } from "./python/interpreter";
 import { Server } from "./server";
 
@@ -20,9 +22,8 @@ export function activate(context: vscode.ExtensionContext): void {
     output,
     command("restartServer", restart),
     command("showOutput", () => output.show(true)),
-    command("fixAll", () =>
-      vscode.commands.executeCommand("editor.action.sourceAction", { kind: "source.fixAll.rankwise", apply: "first" }),
-    ),
+    command("fixAll", fixAll),
+    command("choosePython", choosePython),
   );
   for (const register of [registerLaunch, registerRanks, registerCompare, registerHangReport, registerDoctor]) {
     register(context);

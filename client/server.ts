@@ -3,10 +3,23 @@
 import { homedir } from "node:os";
 import * as vscode from "vscode";
 import { LanguageClient, type LanguageClientOptions, State } from "vscode-languageclient/node";
-import { showError } from "./errors";
+import { NotStarted, showError } from "./errors";
 import { bundled } from "./python/bundle";
 import { findInterpreter, type Interpreter, NoPython } from "./python/interpreter";
-import { Status } from "./status";
+import { type News, Status } from "./status";
+
+const STOPPED = "The language server has stopped. Its output says why.";
+
+/** The library shows its own errors in pop-ups, stack and all. They belong in the output. */
+class QuietClient extends LanguageClient {
+  override error(message: string, data?: unknown): void {
+    super.error(message, data, false);
+  }
+
+  override info(message: string, data?: unknown): void {
+    super.info(message, data, false);
+  }
+}
 
 export class Server {
   private readonly status = new Status();
@@ -41,31 +54,40 @@ export class Server {
       const python = await findInterpreter();
       this.output.info(`Using Python ${python.version} at ${python.path}, from ${python.origin}.`);
       const command = { ...bundled(this.context, python, "server"), options: { cwd: homedir() } };
-      const client = new LanguageClient("rankwise", "Rankwise", command, this.options(python));
+      const client = new QuietClient("rankwise", "Rankwise", command, this.options(python));
       client.onDidChangeState(({ newState }) => this.client === client && this.showState(newState, python));
+      client.onNotification("rankwise/status", (news: News) => {
+        if (this.client === client) this.status.hear(news);
+      });
       this.client = client;
       await client.start();
     } catch (error) {
       const message = error instanceof Error ? error.message : String(error);
       this.output.error(message);
-      this.status.failed(error instanceof NoPython ? "no Python" : "stopped", message);
-      // The client has shown its own failures already.
-      if (!this.client) void showError(error);
+      if (error instanceof NoPython) this.status.failed("no Python", message);
+      else this.status.failed("stopped", STOPPED);
+      void showError(error instanceof NoPython ? error : new NotStarted());
     }
   }
 
   private options(python: Interpreter): LanguageClientOptions {
+    const settings = vscode.workspace.getConfiguration("rankwise");
     return {
       documentSelector: [
         { scheme: "file", language: "python" },
         { scheme: "untitled", language: "python" },
         { scheme: "vscode-notebook-cell", language: "python" },
+        { scheme: "file", pattern: "**/{pyproject,rankwise}.toml" },
       ],
       initializationOptions: {
         python: python.project,
-        showRanks: vscode.workspace.getConfiguration("rankwise").get("showRanks"),
+        showRanks: settings.get("showRanks"),
+        scope: settings.get("scope"),
+        status: true,
       },
-      synchronize: { configurationSection: "rankwise" },
+      // Not the whole section: a change of the interpreter would be sent to the server that is stopping for it.
+      synchronize: { configurationSection: ["rankwise.showRanks", "rankwise.scope"] },
+      initializationFailedHandler: () => false,
       outputChannel: this.output,
     };
   }
@@ -73,6 +95,6 @@ export class Server {
   private showState(state: State, python: Interpreter): void {
     if (state === State.Running) this.status.running(python);
     else if (state === State.Starting) this.status.starting();
-    else this.status.failed("stopped", "The language server has stopped. Its output says why.");
+    else this.status.failed("stopped", STOPPED);
   }
 }

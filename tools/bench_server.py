@@ -1,11 +1,12 @@
-"""Measures the language server on a 2,000-line training script, beside pyflakes on the same text.
+"""Measures the language server beside pyflakes: on a long training script, and on helpers with many importers.
 
-Usage: python -m tools.bench_server [SCRIPT]. A script of your own needs a finding that has a fix.
+Usage: python -m tools.bench_server [FILE ...]. Each file gets a function with a finding added to its unsaved text.
 """
 
 import argparse
 import asyncio
 import io
+import os
 import statistics
 import tempfile
 import time
@@ -15,9 +16,24 @@ import psutil
 from pyflakes.api import check
 from pyflakes.reporter import Reporter
 
-from tests.lsp.client import editor_on, offset_of
+from rankwise.checker.checker import Checker
+from rankwise.checker.files import Files
+from rankwise.checker.roots import Roots
+from tests.lsp.client import Editor, editor_on
+from tools.speed.packages import unpacked
 
-ROUNDS = 20
+HELPERS = ["yolov5/yolov5/utils/general.py", "torchtune/torchtune/training/_distributed.py"]
+PAUSE_SECONDS = 0.4
+FAULT = """
+
+def width_of(network):
+    from accelerate import Accelerator
+
+    accelerator = Accelerator()
+    wrapped_network = accelerator.prepare(network)
+    return wrapped_network.config.hidden_size
+"""
+ROUNDS = 40
 HEAD = """\
 import math
 import os
@@ -75,7 +91,7 @@ def training_script() -> str:
     """Every function is called, which is the most work for the analysis."""
     stages = range(2000 // (STAGE.count("\n") + 1) + 1)
     calls = "".join(f"    model = train_{n}(accelerator, args, dataset)\n" for n in stages)
-    main = f"\n\ndef main(args, dataset):\n    accelerator = Accelerator()\n{calls}    print(model.config)\n"
+    main = f"\n\ndef main(args, dataset):\n    accelerator = Accelerator()\n{calls}"
     return HEAD + "".join(STAGE.format(n=n) for n in stages) + main
 
 
@@ -85,36 +101,65 @@ def pyflakes_seconds(text: str) -> float:
     return time.process_time() - start
 
 
-async def measure(folder: Path, text: str) -> None:
-    (folder / "train.py").write_text(text, encoding="utf-8")
-    async with editor_on(folder) as editor:
+async def idle(editor: Editor) -> None:
+    """Waits until neither of the server's processes is working."""
+    server = psutil.Process(editor.pid)
+    before = None
+    while (now := [process.cpu_times()[:2] for process in (server, *server.children())]) != before:
+        before = now
+        await asyncio.sleep(0.5)
+
+
+async def measure(path: Path) -> None:
+    """The edits do not wait for the background, which so is at work on the importers when each one comes."""
+    root = Roots(Files(), []).project(path.parent)
+    importers = len(Checker().store.layout.entries(path)) - 1
+    async with editor_on(root) as editor:
         server = psutil.Process(editor.pid)
-        uri = editor.open("train.py")
-        first, *_ = await editor.diagnostics(uri)
-        checks, fixes, flakes = [], [], []
-        for step in range(ROUNDS + 1):
-            before = sum(server.cpu_times()[:2])
+        uri = editor.open(str(path))
+        await editor.diagnostics(uri)
+        await idle(editor)
+        start = time.perf_counter()
+        editor.splice(uri, len(editor.texts[uri]), len(editor.texts[uri]), "\n")
+        await editor.actions(uri, "import", only=["source.fixAll"])
+        saving = time.perf_counter() - start
+        editor.splice(uri, len(editor.texts[uri]), len(editor.texts[uri]), FAULT)
+        waits, checks, fixes, flakes = [], [], [], []
+        for step in range(ROUNDS):
+            await asyncio.sleep(PAUSE_SECONDS)
+            start, before = time.perf_counter(), sum(server.cpu_times()[:2])
             editor.splice(uri, len(editor.texts[uri]), len(editor.texts[uri]), f"step_{step} = {step}\n")
             await editor.diagnostics(uri)
+            waits.append(time.perf_counter() - start)
             checks.append(sum(server.cpu_times()[:2]) - before)
             start = time.perf_counter()
-            *offered, _ = await editor.actions(uri, text[offset_of(text, first.range.start) :])
+            *offered, _ = await editor.actions(uri, "wrapped_network.config")
             fixes.append(time.perf_counter() - start)
-            assert offered, "The script has no finding with a fix."
+            assert offered, "The added finding has no fix."
             flakes.append(pyflakes_seconds(editor.texts[uri]))
-    # The first round's CPU time holds the loading of libcst. The clock ticks too coarsely for a median.
-    ours, theirs = statistics.mean(checks[1:]), statistics.mean(flakes[1:])
-    print(f"{text.count(chr(10))} lines, {ROUNDS} edits")
-    print(f"re-check, CPU time: {ours * 1000:.0f} ms; pyflakes {theirs * 1000:.0f} ms; ratio {ours / theirs:.2f}")
-    print(f"quick fix, wall time: median {statistics.median(fixes) * 1000:.0f} ms, worst {max(fixes) * 1000:.0f} ms")
+        await idle(editor)
+    # The CPU clock ticks too coarsely for a median.
+    wait, cpu, theirs = statistics.median(waits), statistics.mean(checks), statistics.median(flakes)
+    cells = [path.name, f"{editor.texts[uri].count(chr(10)):,}", str(importers), f"{theirs * 1000:.0f} ms"]
+    cells += [f"{each * 1000:.0f} ms ({each / theirs:.1f} times)" for each in (wait, cpu)]
+    cells += [f"{each * 1000:.0f} ms" for each in (statistics.quantiles(fixes, n=20, method="inclusive")[-1], saving)]
+    print(f"| {' | '.join(cells)} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("script", nargs="?", type=Path)
-    script = parser.parse_args().script
+    parser.add_argument("files", nargs="*", type=Path, metavar="FILE")
+    parser.add_argument("--folder", type=Path, default=Path("build/speed"), help="where downloads are kept")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        asyncio.run(measure(Path(folder), script.read_text(encoding="utf-8") if script else training_script()))
+        script = Path(folder, "train.py")
+        script.write_text(training_script(), encoding="utf-8")
+        files = arguments.files or [script, *(unpacked(arguments.folder) / helper for helper in HELPERS)]
+        os.environ["XDG_CACHE_HOME"] = os.path.join(folder, ".cache")
+        print("| file | lines | importers | pyflakes | diagnostics | their CPU time | quick fix | edit and save |")
+        print("|---" * 8 + "|")
+        for path in files:
+            asyncio.run(measure(path.resolve()))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import { execFile } from "node:child_process";
 import { homedir } from "node:os";
 import { promisify } from "node:util";
 import * as vscode from "vscode";
-import { type Candidate, candidates } from "./candidates";
+import { type Candidate, candidates, type Surroundings } from "./candidates";
 
 export interface Interpreter extends Candidate {
   version: string;
@@ -24,17 +24,27 @@ interface PythonExtension {
 }
 
 const OLDEST_MINOR = 10;
+export const OLDEST = `3.${OLDEST_MINOR}`;
 // Also valid in Python 2, so that we can name the version that is too old.
 const PRINT_VERSION = "import sys; print('%d.%d.%d' % sys.version_info[:3])";
 
-export async function findInterpreter(folder = vscode.workspace.workspaceFolders?.[0]): Promise<Interpreter> {
+export async function surroundings(folder: vscode.WorkspaceFolder | undefined): Promise<Surroundings> {
   const folders = vscode.workspace.workspaceFolders ?? [];
-  const tried = candidates({
+  return {
     setting: vscode.workspace.getConfiguration("rankwise", folder).get("python", "").trim(),
     selected: await selectedInPythonExtension(folder),
     folder: folder?.uri.fsPath,
     untrusted: vscode.workspace.isTrusted ? [] : folders.map(({ uri }) => uri.fsPath),
-  });
+  };
+}
+
+export function isRecent(version: string): boolean {
+  const [major, minor = 0] = version.split(".").map(Number);
+  return major === 3 && minor >= OLDEST_MINOR;
+}
+
+export async function findInterpreter(folder = vscode.workspace.workspaceFolders?.[0]): Promise<Interpreter> {
+  const tried = candidates(await surroundings(folder));
   const refusals: string[] = [];
   let project: string | undefined;
   for (const candidate of tried) {
@@ -45,12 +55,11 @@ export async function findInterpreter(folder = vscode.workspace.workspaceFolders
       continue;
     }
     project ??= candidate.path;
-    const [major, minor = 0] = version.split(".").map(Number);
-    if (major === 3 && minor >= OLDEST_MINOR) return { ...candidate, version, project };
+    if (isRecent(version)) return { ...candidate, version, project };
     refusals.push(`${name} is Python ${version}.`);
   }
   throw new NoPython(
-    `Rankwise needs Python 3.${OLDEST_MINOR} or newer. ${refusals[0] ?? "None was found."} ` +
+    `Rankwise needs Python ${OLDEST} or newer. ${refusals[0] ?? "None was found."} ` +
       "Set rankwise.python to such an interpreter; nothing will be installed into it.",
   );
 }
@@ -65,7 +74,7 @@ export function watchInterpreter(context: vscode.ExtensionContext, changed: () =
   );
 }
 
-async function versionOf(python: string): Promise<string | undefined> {
+export async function versionOf(python: string): Promise<string | undefined> {
   try {
     // `-c` puts the current folder on the import path, and pyenv reads its version from it: stay out of the workspace.
     const options = { cwd: homedir(), timeout: 30_000 };

@@ -47,65 +47,45 @@ def workbench(start_workbench, tmp_path_factory):
         for kind, text in CELLS
     ]
     metadata = {"language_info": {"name": "python"}}
-    (folder / "train.ipynb").write_text(
-        json.dumps({"nbformat": 4, "nbformat_minor": 2, "metadata": metadata, "cells": cells})
-    )
+    for name in ("train.ipynb", "whole.ipynb"):
+        (folder / name).write_text(
+            json.dumps({"nbformat": 4, "nbformat_minor": 2, "metadata": metadata, "cells": cells})
+        )
     with start_workbench(folder) as workbench:
         yield workbench
-
-
-def squiggles(workbench):
-    return workbench.page.locator(".squiggly-error:visible, .squiggly-warning:visible")
-
-
-def light_bulb(workbench, title):
-    workbench.page.locator(".monaco-editor [class*=codicon][class*=lightbulb]:visible").first.click()
-    action = workbench.page.locator(".action-widget .monaco-list-row", has_text=title).first
-    action.wait_for()
-    return action
-
-
-def choose(workbench, action):
-    # The menu ignores the mouse until it has moved.
-    action.hover(force=True)
-    action.click()
-    expect(squiggles(workbench)).to_have_count(0)
 
 
 def test_unwrap_from_the_light_bulb(workbench):
     workbench.open("upload.py")
     expect(workbench.status).to_be_visible()
-    expect(squiggles(workbench)).to_have_count(1)
+    expect(workbench.squiggles()).to_have_count(1)
     workbench.go_to("upload.py", "push_to_hub")
-    workbench.page.mouse.move(0, 0)
-    workbench.page.keyboard.press("Control+k")
-    workbench.page.keyboard.press("Control+i")
-    hover = workbench.page.locator(".monaco-hover:visible")
+    hover = workbench.hover()
     expect(hover).to_contain_text("rankwise(wrapped-attribute)")
     expect(hover).to_contain_text("Fix:")
     workbench.screenshots("hover")
     workbench.page.keyboard.press("Escape")
     workbench.go_to("upload.py", "model.push_to_hub")
-    action = light_bulb(workbench, "unwrap_model")
+    action = workbench.light_bulb("unwrap_model")
     workbench.screenshots("quick-fix")
-    choose(workbench, action)
+    workbench.choose(action)
     assert workbench.saved("upload.py") == UNWRAP.replace("model.push", "accelerator.unwrap_model(model).push")
 
 
 def test_guard_from_the_light_bulb(workbench):
     workbench.open("progress.py")
-    expect(squiggles(workbench)).to_have_count(1)
+    expect(workbench.squiggles()).to_have_count(1)
     workbench.go_to("progress.py", "torch.save")
-    choose(workbench, light_bulb(workbench, "is_main_process"))
+    workbench.choose(workbench.light_bulb("is_main_process"))
     guarded = GUARD.replace("torch.save", "if accelerator.is_main_process:\n    torch.save")
     assert workbench.saved("progress.py") == guarded
 
 
 def test_replace_the_collator_from_the_light_bulb(workbench):
     workbench.open("collate.py")
-    expect(squiggles(workbench)).to_have_count(1)
+    expect(workbench.squiggles()).to_have_count(1)
     workbench.go_to("collate.py", "model=model")
-    choose(workbench, light_bulb(workbench, "model"))
+    workbench.choose(workbench.light_bulb("model"))
     assert workbench.saved("collate.py") == COLLATOR.replace(", model=model", "")
 
 
@@ -125,10 +105,17 @@ def test_a_branch_says_who_runs_it_also_after_a_restart(workbench):
 
 def test_a_fix_lands_in_its_notebook_cell(workbench):
     workbench.open("train.ipynb")
-    expect(squiggles(workbench)).to_have_count(1)
+    expect(workbench.squiggles()).to_have_count(1)
     workbench.page.locator(".notebookOverlay .view-line", has_text="model.config").click(position={"x": 20, "y": 8})
-    action = light_bulb(workbench, "unwrap_model")
+    action = workbench.light_bulb("unwrap_model")
     workbench.screenshots("notebook")
-    choose(workbench, action)
+    workbench.choose(action)
     sources = ["".join(cell["source"]) for cell in json.loads(workbench.saved("train.ipynb"))["cells"]]
     assert sources == [CELLS[0][1], CELLS[1][1], "accelerator.unwrap_model(model).config"]
+
+
+def test_all_safe_fixes_are_applied_to_a_notebook_with_no_cell_being_edited(workbench):
+    workbench.open("whole.ipynb")
+    expect(workbench.squiggles()).to_have_count(1)
+    workbench.run("Rankwise: Apply All Safe Fixes")
+    assert "accelerator.unwrap_model(model).config" in workbench.saved("whole.ipynb")

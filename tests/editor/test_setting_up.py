@@ -7,6 +7,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from tests.editor.workbench import overflow
 from tests.lsp.scripts import WRAPPED
 
 
@@ -46,7 +47,8 @@ def test_the_workspace_s_python_runs_only_once_trusted_and_a_missing_one_is_expl
     expect(message).to_contain_text("/no/such/python")
     expect(workbench.page.locator(".statusbar")).to_contain_text("Rankwise: no Python")
     workbench.screenshots("no-python")
-    set_python(workbench.folder, "")
+    message.get_by_role("button", name="Choose Python").click()
+    workbench.pick("Choose automatically")
     expect(workbench.status).to_be_visible()
 
 
@@ -57,3 +59,8 @@ def test_the_walkthrough_opens(workbench):
     expect(workbench.page.locator(".getting-started-step")).to_have_count(3)
     expect(workbench.webview().locator("body")).to_contain_text("push_to_hub")
     workbench.screenshots("walkthrough")
+    assert overflow(workbench.webview().locator("body")) == 0
+    workbench.page.locator(".getting-started-step").nth(1).click()
+    expect(workbench.webview().locator("body")).to_contain_text("launch.json")
+    workbench.screenshots("walkthrough-debug")
+    assert overflow(workbench.webview().locator("body")) == 0

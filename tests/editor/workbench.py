@@ -47,6 +47,12 @@ def code_server_command():
     return [prefix / "bin" / "node", entry] if entry.exists() else [program]
 
 
+def overflow(body):
+    """By how many pixels a webview's page, or code on it, is wider than the room that it has."""
+    parts = "[body.ownerDocument.documentElement, ...body.querySelectorAll('pre, pre *')]"
+    return body.evaluate(f"body => Math.max(...{parts}.map(part => part.scrollWidth - part.clientWidth))")
+
+
 class Installation:
     """A code-server profile with the VSIX and no other extension."""
 
@@ -141,6 +147,30 @@ class Workbench:
         self.page.keyboard.press("Control+s")
         expect(tab).not_to_have_class(re.compile(r"\bdirty\b"))
         return (self.folder / name).read_text()
+
+    def hover(self):
+        """Of the place of the cursor."""
+        self.page.mouse.move(0, 0)
+        self.page.keyboard.press("Control+k")
+        self.page.keyboard.press("Control+i")
+        return self.page.locator(".monaco-hover:visible")
+
+    def squiggles(self):
+        return self.page.locator(".squiggly-error:visible, .squiggly-warning:visible")
+
+    def light_bulb(self, title):
+        """Opens it, and gives the row of an action."""
+        self.page.locator(".monaco-editor [class*=codicon][class*=light][class*=bulb]:visible").first.click()
+        action = self.page.locator(".action-widget .monaco-list-row", has_text=title).first
+        action.wait_for()
+        return action
+
+    def choose(self, action):
+        """Takes an action that leaves nothing to underline."""
+        # The menu ignores the mouse until it has moved.
+        action.hover(force=True)
+        action.click()
+        expect(self.squiggles()).to_have_count(0)
 
     def webview(self):
         return self.page.frame_locator("iframe.webview.ready:visible").frame_locator("#active-frame")

@@ -31,19 +31,20 @@ def check(example, make):
         assert fix is None, fixed(fix).text
         return None
     assert fix is not None
-    result = fixed(fix)
+    result = fixed(fix, removes=True)
     assert cells_of(result) == cells_of(read(re.sub("[«»]", "", after))), result.text
     return fix
 
 
-def fixed(fix):
-    """The program after the fix, which must parse as well as before and have all its comments."""
+def fixed(fix, removes=False):
+    """The program after the fix, which must parse as well as before, and have all its comments unless it `removes`."""
     result = applied(fix.source, fitted(fix.source, fix.build()))
     assert result.text != fix.source.text
     assert len(result.damaged) == len(fix.source.damaged), result.text
     assert len(result.problems) == len(fix.source.problems), result.text
     if not fix.source.problems and not fix.source.is_notebook:
-        assert comments(result.text) == comments(fix.source.text)
+        before, after = comments(fix.source.text), comments(result.text)
+        assert after <= before if removes else after == before
     return result
 
 

@@ -19,7 +19,20 @@ from tests.fixes.harness import check, examples
   c = «Collator(
       tok,  # the tokenizer
 -     model=(«model»),  # the model
-+     # the model
+  )»
+== with a comment above it
+  c = «Collator(
+      tok,
+-     # It makes the decoder's inputs.
+-     model=«model»,
+      # To the longest.
+      padding=True,
+  )»
+== under a comment that heads more
+  c = «Collator(
+      # What it needs:
+-     model=«model»,
+      tokenizer=tok,
   )»
 == hanging
 - c = «Collator(tok,

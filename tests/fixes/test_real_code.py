@@ -88,7 +88,7 @@ OTHERS = [(ast.Call, remove_last), (ast.ExceptHandler, statements.reraise), (ast
 
 
 def verify(entry, fix):
-    before, after = fix.source.text, fixed(fix).text
+    before, after = fix.source.text, fixed(fix, removes=entry[1] is remove_last).text
     compile(after, "fixed", "exec", dont_inherit=True)
     if entry in REVERSIBLE:
         assert code_of(Undo().visit(ast.parse(after))) == code_of(ast.parse(before)), after

@@ -210,7 +210,7 @@ def test_trigger(example):
   from functools import partial
 +
 +
-+ def collate_2(tok, rows):
++ def collate_rows(tok, rows):
 +     return (tok(rows)
 +         + 1)
 +
@@ -219,7 +219,7 @@ def test_trigger(example):
       tok = collate = 1
 -     Loader(«lambda rows: tok(rows)
 -         + 1»)
-+     Loader(partial(collate_2, tok))
++     Loader(partial(collate_rows, tok))
 == lambda at module level
   size = 1
 - pad = lambda rows: rows[:size]

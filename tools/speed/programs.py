@@ -55,6 +55,12 @@ elif accelerator.is_main_process:
     print(scale)
 """
 
+FINDINGS = {
+    "writes apart": 'torch.save({{"stage": {n}}}, "stage-{n}.pt")\nprint("saved stage {n}")\n',
+    "writes in a row": 'torch.save({{"stage": {n}}}, "stage-{n}.pt")\n',
+    "wrapped attributes": "width_{n} = model.config.hidden_size * {n}\n",
+}
+
 
 def long_file(lines: int) -> str:
     return _START + "".join(_STAGE.format(n=n) for n in _repeats(lines, _STAGE)) + _END
@@ -70,6 +76,15 @@ def deep_calls(lines: int) -> str:
 def many_branches(lines: int) -> str:
     branches = "".join(_BRANCH.format(n=n) for n in _repeats(lines, _BRANCH))
     return f"from settings import options\n{_START}scale = 1\n{branches}{_END}"
+
+
+def many_findings(lines: int) -> str:
+    piece = FINDINGS["writes apart"] + FINDINGS["wrapped attributes"] + "\n" * 7
+    return repeated(piece, len(_repeats(lines, piece)))
+
+
+def repeated(piece: str, count: int) -> str:
+    return _START + "".join(piece.format(n=n) for n in range(count))
 
 
 def _repeats(lines: int, piece: str) -> range:

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from rankwise.fixes.concrete import Listing, item_ranges
 from rankwise.fixes.patch import Patch
+from rankwise.fixes.syntax import Syntax
 
 _COMMA = re.compile(r"(?:[\s\\]|#[^\n]*\n)*,")
 _LINE_REST = re.compile(r"[ \t]*(,?)[ \t]*(#[^\n]*)?(?=\n)")
@@ -39,15 +40,15 @@ def remove_items(patch: Patch, node: Listing, unwanted: Collection[ast.AST]) -> 
 
 
 def _cut(patch: Patch, node: Listing, start: int, end: int, before: int | None, after: int | None) -> None:
-    """Removes a range of items. `before` is where the previous item ends, `after` where the next one starts."""
+    """Removes a range of items. `before` is where the previous item ends, `after` where the next one starts.
+
+    Items that have lines of their own go with their comments, which would otherwise seem to be about a neighbour.
+    """
     syntax, text = patch.syntax, patch.syntax.text
     comma = _COMMA.match(text, end, syntax.end(node))
     rest = _LINE_REST.match(text, end, syntax.end(node))
     if rest and syntax.opens_line(start) and start > syntax.start(node) and bool(rest[1]) == bool(comma):
-        if rest[2]:
-            patch.replace(start, rest.start(2), "")
-        else:
-            patch.replace(syntax.line_start(start), rest.end() + 1, "")
+        patch.replace(_start_with_comment(syntax, start, rest.end() + 1), rest.end() + 1, "")
     elif after is not None and "\n" not in text[end:after]:
         patch.replace(start, after, "")
     elif before is not None and "#" not in text[before:start]:
@@ -58,6 +59,15 @@ def _cut(patch: Patch, node: Listing, start: int, end: int, before: int | None, 
         patch.replace(start, end, "")
         if comma:
             patch.replace(comma.end() - 1, comma.end(), "")
+
+
+def _start_with_comment(syntax: Syntax, start: int, end: int) -> int:
+    """Where the lines of an item begin, with the comment above it unless that may also head the item below."""
+    first = syntax.line(start)
+    if syntax.source.lines[syntax.line(end) - 1].strip()[:1] in ("", "#", ")", "]"):
+        while re.fullmatch(r"""\s*#(?!.*(?:'''|"{3})).*""", syntax.source.lines[first - 2]):
+            first -= 1
+    return syntax.line_starts[first - 1]
 
 
 def add_item(patch: Patch, node: Listing, item: str, index: int | None = None) -> None:

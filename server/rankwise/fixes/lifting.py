@@ -8,7 +8,7 @@ from rankwise.fixes.literals import has_comment, is_in_string
 from rankwise.fixes.offer import offer
 from rankwise.fixes.patch import Patch, moved
 from rankwise.fixes.scopes import Variable, frame_of, fresh_name, is_bound, loop_of, used_in, variable
-from rankwise.fixes.syntax import COMPREHENSIONS, DEFINITIONS, Syntax, called_name, syntax_of
+from rankwise.fixes.syntax import COMPREHENSIONS, DEFINITIONS, FUNCTIONS, Syntax, called_name, syntax_of
 from rankwise.source.source import Source
 
 Function = ast.Lambda | ast.FunctionDef
@@ -32,7 +32,7 @@ def lift_callable(source: Source, node: ast.expr, name: str = "collate", *, safe
     is_unique = holder is not None and (
         holder.scope is syntax.tree or len(syntax.mentions[holder.name]) == len(uses) + 1
     )
-    new_name = holder.name if holder and is_unique else fresh_name(syntax, holder.name if holder else name)
+    new_name = holder.name if holder and is_unique else _name(syntax, function, holder.name if holder else name)
 
     def write(patch: Patch) -> None:
         unit = syntax.unit(statement)
@@ -51,6 +51,15 @@ def lift_callable(source: Source, node: ast.expr, name: str = "collate", *, safe
             patch.substitute(use, f"{partial}({', '.join([new_name, *captures])})" if partial else new_name)
 
     return offer(syntax, f"Move to a module-level function, {new_name}", safe, write)
+
+
+def _name(syntax: Syntax, function: Function, role: str) -> str:
+    """Where the role's own name is taken, it is joined with what the function takes, or with where it stood."""
+    parameters = [each.arg for each in function.args.args[:1] if len(each.arg) > 2]
+    owners = [parent.name for _, parent in syntax.lineage(function) if isinstance(parent, FUNCTIONS)]
+    names = [role, *(f"{role}_{each}" for each in parameters), f"apply_{role}"]
+    names += [f"{role}_in_{owner.strip('_')}" for owner in owners]
+    return next((name for name in names if fresh_name(syntax, name) == name), fresh_name(syntax, role))
 
 
 def _definition(syntax: Syntax, node: ast.expr) -> tuple[Function, Variable | None] | None:

@@ -4,9 +4,10 @@ import inspect
 
 import pytest
 
+from rankwise.analysis import heuristics
 from rankwise.fixes.collator import PADDING_PARAMETERS, SEQ2SEQ_PARAMETERS
-from rankwise.libraries import conventions, index, standard, types
-from rankwise.libraries.vocabulary import Role, Trait
+from rankwise.libraries import index, standard, types
+from rankwise.libraries.vocabulary import OWN_BATCH, WRAPPED_MODEL, Role, Trait
 from tests.libraries.resolving import checked, has_attribute, merged, parameters, real
 
 CALLS = merged("calls")
@@ -46,7 +47,8 @@ def target(name):
 def test_call_exists_with_its_leading_parameters(name):
     function = target(name)
     assert callable(function)
-    listed = CALLS[name].parameters.split()
+    # The functional collectives call their tensor `self`.
+    listed = CALLS[name].parameters.split()["_functional_collectives" in name :]
     if listed and not inspect.isbuiltin(function):
         try:
             positional, every = parameters(function)
@@ -87,15 +89,24 @@ def test_accelerator_has_what_it_is_said_to_share_with_its_state():
     assert missing == {f"{types.STATE}.destroy_process_group"}
 
 
-@pytest.mark.parametrize("name", checked(set(merged("bases")) - {types.ACCELERATOR}))
+@pytest.mark.parametrize(
+    "name", checked(set(merged("bases")) - {types.ACCELERATOR, "accelerate.state.AcceleratorState"})
+)
 def test_base_is_a_real_base(name):
     assert issubclass(real(name), real(merged("bases")[name]))
 
 
 @pytest.mark.parametrize("name", checked(merged("overrides")))
-def test_override_exists_with_its_model_parameter(name):
-    parameter = merged("overrides")[name]
-    assert parameter in ("", *parameters(real(name))[1])
+def test_override_exists_with_the_parameters_that_it_is_passed(name):
+    usual = {
+        WRAPPED_MODEL: "model",
+        OWN_BATCH: "inputs",
+        types.TRAINING_ARGUMENTS: "args",
+        types.TRAINER_STATE: "state",
+    }
+    passed, actual = merged("overrides")[name], parameters(real(name))[0]
+    assert len(passed) <= len(actual)
+    assert all(usual[kind] == parameter for kind, parameter in zip(passed, actual, strict=False) if kind)
 
 
 @pytest.mark.parametrize("name", checked(index.SWITCHES))
@@ -107,7 +118,7 @@ def test_switch_is_an_argument(name):
     assert switch in parameters(function)[1] or f'kwargs.pop("{switch}"' in inspect.getsource(passed_on)
 
 
-@pytest.mark.parametrize("name", checked({*conventions.IMPORTS.values(), *conventions.TYPES.values()}))
+@pytest.mark.parametrize("name", checked({*heuristics.IMPORTS.values(), *heuristics.TYPES.values()}))
 def test_conventional_name_exists(name):
     assert real(name) is not None
 

@@ -160,14 +160,14 @@ def test_script_that_never_starts_the_group_of_its_helper():
     )
 
 
-def test_download_that_a_helper_decides_on_is_a_hint():
+def test_download_that_a_helper_decides_on_is_a_race_all_the_same():
     with_group(
         "from weights import fetch\nfetch()",
         weights="""
             import os
             def fetch():
                 if not os.path.exists("cache.bin"):
-                    open("cache.bin", "wb")  # expect: write-on-every-rank hint
+                    open("cache.bin", "wb")  # expect: write-on-every-rank warning
         """,
     )
 

@@ -11,11 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
+from rankwise.analysis.domain.conditions import ALWAYS, Condition, Diagrams, one_of
 from rankwise.analysis.domain.lanes import RANKS, Lanes
 from rankwise.analysis.domain.paths import Decision, Exit, Frame, Guard, Region, guards, regions
-from rankwise.analysis.domain.values import AbstractObject, Argument, Arguments, Function, Value
+from rankwise.analysis.domain.values import AbstractObject, Argument, Arguments, Function, Value, Wrapper
+from rankwise.analysis.limits import LimitHit
 from rankwise.analysis.project import Project, Strategy
-from rankwise.libraries.vocabulary import Action, Call, Role, Trait
+from rankwise.analysis.summaries.call_graph import CallGraph
+from rankwise.libraries.vocabulary import Action, Call, Role, Strategies, Trait
 from rankwise.source.source import Source
 
 FunctionId = tuple[Path, int]
@@ -36,6 +39,8 @@ class Unit:
 
     is_script: bool = False
     evidence: DistributedEvidence = DistributedEvidence.NONE
+    axioms: Condition = ALWAYS
+    """What holds on all its paths: the strategies that it can be run with, and which options make it distributed."""
     may_be_alone: bool = False
     """Its unseen caller may well run it on one rank only."""
     has_one_rank: bool = False
@@ -54,10 +59,20 @@ class Unit:
 
 @dataclass(eq=False)
 class Root:
-    """One start of the interpreter."""
+    """One start of the interpreter: a script's top level, or a function that nothing in sight calls."""
 
     unit: Unit
     assumed_call: FunctionId | None = None
+    own_evidence: DistributedEvidence = DistributedEvidence.NONE
+    """What says nothing of the rest of its unit, as when one method of a model asks for the rank."""
+    called: set[FunctionId] = field(default_factory=set)
+    """The functions that were followed from it."""
+    is_cut_short: bool = False
+    """It hit a limit, so what it found is less sure."""
+
+    @property
+    def evidence(self) -> DistributedEvidence:
+        return max(self.own_evidence, self.unit.evidence)
 
 
 @dataclass(eq=False)
@@ -67,7 +82,7 @@ class Site:
     source: Source
     node: ast.AST
     statement: ast.AST
-    lanes: Lanes
+    when: Condition
     guard: Guard | None
     region: Region | None
     frame: Frame
@@ -83,6 +98,19 @@ class Site:
     def unit(self) -> Unit:
         return self.root.unit
 
+    @property
+    def evidence(self) -> DistributedEvidence:
+        return self.root.evidence
+
+    @cached_property
+    def path(self) -> Condition:
+        """Its condition, with all that the analysis learned later. Only for use when that has ended."""
+        return self.when & self.unit.axioms
+
+    @property
+    def lanes(self) -> Lanes:
+        return self.when.lanes
+
     @cached_property
     def guards(self) -> list[Guard]:
         """Innermost first."""
@@ -93,12 +121,11 @@ class Site:
         """Innermost first."""
         return list(regions(self.region))
 
-    @cached_property
+    @property
     def ranks(self) -> Lanes:
         """The ranks that may get here, in a job of several."""
         in_parent = self.unit.launches and self.launch is None
-        alone = any(guard.decision.single_process is guard.outcome for guard in self.guards)
-        return 0 if in_parent or alone or self.unit.has_one_rank else self.lanes & RANKS
+        return 0 if in_parent or self.unit.has_one_rank else (self.when & self.unit.axioms).lanes & RANKS
 
     @cached_property
     def sure_ranks(self) -> Lanes:
@@ -145,8 +172,6 @@ class LibraryCall:
     """The arguments by parameter, with the receiver as `self`."""
     result: Value | None = None
     is_dropped: bool = False
-    targets: Sequence[ast.expr] | None = None
-    """What the result is unpacked into."""
 
     def value(self, parameter: str) -> Value | None:
         argument = self.named.get(parameter)
@@ -155,6 +180,20 @@ class LibraryCall:
     def node(self, parameter: str) -> ast.expr | None:
         argument = self.named.get(parameter)
         return argument.node if argument else None
+
+    @property
+    def first(self) -> Value:
+        """The first argument, however it was passed."""
+        given = self.arguments.every()
+        return self.value(self.spec.parameters.partition(" ")[0]) or (given[0].value if given else AbstractObject())
+
+    @property
+    def targets(self) -> Sequence[ast.expr] | None:
+        """What the result is unpacked into."""
+        match self.site.statement:
+            case ast.Assign(targets=[*_, ast.Tuple(elts=names) | ast.List(elts=names)], value=value):
+                return names if value is self.site.node else None
+        return None
 
     @property
     def title(self) -> str:
@@ -174,13 +213,15 @@ class Collective:
     is_certain: bool = True
     call: LibraryCall | None = None
     model: AbstractObject | None = None
+    strategies: Strategies = Strategies.ALL
+    """Those under which it is a collective."""
 
 
 @dataclass(eq=False)
 class Forward:
     site: Site
     model: Value
-    bypasses: AbstractObject | None
+    bypasses: Wrapper | None
     """The wrapper that the model had by then, if the call does not go through it."""
 
 
@@ -200,6 +241,8 @@ class FileAccess:
     main_only: bool = False
     is_tolerant: bool = False
     """Doing it twice at once is harmless, as with `exist_ok=True`."""
+    contents: list[Value] = field(default_factory=list)
+    """What is written."""
 
 
 @dataclass(eq=False)
@@ -209,19 +252,22 @@ class HiddenAttribute:
     site: Site
     expression: ast.expr
     model: Value
-    wrapper: AbstractObject
+    wrapper: Wrapper
     attribute: str
+    when: Condition
+    """The condition under which the model is a wrapper that lacks it."""
     reader: LibraryCall | None = None
     forward: Forward | None = None
 
 
 @dataclass(eq=False)
 class ModuleAttribute:
-    """`.module` is read from a model that is not wrapped on these lanes."""
+    """`.module` is read from a model that is not wrapped where `bare` holds."""
 
     site: Site
     model: Value
-    bare: Lanes
+    wrapper: Wrapper
+    bare: Condition
 
 
 @dataclass(eq=False)
@@ -229,7 +275,7 @@ class Rebinding:
     """A name for a wrapper is given the model inside it."""
 
     site: Site
-    wrapper: AbstractObject
+    wrapper: Wrapper
 
     def holds_in(self, frame: Frame | None) -> bool:
         """A local name is gone when its function returns."""
@@ -261,7 +307,8 @@ class DeviceUse:
 class Iteration:
     site: Site
     loader: AbstractObject
-    loop: Region
+    loop: Region | None
+    """None if a library trains on it, out of sight."""
 
 
 @dataclass(eq=False)
@@ -278,6 +325,12 @@ class OutsideGroup:
 class Facts:
     entry: Source
     project: Project
+    graph: CallGraph
+    diagrams: Diagrams
+    roots: list[Root] = field(default_factory=list)
+    limits: dict[object, LimitHit] = field(default_factory=dict)
+    wrappers: list[AbstractObject] = field(default_factory=list)
+    """The wrappers that were made, and the models that were sharded in place."""
     calls: defaultdict[Role | None, list[LibraryCall]] = field(default_factory=lambda: defaultdict(list))
     collectives: list[Collective] = field(default_factory=list)
     forwards: list[Forward] = field(default_factory=list)
@@ -307,7 +360,9 @@ class Facts:
     """How often each function was called."""
     mentions: list[tuple[Site, Value]] = field(default_factory=list)
     """Where the path of a written file is handed to code that is not followed."""
-    called: set[FunctionId] = field(default_factory=set)
+    considered: Strategies = Strategies.NONE
+    """The strategies that the program itself tests for, or sets up."""
+    switches_trackers_off: bool = False
     distributed: set[Path] = field(default_factory=set)
     memo: dict[object, object] = field(default_factory=dict)
     """What several rules work out from the facts, done once."""
@@ -315,3 +370,7 @@ class Facts:
     @cached_property
     def strategies(self) -> Sequence[Strategy]:
         return self.project.strategies(self.entry)
+
+    def uses(self, strategies: Strategies) -> Condition:
+        """The condition that a job of several ranks is run with one of these strategies."""
+        return one_of(self.diagrams.strategy, strategies, Strategies.ALL.bit_length()).on(RANKS)

@@ -1,10 +1,13 @@
 """accelerate."""
 
 from rankwise.libraries import types
-from rankwise.libraries.vocabulary import Call, Library, Meaning, Role, Trait
+from rankwise.libraries.vocabulary import Call, Constant, Library, Meaning, Role, Strategies, Trait
 
 _A = types.ACCELERATOR
 _S = types.STATE
+_SHARED_STATE = "accelerate.state.AcceleratorState"
+_TYPE = "accelerate.DistributedType"
+_CHECKPOINTS = Strategies.FSDP | Strategies.DEEPSPEED
 _LOGGER = "accelerate.logging.MultiProcessAdapter"
 
 LIBRARY = Library(
@@ -12,7 +15,7 @@ LIBRARY = Library(
     calls={
         _A: Call("device_placement split_batches mixed_precision gradient_accumulation_steps", Role.ACCELERATOR, _A),
         _S: Call(role=Role.ACCELERATOR, makes=_S),
-        "accelerate.state.AcceleratorState": Call(role=Role.ACCELERATOR, makes=_S),
+        _SHARED_STATE: Call(role=Role.ACCELERATOR, makes=_SHARED_STATE),
         # An Accelerator has these too.
         f"{_S}.wait_for_everyone": Call(collective="barrier"),
         f"{_S}.main_process_first": Call(role=Role.REGION, traits=Trait.MAIN_FIRST, collective="barrier"),
@@ -50,14 +53,21 @@ LIBRARY = Library(
         f"{_A}.check_trigger": Call(collective="all_reduce", syncs="return"),
         f"{_A}.set_trigger": Call(),
         f"{_A}.profile": Call(collective="barrier"),
-        f"{_A}.init_trackers": Call(),
+        f"{_A}.init_trackers": Call(role=Role.LIBRARY_TRACKER),
+        f"{_A}.get_tracker": Call("name", Role.GET_TRACKER, types.TRACKER),
+        f"{_A}.register_save_state_pre_hook": Call("hook", Role.REGISTER_HOOK),
+        f"{_A}.register_load_state_pre_hook": Call("hook", Role.REGISTER_HOOK),
         f"{_A}.log": Call(),
         f"{_A}.save": Call("obj f", writes="f", main_only=True),
         f"{_A}.save_model": Call(
             "model save_directory", writes="save_directory", main_only=True, collective="state_dict", if_sharded=True
         ),
-        f"{_A}.save_state": Call("output_dir", collective="save_state", if_sharded=True),
-        f"{_A}.load_state": Call("input_dir", collective="load_state", if_sharded=True),
+        f"{_A}.save_state": Call(
+            "output_dir", Role.RUN_HOOKS, collective="save_state", if_sharded=True, strategies=_CHECKPOINTS
+        ),
+        f"{_A}.load_state": Call(
+            "input_dir", Role.RUN_HOOKS, collective="load_state", if_sharded=True, strategies=_CHECKPOINTS
+        ),
         f"{_A}.get_state_dict": Call("model", collective="state_dict", if_sharded=True),
         "accelerate.utils.gather": Call("tensor", Role.GATHER, collective="all_gather", syncs="return"),
         "accelerate.utils.gather_object": Call("object", collective="all_gather_object", syncs="return"),
@@ -74,9 +84,9 @@ LIBRARY = Library(
         "accelerate.utils.DataLoaderConfiguration": Call(
             "split_batches", makes="accelerate.utils.DataLoaderConfiguration"
         ),
-        "accelerate.DeepSpeedPlugin": Call(makes="accelerate.DeepSpeedPlugin", traits=Trait.SHARDED),
+        types.PLUGIN: Call(makes=types.PLUGIN, strategies=Strategies.DEEPSPEED),
         "accelerate.FullyShardedDataParallelPlugin": Call(
-            makes="accelerate.FullyShardedDataParallelPlugin", traits=Trait.SHARDED
+            makes="accelerate.FullyShardedDataParallelPlugin", strategies=Strategies.FSDP
         ),
         "accelerate.logging.get_logger": Call(makes=_LOGGER),
         **{f"{_LOGGER}.{level}": Call(collective="barrier") for level in ("debug", "info", "warning", "error", "log")},
@@ -87,8 +97,8 @@ LIBRARY = Library(
         "accelerate.notebook_launcher": Call("function args num_processes", Role.NOTEBOOK_LAUNCH),
         "accelerate.debug_launcher": Call("function args num_processes", Role.NOTEBOOK_LAUNCH),
     },
-    # Only older releases have it.
-    patterns={r"accelerate\.prepare_pippy": Call(role=Role.PIPELINE)},
+    # Only older releases have it. The first stage of its pipeline, and so its input, belongs on GPU 0.
+    patterns={r"accelerate\.prepare_pippy": Call(role=Role.PICKS_DEVICES)},
     attributes={
         f"{_S}.process_index": Meaning.RANK,
         f"{_S}.local_process_index": Meaning.LOCAL_RANK,
@@ -100,9 +110,18 @@ LIBRARY = Library(
         f"{_S}.distributed_type": Meaning.STRATEGY,
         f"{_S}.device": Meaning.OWN_DEVICE,
         f"{_A}.sync_gradients": Meaning.SYNCS_GRADIENTS,
-        f"{_A}.state": _S,
+        f"{_A}.state": _SHARED_STATE,
+        f"{_A}.deepspeed_plugin": Strategies.DEEPSPEED,
+        f"{_A}.is_fsdp2": Strategies.FSDP,
+        f"{_SHARED_STATE}.deepspeed_plugin": Strategies.DEEPSPEED,
+        f"{_SHARED_STATE}.fsdp_plugin": Strategies.FSDP,
+        f"{types.PLUGIN}.zero_stage": Meaning.ZERO_STAGE,
+        **{f"{_TYPE}.{name}": Constant(name) for name in ("NO", "MEGATRON_LM", "XLA")},
+        **{f"{_TYPE}.MULTI_{name}": Constant("MULTI_GPU") for name in ("GPU", "CPU", "NPU", "XPU", "MLU")},
+        f"{_TYPE}.DEEPSPEED": Constant("DEEPSPEED", Strategies.DEEPSPEED),
+        f"{_TYPE}.FSDP": Constant("FSDP", Strategies.FSDP),
     },
-    bases={_A: _S},
+    bases={_A: _S, _SHARED_STATE: _S},
 )
 
 # A call is a collective only if this argument is true (`True`), or only if it is not (`False`).
@@ -112,3 +131,5 @@ SWITCHES = {
     "torch.distributed.checkpoint.async_save": ("no_dist", False),
     "torch.distributed.checkpoint.load": ("no_dist", False),
 }
+# All that the tracker has which `get_tracker` gives the other ranks.
+BLANK_TRACKER = frozenset({"start", "store_init_configuration", "log", "finish", "main_process_only"})

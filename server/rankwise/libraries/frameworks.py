@@ -1,13 +1,23 @@
-"""DeepSpeed and Lightning, with Fabric: their rank tests, collectives and wrappers."""
+"""DeepSpeed, Lightning with Fabric, Ray, and the libraries for metrics."""
 
 from rankwise.libraries import types
-from rankwise.libraries.vocabulary import Call, Library, Meaning, Role, Trait
+from rankwise.libraries.vocabulary import OWN_BATCH, Call, Library, Meaning, Role, Strategies, Trait
 
 _E = types.ENGINE
 _F = types.FABRIC
 _TRAINER = types.LIGHTNING_TRAINER
 _MODULE = types.LIGHTNING_MODULE
+_CALLBACK = "lightning.Callback"
+_DATA = "lightning.LightningDataModule"
+_METRIC = "torchmetrics.Metric"
+_EVALUATION = "evaluate.EvaluationModule"
 _STRATEGY = "lightning.pytorch.strategies.Strategy"
+
+_EVENTS = [
+    f"{stage}_{moment}"
+    for stage in ("train", "validation", "test", "predict")
+    for moment in ("start", "end", "epoch_start", "epoch_end", "batch_start", "batch_end")
+] + ["fit_start", "fit_end", "save_checkpoint", "load_checkpoint", "before_optimizer_step", "after_backward"]
 
 DEEPSPEED = Library(
     packages=("deepspeed",),
@@ -19,6 +29,12 @@ DEEPSPEED = Library(
         f"{_E}.save_checkpoint": Call(collective="save_checkpoint", if_sharded=True, traits=Trait.SHARDED),
         f"{_E}.load_checkpoint": Call(collective="load_checkpoint", if_sharded=True, traits=Trait.SHARDED),
         f"{_E}.save_16bit_model": Call(collective="state_dict", if_sharded=True),
+        **{
+            f"deepspeed.utils.safe_get_full_{name}": Call(
+                collective="all_gather", if_sharded=True, strategies=Strategies.ZERO_3
+            )
+            for name in ("fp32_param", "grad", "optimizer_state")
+        },
         "deepspeed.zero.GatheredParameters": Call(
             collective="GatheredParameters", if_sharded=True, traits=Trait.SHARDED
         ),
@@ -60,11 +76,9 @@ LIGHTNING = Library(
         f"{_STRATEGY}.all_gather": Call("tensor group", collective="all_gather", syncs="return"),
         f"{_STRATEGY}.reduce": Call("tensor group", collective="all_reduce", syncs="return"),
         f"{_STRATEGY}.reduce_boolean_decision": Call("decision", collective="all_reduce", syncs="return"),
-        _TRAINER: Call(makes=_TRAINER),
-        **{
-            f"{_TRAINER}.{name}": Call(collective=name, syncs="return")
-            for name in ("fit", "validate", "test", "predict")
-        },
+        _TRAINER: Call(role=Role.FITTER, makes=_TRAINER),
+        f"{_TRAINER}.fit": Call("model train_dataloaders", Role.FIT, collective="fit", syncs="return"),
+        **{f"{_TRAINER}.{name}": Call(collective=name, syncs="return") for name in ("validate", "test", "predict")},
         f"{_TRAINER}.save_checkpoint": Call(collective="barrier"),
         f"{_MODULE}.log": Call(collective="all_reduce"),
         f"{_MODULE}.log_dict": Call(collective="all_reduce"),
@@ -77,26 +91,38 @@ LIGHTNING = Library(
         **{f"{owner}.local_rank": Meaning.LOCAL_RANK for owner in (_F, _TRAINER, _MODULE)},
         **{f"{owner}.world_size": Meaning.WORLD_SIZE for owner in (_F, _TRAINER)},
         f"{_F}.device": Meaning.OWN_DEVICE,
-        f"{_MODULE}.trainer": _TRAINER,
+        **{f"{owner}.trainer": _TRAINER for owner in (_MODULE, _DATA)},
         f"{_TRAINER}.strategy": _STRATEGY,
     },
     bases={_MODULE: types.MODULE},
     aliases={"pytorch_lightning": "lightning", "lightning_fabric": "lightning", "lightning_utilities": "lightning"},
     overrides={
-        f"{_MODULE}.{name}": ""
-        for name in (
-            *(
-                "training_step",
-                "validation_step",
-                "test_step",
-                "predict_step",
-                "setup",
-                "on_train_start",
-                "on_train_end",
-            ),
-            *("on_train_epoch_end", "on_validation_epoch_end", "on_test_epoch_end"),
-        )
+        **{f"{_MODULE}.{stage}_step": (OWN_BATCH,) for stage in ("training", "validation", "test", "predict")},
+        **{f"{_MODULE}.on_{event}": () for event in _EVENTS},
+        **{f"{_CALLBACK}.on_{event}": (_TRAINER, _MODULE) for event in _EVENTS},
+        **{f"{owner}.{name}": () for owner in (_MODULE, _DATA) for name in ("setup", "train_dataloader")},
     },
 )
 
+OTHERS = Library(
+    packages=("ray", "torchmetrics"),
+    calls={
+        # Each actor and task sees only the GPUs that Ray has given it.
+        "ray.remote": Call(role=Role.PICKS_DEVICES),
+        f"{_METRIC}.compute": Call(collective="all_gather", syncs="return"),
+        "evaluate.load": Call(makes=_EVALUATION),
+        f"{_EVALUATION}.compute": Call(collective="compute"),
+    },
+    patterns={r"torchmetrics\.(\w+\.)*[A-Z]\w+": Call(makes=_METRIC)},
+)
+
+# With this argument, a call that would be a collective concerns one rank only.
+ON_ONE_RANK = {f"{_MODULE}.log": "rank_zero_only", f"{_MODULE}.log_dict": "rank_zero_only"}
+# A method is a collective only if its object was made with this argument (`True`), or without it (`False`).
+MADE_WITH = {f"{_METRIC}.compute": ("sync_on_compute", False), f"{_EVALUATION}.compute": ("num_process", True)}
 SWITCHES = {f"{_MODULE}.log": ("sync_dist", True), f"{_MODULE}.log_dict": ("sync_dist", True)}
+# What DeepSpeed's engine or a sharded model has. Code that uses one under some test is written for those.
+OF_OTHER_WRAPPERS = frozenset(
+    {"backward", "step", "save_checkpoint", "load_checkpoint", "save_16bit_model", "optimizer", "get_global_grad_norm"}
+    | {"clip_grad_norm_", "set_requires_gradient_sync", "set_is_last_backward", "set_reshard_after_backward", "unshard"}
+)

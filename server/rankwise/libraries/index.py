@@ -4,8 +4,8 @@ import re
 import sys
 from functools import cache
 
-from rankwise.libraries import accelerate, adapters, data, frameworks, pytorch, services, standard, transformers
-from rankwise.libraries.vocabulary import Call, Meaning
+from rankwise.libraries import accelerate, adapters, datasets, frameworks, pytorch, services, standard, transformers
+from rankwise.libraries.vocabulary import Call, Constant, Meaning, Strategies
 
 LIBRARIES = (
     pytorch.LIBRARY,
@@ -16,13 +16,15 @@ LIBRARIES = (
     adapters.DIFFUSERS,
     frameworks.DEEPSPEED,
     frameworks.LIGHTNING,
+    frameworks.OTHERS,
     services.HUB,
     services.TRACKERS,
-    data.LIBRARY,
+    datasets.LIBRARY,
     standard.LIBRARY,
 )
 PACKAGES = frozenset(package for library in LIBRARIES for package in library.packages) | sys.stdlib_module_names
 SWITCHES = accelerate.SWITCHES | frameworks.SWITCHES
+ON_ONE_RANK, MADE_WITH = frameworks.ON_ONE_RANK, frameworks.MADE_WITH
 
 _CALLS = {name: call for library in LIBRARIES for name, call in library.calls.items()}
 _ATTRIBUTES = {name: meaning for library in LIBRARIES for name, meaning in library.attributes.items()}
@@ -42,7 +44,10 @@ def _shortened(name: str) -> str:
     return f"{parts[0]}.{parts[-1]}" if parts[0] in _FLAT and len(parts) > 1 else name
 
 
-_SPELLINGS = {_shortened(name): name for name in (*_BASES.values(), *_BASES, *_CALLS)}
+_SPELLINGS = {
+    _shortened(name): name
+    for name in (*_BASES.values(), *_BASES, *_CALLS, *(each.rpartition(".")[0] for each in _OVERRIDES))
+}
 
 
 @cache
@@ -81,12 +86,18 @@ def method(type_name: str, name: str) -> tuple[str, Call] | None:
 
 
 @cache
-def attribute(owner: str, name: str) -> Meaning | str | None:
+def attribute(owner: str, name: str) -> Meaning | Strategies | Constant | str | None:
     candidates = (f"{base}.{name}" for base in lineage(owner))
     return next((_ATTRIBUTES[candidate] for candidate in candidates if candidate in _ATTRIBUTES), None)
 
 
-def override(type_name: str, name: str) -> str | None:
+@cache
+def is_called_back(type_name: str) -> bool:
+    """Whether a library calls methods of this type's subclasses, on all ranks."""
+    return any(name.rpartition(".")[0] in lineage(type_name) for name in _OVERRIDES)
+
+
+def override(type_name: str, name: str) -> tuple[str, ...] | None:
     candidates = (f"{owner}.{name}" for owner in lineage(type_name))
     return next((_OVERRIDES[candidate] for candidate in candidates if candidate in _OVERRIDES), None)
 
@@ -95,7 +106,7 @@ def override(type_name: str, name: str) -> str | None:
 def type_of_class(name: str) -> str:
     """The type of the instances of a library's class, for annotations, base classes and `isinstance`."""
     name = canonical(name)
-    if name in _BASES or name in _BASES.values():
+    if name in _BASES or name in _BASES.values() or is_called_back(name):
         return name
     found = function(name)
     return found[1].makes if found and name.rpartition(".")[2][:1].isupper() else ""

@@ -6,6 +6,8 @@ from rankwise.libraries.vocabulary import Call, Library, Meaning, Role, Trait
 _DIST = "torch.distributed"
 _STATE = "torch.distributed.checkpoint.state_dict"
 _ZERO = "torch.distributed.optim.ZeroRedundancyOptimizer"
+_MESH = "torch.distributed.DeviceMesh"
+_SCRIPTED = "torch.jit.ScriptModule"
 _GROUPED = Trait.NEEDS_GROUP
 
 # Name: parameters, and those that end up the same on all ranks.
@@ -35,6 +37,16 @@ _COLLECTIVES = {
     "barrier": ("group", ""),
     "monitored_barrier": ("group", ""),
 }
+# Name: parameters, the operation, and whether the result is the same on all ranks. The tensor's own name is `self`.
+_FUNCTIONAL = {
+    "broadcast": ("tensor src group", "broadcast", "return"),
+    "all_reduce": ("tensor reduceOp group", "all_reduce", "return"),
+    "all_gather_tensor": ("tensor gather_dim group", "all_gather_into_tensor", "return"),
+    "all_gather_single": ("tensor gather_dim group", "all_gather_single", "return"),
+    "reduce_scatter_tensor": ("tensor reduceOp scatter_dim group", "reduce_scatter_tensor", ""),
+    "reduce_scatter_single": ("tensor reduceOp scatter_dim group", "reduce_scatter_single", ""),
+    "all_to_all_single": ("tensor output_split_sizes input_split_sizes group", "all_to_all_single", ""),
+}
 
 LIBRARY = Library(
     packages=("torch",),
@@ -49,10 +61,20 @@ LIBRARY = Library(
             )
             for name, (parameters, syncs) in _COLLECTIVES.items()
         },
+        f"{_DIST}._all_gather_base": Call(
+            "output_tensor input_tensor group", collective="all_gather_into_tensor", syncs="output_tensor"
+        ),
+        f"{_DIST}._reduce_scatter_base": Call("output input op group", collective="reduce_scatter_tensor"),
+        **{
+            f"{_DIST}._functional_collectives.{name}": Call(parameters, collective=operation, syncs=syncs)
+            for name, (parameters, operation, syncs) in _FUNCTIONAL.items()
+        },
+        f"{_DIST}.tensor.distribute_tensor": Call("tensor", collective="distribute_tensor"),
+        f"{_MESH}.get_rank": Call(gives=Meaning.RANK),
         f"{_DIST}.recv": Call("tensor", syncs="tensor"),
         f"{_DIST}.recv_object_list": Call("object_list", syncs="object_list"),
         f"{_DIST}.init_process_group": Call("backend init_method timeout world_size rank", Role.START),
-        f"{_DIST}.init_device_mesh": Call(role=Role.START),
+        f"{_DIST}.init_device_mesh": Call(role=Role.START, makes=_MESH),
         f"{_DIST}.destroy_process_group": Call("group", Role.STOP),
         f"{_DIST}.new_group": Call("ranks", Role.NEW_GROUP, types.GROUP),
         f"{_DIST}.get_rank": Call("group", gives=Meaning.RANK, traits=_GROUPED),
@@ -70,6 +92,13 @@ LIBRARY = Library(
         f"{_DIST}.checkpoint.async_save": Call(
             "state_dict", collective="checkpoint.save", if_sharded=True, traits=Trait.SHARDED
         ),
+        f"{_DIST}.checkpoint.save_state_dict": Call(
+            "state_dict", collective="checkpoint.save", if_sharded=True, traits=Trait.SHARDED
+        ),
+        f"{_DIST}.checkpoint.load_state_dict": Call(
+            "state_dict", collective="checkpoint.load", if_sharded=True, traits=Trait.SHARDED
+        ),
+        f"{_STATE}.set_model_state_dict": Call("model", collective="broadcast", if_sharded=True),
         f"{_DIST}.checkpoint.load": Call(
             "state_dict", collective="checkpoint.load", if_sharded=True, traits=Trait.SHARDED
         ),
@@ -150,6 +179,8 @@ LIBRARY = Library(
         # Checkpoints and devices
         "torch.save": Call("obj f", writes="f"),
         "torch.load": Call("f map_location", Role.LOAD, reads="f", devices="map_location"),
+        **{f"torch.jit.{name}": Call(makes=_SCRIPTED) for name in ("script", "trace")},
+        f"{_SCRIPTED}.save": Call("f", writes="f"),
         "torch.jit.save": Call("m f", writes="f"),
         "torch.onnx.export": Call("model args f", writes="f"),
         types.DEVICE: Call("type index", Role.DEVICE, types.DEVICE),
@@ -167,6 +198,7 @@ LIBRARY = Library(
         "torch.multiprocessing.start_processes": Call("fn args nprocs join daemon start_method", Role.SPAWN),
         "torch.multiprocessing.Process": Call("group target name args", Role.PROCESS),
         "torch.multiprocessing.set_start_method": Call("method", Role.START_METHOD),
+        "torch.multiprocessing.current_process": Call(gives=Meaning.OWN_PROCESS),
         "torch.multiprocessing.get_context": Call("method", Role.FIRST_ARGUMENT),
     },
     patterns={
@@ -190,6 +222,7 @@ LIBRARY = Library(
     aliases={
         f"{_DIST}.distributed_c10d": _DIST,
         f"{_DIST}.device_mesh": _DIST,
+        f"{_DIST}._tensor": f"{_DIST}.tensor",
         f"{_DIST}.nn.functional": f"{_DIST}.nn",
         f"{_DIST}._composable.fsdp": f"{_DIST}.fsdp",
         f"{_DIST}.checkpoint.state_dict_saver": f"{_DIST}.checkpoint",
@@ -241,6 +274,11 @@ KEEP_LENGTH = frozenset(
     {"argmax", "logits", "detach", "clone", "contiguous", "long", "softmax", "log_softmax", "last_hidden_state"}
     | {"sequences", "input_ids", "attention_mask"}
 )
+# Those that keep the number of rows; and those whose number of rows depends on the numbers in the tensor.
+KEEP_ROWS = frozenset(
+    {"squeeze", "unsqueeze", "flatten", "view", "reshape", "detach", "clone", "contiguous", "long", "bool"}
+)
+SELECTIONS = frozenset({"nonzero", "masked_select", "unique", "argwhere"})
 # The private ones that programs use.
 PRIVATE_ATTRIBUTES = frozenset(
     """

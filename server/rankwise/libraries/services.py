@@ -1,7 +1,5 @@
 """The Hugging Face Hub and experiment trackers."""
 
-import re
-
 from rankwise.libraries.vocabulary import Call, Library, Role
 
 _UPLOADS = ("create_repo", "upload_folder", "upload_file", "upload_large_folder", "create_commit")
@@ -35,6 +33,7 @@ TRACKERS = Library(
 
 # Arguments with which one run per rank is deliberate.
 PER_RANK_RUNS = ("group", "settings", "nested", "run_id", "filename_suffix")
-# How a script turns wandb off on some ranks, and how it reads from a run, which fails on ranks without one.
-SWITCHED_OFF = re.compile(r"WANDB_(MODE|DISABLED)")
-READS_RUN = re.compile(r"wandb\.(config(?!\.update\()|run\b|summary)")
+# The environment variables with which a script turns wandb off on some ranks.
+SWITCHES_OFF = ("WANDB_MODE", "WANDB_DISABLED")
+# What reads from a run, and so fails on ranks without one.
+READS_RUN = ("config", "run", "summary")

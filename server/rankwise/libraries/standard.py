@@ -11,9 +11,10 @@ _PER_PROCESS = (
     *("tempfile.mkdtemp", "tempfile.mkstemp", "tempfile.mktemp", "tempfile.TemporaryDirectory"),
     *("tempfile.NamedTemporaryFile", "tempfile.TemporaryFile"),
 )
+_CONFIGURATIONS = ("json.load", "yaml.load", "yaml.safe_load", "yaml.full_load", "omegaconf.OmegaConf.load")
 
 LIBRARY = Library(
-    packages=("fire", "typer", "absl", "hydra", "filelock"),
+    packages=("fire", "typer", "absl", "hydra", "filelock", "yaml", "omegaconf"),
     calls={
         "builtins.open": Call("file mode", Role.OPEN),
         "io.open": Call("file mode", Role.OPEN),
@@ -59,6 +60,14 @@ LIBRARY = Library(
         "multiprocessing.set_start_method": Call("method", Role.START_METHOD),
         "multiprocessing.get_context": Call("method", Role.FIRST_ARGUMENT),
         **{name: Call(role=Role.NAMESPACE) for name in ("types.SimpleNamespace", "argparse.Namespace")},
+        "*.add_argument": Call(role=Role.DECLARE_OPTION),
+        **{f"*.{name}": Call(role=Role.PARSE_OPTIONS) for name in ("parse_args", "parse_known_args")},
+        **{name: Call(role=Role.CONFIGURATION) for name in _CONFIGURATIONS},
+        **{f"collections.{name}": Call(role=Role.DICTIONARY) for name in ("OrderedDict", "defaultdict")},
+        **{
+            f"multiprocessing.{name}": Call(gives=Meaning.OWN_PROCESS) for name in ("current_process", "parent_process")
+        },
+        "urllib.request.urlretrieve": Call("url filename", writes="filename"),
         "functools.partial": Call(role=Role.PARTIAL),
         "contextlib.contextmanager": Call("func", Role.CONTEXT_MANAGER),
         "copy.deepcopy": Call("x", Role.ADAPT),
@@ -81,3 +90,4 @@ VARIABLES = {
 }
 # Arguments that make a repeated creation or deletion harmless.
 TOLERANT = ("exist_ok", "missing_ok", "ignore_errors", "dirs_exist_ok")
+MEDIA_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".wav", ".flac", ".mp3", ".mp4")

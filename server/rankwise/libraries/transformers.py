@@ -1,7 +1,7 @@
 """transformers, and TRL, whose trainers and their settings extend its own."""
 
 from rankwise.libraries import types
-from rankwise.libraries.vocabulary import Call, Library, Meaning, Role, Trait
+from rankwise.libraries.vocabulary import OWN_BATCH, WRAPPED_MODEL, Call, Library, Meaning, Role, Strategies, Trait
 
 _T = types.TRAINER
 _ARGUMENTS = types.TRAINING_ARGUMENTS
@@ -9,6 +9,9 @@ _LOAD = "pretrained_model_name_or_path"
 _MAKE = r"(\.from_pretrained|\.from_config)?"
 _PADS_BOTH = Trait.PADS_INPUTS | Trait.PADS_LABELS
 _TRAINER = Call("model args data_collator train_dataset eval_dataset", Role.TRAINER, _T)
+_GUARDED = ("transformers", (5,))
+_TRL = "trl.BaseTrainer"
+_PARSER = "transformers.HfArgumentParser"
 _SCHEDULE = "optimizer num_warmup_steps num_training_steps"
 _TOKENWISE = "ForCausalLM|LMHeadModel|ForMaskedLM|ForTokenClassification|ForSeq2SeqLM|ForConditionalGeneration"
 
@@ -31,7 +34,11 @@ TRANSFORMERS = Library(
         "transformers.Seq2SeqTrainingArguments": Call("output_dir", makes=_ARGUMENTS),
         f"{_ARGUMENTS}.main_process_first": Call(role=Role.REGION, traits=Trait.MAIN_FIRST, collective="barrier"),
         f"{types.PRETRAINED}.save_pretrained": Call(
-            "save_directory", writes="save_directory", main_only=True, collective="state_dict", if_sharded=True
+            "save_directory",
+            writes="save_directory",
+            main_only_since=_GUARDED,
+            collective="state_dict",
+            if_sharded=True,
         ),
         f"{types.PRETRAINED}.push_to_hub": Call(
             "repo_id", writes="repo_id", action="upload", collective="state_dict", if_sharded=True
@@ -42,7 +49,11 @@ TRANSFORMERS = Library(
         f"{types.CONFIG}.save_pretrained": Call("save_directory", writes="save_directory"),
         # Of an unknown object, which may be a model, and so may guard itself.
         "*.save_pretrained": Call(
-            "save_directory", writes="save_directory", main_only=True, collective="state_dict", if_sharded=True
+            "save_directory",
+            writes="save_directory",
+            main_only_since=_GUARDED,
+            collective="state_dict",
+            if_sharded=True,
         ),
         "*.push_to_hub": Call("repo_id", writes="repo_id", action="upload"),
         "*.generate": Call(role=Role.GENERATE),
@@ -60,6 +71,12 @@ TRANSFORMERS = Library(
             "tokenizer padding", Role.COLLATOR, types.COLLATOR, Trait.PADS_INPUTS
         ),
         "transformers.DataCollatorForLanguageModeling": Call("tokenizer", Role.COLLATOR, types.COLLATOR),
+        _PARSER: Call("dataclass_types", makes=_PARSER),
+        **{
+            f"{_PARSER}.parse_{name}": Call(role=Role.PARSE_DATACLASSES)
+            for name in ("args_into_dataclasses", "json_file", "yaml_file", "dict")
+        },
+        "transformers.integrations.is_deepspeed_zero3_enabled": Call(gives=Strategies.ZERO_3),
         "transformers.get_scheduler": Call(f"name {_SCHEDULE}", Role.SCHEDULER, types.SCHEDULER),
         "transformers.set_seed": Call("seed", Role.SEED, generators="torch numpy random"),
         "transformers.enable_full_determinism": Call("seed", Role.SEED, generators="torch numpy random"),
@@ -89,6 +106,13 @@ TRANSFORMERS = Library(
     attributes={
         f"{_T}.accelerator": types.ACCELERATOR,
         f"{_T}.args": _ARGUMENTS,
+        f"{_T}.state": types.TRAINER_STATE,
+        f"{_T}.is_deepspeed_enabled": Strategies.DEEPSPEED,
+        f"{_T}.is_fsdp_enabled": Strategies.FSDP,
+        f"{types.TRAINER_STATE}.is_world_process_zero": Meaning.IS_MAIN,
+        f"{types.TRAINER_STATE}.is_local_process_zero": Meaning.IS_LOCAL_MAIN,
+        f"{_ARGUMENTS}.deepspeed": Strategies.DEEPSPEED,
+        f"{_ARGUMENTS}.fsdp": Strategies.FSDP,
         f"{_T}.processing_class": types.TOKENIZER,
         f"{_ARGUMENTS}.process_index": Meaning.RANK,
         f"{_ARGUMENTS}.local_process_index": Meaning.LOCAL_RANK,
@@ -101,16 +125,12 @@ TRANSFORMERS = Library(
     },
     bases={types.PRETRAINED: types.MODULE},
     overrides={
-        f"{_T}.compute_loss": "model",
-        f"{_T}.training_step": "model",
+        **{f"{_T}.{name}": (WRAPPED_MODEL, OWN_BATCH) for name in ("compute_loss", "training_step")},
+        f"{_T}.prediction_step": ("", OWN_BATCH),
+        **{f"{_T}.{name}": () for name in ("train", "evaluate", "predict", "evaluation_loop", "log", "save_model")},
+        **{f"{_T}.{name}": () for name in ("_save_checkpoint", "_maybe_log_save_evaluate")},
         **{
-            f"{_T}.{name}": ""
-            for name in ("train", "evaluate", "predict", "prediction_step", "evaluation_loop", "log", "save_model")
-        },
-        f"{_T}._save_checkpoint": "",
-        f"{_T}._maybe_log_save_evaluate": "",
-        **{
-            f"{types.CALLBACK}.on_{event}": ""
+            f"{types.CALLBACK}.on_{event}": (_ARGUMENTS, types.TRAINER_STATE)
             for event in (
                 *("init_end", "train_begin", "train_end", "epoch_begin", "epoch_end", "step_begin", "step_end"),
                 *("substep_end", "optimizer_step", "evaluate", "predict", "save", "log", "prediction_step"),
@@ -121,11 +141,24 @@ TRANSFORMERS = Library(
 
 TRL = Library(
     packages=("trl",),
+    calls={
+        "trl.unwrap_model_for_generation": Call(
+            "model", Role.UNWRAP, collective="GatheredParameters", if_sharded=True, strategies=Strategies.ZERO_3
+        ),
+    },
     patterns={
-        r"trl\.(SFT|Reward)Trainer": _TRAINER,
+        r"trl\.(SFT|Reward)Trainer": _TRAINER._replace(makes=_TRL),
         # The other trainers agree on their first parameter only.
-        r"trl\.(?!PPO)\w+Trainer": Call("model", Role.TRAINER, _T),
+        r"trl\.(?!PPO)\w+Trainer": Call("model", Role.TRAINER, _TRL),
         r"trl\.(?!Model)\w+Config": Call("output_dir", makes=_ARGUMENTS),
         rf"trl\.AutoModel\w+{_MAKE}": Call(_LOAD, Role.MODEL, types.MODULE, devices="device_map"),
     },
+    bases={_TRL: _T},
+    overrides={
+        f"{_TRL}.{name}": (WRAPPED_MODEL, OWN_BATCH)
+        for name in ("get_batch_loss_metrics", "concatenated_forward", "_compute_loss")
+    },
 )
+
+SPREADING_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
+"""The values of `device_map` that spread one model over all GPUs."""

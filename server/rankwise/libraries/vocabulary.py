@@ -19,9 +19,37 @@ class Meaning(Enum):
     IS_STARTED = auto()
     TRUE = auto()
     STRATEGY = auto()
+    ZERO_STAGE = auto()
     SYNCS_GRADIENTS = auto()
+    OWN_PROCESS = auto()
     OWN_DEVICE = auto()
     WORLD_GROUP = auto()
+
+
+class Strategies(IntFlag):
+    """A set of ways to run a job on several ranks. As a value in a table: something that is true only under these."""
+
+    NONE = 0
+    DDP = 1
+    FSDP = 2
+    ZERO_2 = 4
+    """DeepSpeed up to stage 2, at which every rank has all the weights."""
+    ZERO_3 = 8
+    MEGATRON = 16
+    XLA = 32
+    DEEPSPEED = ZERO_2 | ZERO_3
+    SHARDED = FSDP | ZERO_3
+    ALL = DDP | FSDP | DEEPSPEED | MEGATRON | XLA
+
+
+class Constant(NamedTuple):
+    """A library's constant, and the strategies that a program has in mind if it uses that."""
+
+    value: object
+    strategies: Strategies = Strategies.NONE
+
+
+WRAPPED_MODEL, OWN_BATCH = "the wrapped model", "the rank's batch"
 
 
 class Role(Enum):
@@ -37,7 +65,7 @@ class Role(Enum):
     PROCESS = auto()
     START_METHOD = auto()
     ENVIRONMENT = auto()
-    PIPELINE = auto()
+    PICKS_DEVICES = auto()
     ONLY_ON = auto()
     EXIT = auto()
     # Models
@@ -56,6 +84,10 @@ class Role(Enum):
     GENERATE = auto()
     # Training
     TRAINER = auto()
+    FITTER = auto()
+    FIT = auto()
+    REGISTER_HOOK = auto()
+    RUN_HOOKS = auto()
     EVALUATE = auto()
     SCHEDULER = auto()
     BACKWARD = auto()
@@ -84,12 +116,21 @@ class Role(Enum):
     MOVE = auto()
     TRACKER = auto()
     TRACK = auto()
+    LIBRARY_TRACKER = auto()
+    GET_TRACKER = auto()
+    SAVE = auto()
+    # Options
+    DECLARE_OPTION = auto()
+    PARSE_OPTIONS = auto()
+    PARSE_DATACLASSES = auto()
+    CONFIGURATION = auto()
     # Plumbing
     FIRST_ARGUMENT = auto()
     RECEIVER = auto()
     ITERATE = auto()
     INVOKE = auto()
     PARTIAL = auto()
+    DICTIONARY = auto()
     NAMESPACE = auto()
     CONTEXT_MANAGER = auto()
     REGION = auto()
@@ -105,6 +146,7 @@ class Trait(IntFlag):
     PER_TOKEN = auto()
     HOOKS = auto()
     FROZEN = auto()
+    THAWED = auto()
     SHARDED = auto()
     FORWARDS_ATTRIBUTES = auto()
     # Of data
@@ -113,6 +155,7 @@ class Trait(IntFlag):
     ITERABLE = auto()
     RAGGED = auto()
     UNEVEN_ROWS = auto()
+    MASK = auto()
     PREPARED = auto()
     TRIMMED = auto()
     # Of regions
@@ -140,17 +183,21 @@ class Call(NamedTuple):
     makes: str = ""
     """The type of the result."""
     traits: Trait = Trait.NONE
-    gives: Meaning | None = None
+    gives: Meaning | Strategies | None = None
     collective: str = ""
     """The operation in which the caller waits for the other ranks."""
     if_sharded: bool = False
     """It is a save, and a collective only when the model is sharded."""
+    strategies: Strategies = Strategies.NONE
+    """Those under which such a save is a collective, if not the sharded ones; or the one that the call sets up."""
     syncs: str = ""
     """The parameters that are the same on all ranks afterwards; `return` is the result."""
     writes: str = ""
     action: Action = "write"
     main_only: bool = False
     """The library itself lets only the main process write."""
+    main_only_since: tuple[str, tuple[int, ...]] | None = None
+    """The distribution and the release from which on it does."""
     reads: str = ""
     needs_bare: str = ""
     """The parameters from which it reads attributes that a wrapper lacks; `*` is all of them."""
@@ -166,10 +213,10 @@ class Library:
     """By qualified name. `*.name` is a method of an object whose type is not known."""
     patterns: dict[str, Call] = field(default_factory=dict)
     """For families of names, by regular expression; the first that matches counts."""
-    attributes: dict[str, Meaning | str] = field(default_factory=dict)
-    """A meaning, or the attribute's type."""
+    attributes: dict[str, Meaning | Strategies | Constant | str] = field(default_factory=dict)
+    """What an attribute stands for, or its type."""
     bases: dict[str, str] = field(default_factory=dict)
     aliases: dict[str, str] = field(default_factory=dict)
     """Other spellings of a module or name."""
-    overrides: dict[str, str] = field(default_factory=dict)
-    """Methods that the library calls on all ranks, each with the parameter that receives the wrapped model, if any."""
+    overrides: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Methods that the library calls on all ranks, each with what it passes: types, `WRAPPED_MODEL` or `OWN_BATCH`."""

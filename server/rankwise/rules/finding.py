@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from rankwise.analysis.limits import LimitHit
 from rankwise.fixes.fix import Fix
 from rankwise.source.source import Source, Span
 
@@ -54,8 +55,10 @@ class Outcome:
     findings: list[Finding] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
     called: set[FunctionId] = field(default_factory=set)
-    """The functions that some call in the code reached."""
+    """The functions that some call reached, in code that runs on several ranks."""
     distributed: set[Path] = field(default_factory=set)
     """The files in which distributed code was recognised."""
+    limits: list[LimitHit] = field(default_factory=list)
+    """Where a limit kept the analysis from following some code."""
     failures: list[str] = field(default_factory=list)
     """Internal errors of single rules, each naming the rule. The other rules still ran."""

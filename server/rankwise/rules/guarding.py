@@ -5,17 +5,23 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import cast
 
-from rankwise.analysis.domain.lanes import LOCAL_MAIN, MAIN, RANKS
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import Value, taint_of
 from rankwise.analysis.facts import Facts, FileAccess, Site
-from rankwise.analysis.interpreter import texts
-from rankwise.analysis.matching.divergences import matching
+from rankwise.analysis.queries import (
+    LOCAL_MAIN,
+    MAIN,
+    RANKS,
+    Const,
+    Value,
+    heuristics,
+    is_surely,
+    matching,
+    overlap,
+    taint_of,
+)
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.guard import guard
 from rankwise.fixes.syntax import syntax_of
-from rankwise.libraries import conventions
-from rankwise.libraries.vocabulary import Trait
+from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules import idioms
 from rankwise.rules.finding import Severity
 from rankwise.rules.reporting import weight
@@ -23,10 +29,10 @@ from rankwise.rules.unwrapping import unwrapper
 from rankwise.source.source import Source
 
 
-def on_every_rank(site: Site) -> Severity | None:
+def on_every_rank(facts: Facts, site: Site) -> Severity | None:
     """How grave it is that something meant to happen once happens here."""
     severity = weight(site)
-    if severity is None or site.sure_ranks not in (RANKS, LOCAL_MAIN):
+    if severity is None or site.sure_ranks not in (RANKS, LOCAL_MAIN) or facts.project.is_test(facts.entry):
         return None
     return severity if site.sure_ranks == RANKS else "hint"
 
@@ -34,9 +40,11 @@ def on_every_rank(site: Site) -> Severity | None:
 def repeated_writes(facts: Facts) -> dict[FileAccess, Severity]:
     if repeated_writes not in facts.memo:
         facts.memo[repeated_writes] = {
-            access: "hint" if _is_up_to_helper(facts, access.site) or _is_sharded_save(facts, access) else severity
+            access: "hint" if _is_sharded_save(facts, access) else severity
             for access in facts.files
-            if access.action != "read" and (severity := on_every_rank(access.site)) and _is_contested(facts, access)
+            if access.action != "read"
+            and (severity := on_every_rank(facts, access.site))
+            and _is_contested(facts, access)
         }
     return cast(dict[FileAccess, Severity], facts.memo[repeated_writes])
 
@@ -46,24 +54,34 @@ def _is_sharded_save(facts: Facts, access: FileAccess) -> bool:
     return (
         access.action == "write"
         and access.call.spec.if_sharded
-        and (access.site.unit.shards is not None or bool(conventions.SHARDING.search(facts.entry.path.stem)))
+        and (access.site.unit.shards is not None or heuristics.is_sharded_script(facts.entry.path.stem))
     )
-
-
-def _is_up_to_helper(facts: Facts, site: Site) -> bool:
-    """Another file decides whether to write at all, as for a cache or a download, by a test whose outcome is open."""
-    tests = (each.decision for each in site.guards if each.decision.undecided and not each.decision.only_raises)
-    return any(test.source is not facts.entry and not test.truth.taint.topics & Topic.PERIOD for test in tests)
 
 
 def _is_contested(facts: Facts, access: FileAccess) -> bool:
     site = access.site
-    if access.main_only or access.is_tolerant or site.within(Trait.LOCKED):
+    if access.main_only or access.is_tolerant or _is_marker(facts, access) or site.within(Trait.LOCKED):
         return False
     if any(taint_of(path).may_differ for path in access.paths) or _is_checked_in_turn(facts, site):
         return False
     # Losing the race to create or delete something raises, and so a handler settles it.
     return access.action not in ("create", "delete") or not any(region.kind == "try" for region in site.regions)
+
+
+def _is_marker(facts: Facts, access: FileAccess) -> bool:
+    """A constant, in a file that is tested for and never read: it is the same whichever rank writes last."""
+    is_constant = bool(access.contents) and all(
+        type(each) is Const and isinstance(each.value, str) for each in access.contents
+    )
+    reads = (path for each in facts.files if each.action == "read" for path in each.paths)
+    is_replaced = is_surely(access.call.value("mode") or Const("w"), "w", "wt") and access.call.title in (
+        "open",
+        "write_text",
+    )
+    tested = (each.value("self") or each.first for each in facts.calls[Role.EXISTS])
+    if not (is_constant and is_replaced and any(overlap(path, access.paths[0]) for path in tested)):
+        return False
+    return not any(overlap(path, access.paths[0]) for path in reads)
 
 
 def _is_checked_in_turn(facts: Facts, site: Site) -> bool:
@@ -191,7 +209,7 @@ def _is_used_later(facts: Facts, writes: list[FileAccess]) -> bool:
         ):
             continue
         for write in writes:
-            if write.action != "upload" and any(texts.overlap(written, path) for written in write.paths):
+            if write.action != "upload" and any(overlap(written, path) for written in write.paths):
                 in_next_pass = site.order < write.site.order and not set(site.loops).isdisjoint(write.site.loops)
                 if in_next_pass or (site.order > write.site.order and not is_separated(facts, write.site, site)):
                     return True

@@ -1,111 +1,64 @@
 """How to say "the accelerator", "rank 0" or "wait" at a place, with the names that are in scope there."""
 
 import ast
-import re
 from collections.abc import Callable, Iterator
 
-from rankwise.analysis.domain.lanes import MAIN, RANKS, SOLO
-from rankwise.analysis.domain.paths import Decision
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import TRUE, AbstractObject, Scope, Value, atoms, by_rank, constants
 from rankwise.analysis.facts import Facts, Site
-from rankwise.analysis.interpreter.syntax import text_of
+from rankwise.analysis.queries import (
+    MAIN,
+    RANKS,
+    SOLO,
+    TRUE,
+    AbstractObject,
+    Decision,
+    Value,
+    atoms,
+    by_rank,
+    constants,
+    is_main_block_only,
+    visible_names,
+    where,
+)
 from rankwise.fixes.imports import qualified
 from rankwise.fixes.names import is_usable, means_the_same
-from rankwise.libraries import index, types
+from rankwise.libraries import types
 
 _DIST = "torch.distributed"
 
 
-def _visible(site: Site) -> Iterator[tuple[str, Value]]:
-    """Variables, innermost first, and then their attributes."""
-    names: dict[str, Value] = {}
-    scope: Scope | None = site.frame.scope
-    while scope is not None:
-        for name, value in scope.store.values.items():
-            names.setdefault(str(name), value)
-        scope = scope.parent
-    for name in _optional(site):
-        names.pop(name, None)
-    yield from names.items()
-    for name, value in names.items():
-        if isinstance(value, AbstractObject) and value.type != types.DICT:
-            known = {**(value.derived or {}), **(value.store.values if value.store else {})}
-            yield from ((f"{name}.{key}", each) for key, each in known.items() if isinstance(key, str))
-            if index.attribute(value.type, "accelerator") == types.ACCELERATOR:
-                accelerator = AbstractObject()
-                accelerator.type = types.ACCELERATOR
-                yield f"{name}.accelerator", accelerator
-
-
-def _optional(site: Site) -> list[str]:
-    """The parameters that another caller may leave None, unless they have been tested."""
-    function = site.frame.function
-    if function is None:
-        return []
-    signature = function.node.args
-    given = [
-        *zip(signature.args[::-1], signature.defaults[::-1], strict=False),
-        *zip(signature.kwonlyargs, signature.kw_defaults, strict=True),
-    ]
-    optional = [
-        parameter.arg for parameter, default in given if isinstance(default, ast.Constant) and default.value is None
-    ]
-    # Reading an attribute of it before this place shows that it is always passed.
-    before = (
-        "\n".join(site.source.lines[function.node.lineno : getattr(site.node, "lineno", 0) - 1]) if optional else ""
-    )
-    return [
-        name for name in optional if f"{name}." not in before or re.search(rf"(if|and|or|not) {name}\b(?!\.)", before)
-    ]
-
-
 def names_for(site: Site, wanted: Callable[[Value], bool]) -> Iterator[str]:
-    return (text for text, value in _visible(site) if wanted(value) and is_usable(site.source, text, site.node))
+    guessed = site.frame.scope.module.guessed
+    return (
+        text
+        for text, value in visible_names(site)
+        if wanted(value) and (text in guessed or is_usable(site.source, text, site.node))
+    )
 
 
 def name_for(site: Site, wanted: Callable[[Value], bool]) -> str | None:
     return next(names_for(site, wanted), None)
 
 
-def _is_main_block_only(site: Site, atom: Value) -> bool:
-    """A global of the main block is missing when another file imports the function, unless that needs it already."""
-    function, made = site.frame.function, atom.made if isinstance(atom, AbstractObject) else None
-    if (
-        function is None
-        or made is None
-        or made.site.frame.function is not None
-        or not made.site.topics & Topic.MAIN_MODULE
-    ):
-        return False
-    is_passed = any(value is atom for value in site.frame.scope.store.values.values())
-    names = [str(name) for name, value in made.site.frame.scope.store.values.items() if value is atom]
-    has_self = function.owner is not None
-    return (
-        not is_passed and not has_self and not any(f"{name}." in text_of(site.source, function.node) for name in names)
-    )
-
-
 def accelerator(site: Site, type_name: str = types.ACCELERATOR) -> str | None:
     def fits(value: Value) -> bool:
         found = atoms(value, site.lanes)
-        if any(_is_main_block_only(site, atom) for atom in found):
+        if any(is_main_block_only(site, atom) for atom in found):
             return False
         return bool(found) and all(isinstance(atom, AbstractObject) and atom.is_a(type_name) for atom in found)
 
-    # Pasted code uses the name without ever binding it.
-    guessed = site.frame.scope.module.guessed.get("accelerator")
-    return name_for(site, fits) or ("accelerator" if guessed is not None and fits(guessed) else None)
+    return name_for(site, fits)
 
 
 def has_group(site: Site) -> bool:
     """Whether `torch.distributed` can be called here, also when the script runs as one process."""
     started = site.unit.start
-    if started is None or site.group is not TRUE or not started.name.startswith(_DIST):
+    if started is None or not started.name.startswith(_DIST):
         return False
-    return not site.lanes & SOLO & ~started.site.lanes and not any(
-        guard.decision.undecided for guard in started.site.guards if guard not in site.guards
-    )
+    return _is_up(site)
+
+
+def _is_up(site: Site) -> bool:
+    return site.group is not None and site.path.implies(where(site.group, lambda atom: atom is TRUE))
 
 
 def main_test(facts: Facts, site: Site) -> str:
@@ -175,7 +128,7 @@ def _own_tests(facts: Facts, site: Site) -> Iterator[str]:
 
 
 def barrier(site: Site) -> str | None:
-    if site.group is not TRUE and site.unit.start is not None:
+    if not _is_up(site) and site.unit.start is not None:
         return None
     if state := accelerator(site, types.STATE):
         return f"{state}.wait_for_everyone()"

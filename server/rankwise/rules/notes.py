@@ -3,9 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import LOCAL_MAIN, MAIN, RANKS, Lanes, describe
-from rankwise.analysis.domain.paths import Decision
 from rankwise.analysis.facts import Facts, Root
+from rankwise.analysis.queries import LOCAL_MAIN, MAIN, RANKS, Decision, Lanes, Topic, describe
 from rankwise.rules.finding import Note
 from rankwise.rules.reporting import span_of
 
@@ -34,13 +33,18 @@ def _branches(facts: Facts) -> Iterator[Note]:
         # Where callers differ, or every rank may take it, there is nothing short to say.
         if len(takers) == 1 and RANKS not in takers and not callers_differ:
             yield Note(
-                "branch", _who(takers.pop(), test), decision.source, span_of(decision.source, test), root.assumed_call
+                "branch",
+                _who(takers.pop(), decision),
+                decision.source,
+                span_of(decision.source, test),
+                root.assumed_call,
             )
 
 
-def _who(lanes: Lanes, test: ast.AST) -> str:
+def _who(lanes: Lanes, decision: Decision) -> str:
     name = describe(lanes)
-    if name.startswith("a ") or any(isinstance(inner, ast.Mod) and lanes != MAIN for inner in ast.walk(test)):
+    depends_on_size = any(isinstance(inner, ast.Mod) and lanes != MAIN for inner in ast.walk(decision.test))
+    if name.startswith("a ") or depends_on_size or decision.truth.taint.topics & Topic.HIGHER_RANK:
         return "some ranks only"
     return "one per node" if lanes == LOCAL_MAIN else name if name.startswith("every") else f"{name} only"
 

@@ -24,10 +24,14 @@ def _checks() -> dict[str, Callable[[Facts], Iterable[Finding]]]:
 
 def check_program(entry: Source, project: Project) -> Outcome:
     facts = analyse(entry, project)
-    outcome = Outcome(notes=notes(facts), called=facts.called, distributed=facts.distributed)
-    for name, check in _checks().items():
+    outcome = Outcome(notes=notes(facts), distributed=facts.distributed, limits=list(facts.limits.values()))
+    called = {function for root in facts.roots for function in root.called}
+    # What a program of one process, or a test, does with a function says nothing of what a job does with it.
+    if not project.is_test(entry):
+        outcome.called = {function for root in facts.roots if root.evidence for function in root.called}
+    for name, check in _checks().items() if facts.roots else ():
         try:
-            outcome.findings += _one_per_place(each for each in check(facts) if each.assumed_call not in facts.called)
+            outcome.findings += _one_per_place(each for each in check(facts) if each.assumed_call not in called)
         except Exception as error:  # One rule's fault must not cost the findings of the others.
             outcome.failures.append(f"{name}: {type(error).__name__}: {error}")
     return outcome
@@ -41,6 +45,8 @@ def _one_per_place(findings: Iterable[Finding]) -> Iterator[Finding]:
     for group in by_place.values():
         best = max(group, key=lambda each: (each.assumed_call is None, _GRAVITY.index(each.severity)))
         fixes = [
-            fix for fix in best.fixes if all(any(other.title == fix.title for other in each.fixes) for each in group)
+            replace(fix, safe=all(other.safe for each in group for other in each.fixes if other.title == fix.title))
+            for fix in best.fixes
+            if all(any(other.title == fix.title for other in each.fixes) for each in group)
         ]
         yield replace(best, fixes=tuple(fixes))

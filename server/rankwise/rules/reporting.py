@@ -2,11 +2,11 @@
 
 import ast
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import cast
 
-from rankwise.analysis.domain.paths import Frame
-from rankwise.analysis.domain.taint import Origin
 from rankwise.analysis.facts import DistributedEvidence, Site
+from rankwise.analysis.queries import Frame, Guard, Latent, Origin
 from rankwise.fixes.fix import Fix
 from rankwise.rules.catalogue import RULES
 from rankwise.rules.finding import Finding, Related, Severity
@@ -79,20 +79,40 @@ def finding(
     severity: Severity | None = None,
     related: Iterable[Related | None] = (),
     fixes: Iterable[Fix | None] = (),
+    only_if: Latent | None = None,
 ) -> Finding:
+    """With `only_if`, the fault needs more than reaching its place. It is then no error, and says what it needs."""
+    severity = severity or RULES[rule].severity
+    if severity == "error" and (only_if is not None or site.root.is_cut_short):
+        severity = "warning"
+    if only_if is not None:
+        tests = [*only_if.causes[-1:], *only_if.uses[-1:]] if only_if.causes else []
+        message += f" This happens only {f'if {_spelled(tests)}' if tests else 'on some paths to here'}."
+        related = [
+            *related,
+            *(
+                Related("it depends on this", each.decision.source, span_of(each.decision.source, each.decision.test))
+                for each in tests
+            ),
+        ]
+        fixes = [replace(fix, safe=False) if fix and only_if.uses else fix for fix in fixes]
     source = source or site.source
     span = span_of(source, node or site.node)
     others = [
         each for each in dict.fromkeys(related) if each is not None and (each.source, each.span) != (source, span)
     ]
     offered = tuple(fix for fix in fixes if fix is not None)
-    return Finding(
-        rule, severity or RULES[rule].severity, message, source, span, tuple(others), offered, site.root.assumed_call
+    return Finding(rule, severity, message, source, span, tuple(others), offered, site.root.assumed_call)
+
+
+def _spelled(tests: list[Guard]) -> str:
+    return " and ".join(
+        f"{quoted(each.decision.source, each.decision.test, 'a test')} is {str(each.outcome).lower()}" for each in tests
     )
 
 
 def weight(site: Site) -> Severity | None:
     """For what is wrong only on several ranks: a warning, a hint if `Trainer` is the only sign of them, or nothing."""
-    if site.unit.evidence is DistributedEvidence.NONE or site.unit.may_be_alone:
+    if site.evidence is DistributedEvidence.NONE or site.unit.may_be_alone:
         return None
-    return "warning" if site.unit.evidence is DistributedEvidence.DISTRIBUTED else "hint"
+    return "warning" if site.evidence is DistributedEvidence.DISTRIBUTED else "hint"

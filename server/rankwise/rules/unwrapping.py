@@ -2,9 +2,8 @@
 
 import ast
 
-from rankwise.analysis.domain.values import AbstractObject, Value, atoms
 from rankwise.analysis.facts import Facts, Site
-from rankwise.analysis.models.wrappers import is_wrapper
+from rankwise.analysis.queries import AbstractObject, Value, atoms, is_wrapper
 from rankwise.fixes.unwrap import Unwrapper
 from rankwise.libraries import types
 from rankwise.rules import idioms
@@ -16,7 +15,7 @@ def unwrapper(facts: Facts, site: Site, model: Value) -> Unwrapper:
     """`.module` needs a wrapper in every run, and from every caller; a function that is shared may have others."""
     function = site.frame.function
     is_only_use = function is None or (site.source is facts.entry and _always_with(facts, site, function.node))
-    is_wrapped = all(isinstance(atom, AbstractObject) and is_wrapper(atom) for atom in atoms(model, site.lanes))
+    is_wrapped = all(is_wrapper(atom) for atom in atoms(model, site.lanes))
     return Unwrapper(idioms.accelerator(site), always_wrapped=is_only_use and is_wrapped)
 
 

@@ -1,62 +1,47 @@
-"""Builds mixed values, keeps them small, and narrows them to what a path allows."""
+"""Builds guarded unions, keeps them small, and narrows them to what a path allows."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any
 
+from rankwise.analysis import limits
+from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition, Variable, any_of
 from rankwise.analysis.domain.lanes import RANKS, Lanes
-from rankwise.analysis.domain.taint import CLEAN, DOUBT
+from rankwise.analysis.domain.taint import CLEAN, DOUBT, Topic
+from rankwise.analysis.domain.unions import alternatives, class_of, taint_of
 from rankwise.analysis.domain.values import (
-    UNCONDITIONAL,
     AbstractObject,
     Alternative,
     Bound,
-    Conditions,
     Const,
     External,
     GuardedUnion,
-    Selector,
+    Predicate,
+    Text,
     Value,
-    alternatives,
-    taint_of,
+    Wrapper,
     unknown,
 )
 
-_MOST_ALTERNATIVES = 14
-_MOST_CONDITIONS = 10
-_PLAIN_FIELDS = frozenset({"taint", "name", "parent", "derived", "negates", "size", "path"})
+_PLAIN_FIELDS = frozenset({"born", "fields", "taint", "name", "parent", "derived", "size", "pieces"})
 
 
 def is_plain(atom: Value) -> bool:
-    """Whether nothing is known of it but its marks."""
-    return type(atom) is AbstractObject and _PLAIN_FIELDS.issuperset(atom.__dict__)
+    """Whether nothing is known of it but its taint, and where it came from."""
+    return type(atom) in (AbstractObject, Text) and _PLAIN_FIELDS.issuperset(atom.__dict__)
 
 
-def both(a: Conditions, b: Conditions) -> Conditions | None:
-    """The conditions under which both hold, or None if they contradict each other."""
-    if not a or not b or a is b:
-        return a or b
-    merged = dict(a)
-    for key, outcomes in b.items():
-        merged[key] = common = merged.get(key, -1) & outcomes
-        if not common:
-            return None
-    return merged if len(merged) <= _MOST_CONDITIONS else dict(list(merged.items())[-_MOST_CONDITIONS:])
-
-
-def either(a: Conditions, b: Conditions) -> Conditions:
-    if a is b:
-        return a
-    return {key: outcomes | b[key] for key, outcomes in a.items() if key in b} or UNCONDITIONAL
-
-
-def implies(a: Conditions, b: Conditions) -> bool:
-    return all(key in a and not a[key] & ~outcomes for key, outcomes in b.items())
+def _is_interchangeable(atom: Value) -> bool:
+    """Whether nothing is lost when it is merged with another unknown: no condition speaks of it yet."""
+    return is_plain(atom) and not atom.taint.doubt and Variable not in (atom.__dict__.get("derived") or ())
 
 
 def _identity(atom: Value) -> object:
     if type(atom) is Const:
-        return (type(atom.value), atom.value, atom.taint.ranked is None)
+        return (type(atom.value), atom.value, atom.taint.ranked is None, atom.world)
     if type(atom) is Bound:
         return (atom.function, atom.receiver)
     if type(atom) is External:
@@ -64,74 +49,56 @@ def _identity(atom: Value) -> object:
     return atom
 
 
-def union(options: Iterable[Alternative], lanes: Lanes) -> Value:
-    """The smallest value that stands for the options on these lanes."""
-    listed = list(options)
-    if len(listed) == 1 and listed[0].lanes & lanes == lanes:
-        return listed[0].atom
-    # First the paths within each set of lanes are merged, and then the lanes that agree.
-    by_lanes: dict[tuple[object, Lanes], Alternative] = {}
-    for option in listed:
-        atom = option.atom
-        key = (
-            None if is_plain(atom) and not atom.taint.doubt else _identity(atom),
-            option.lanes & RANKS or option.lanes,
-        )
-        earlier = by_lanes.get(key)
-        if earlier is not None:
-            if key[0] is None and earlier.atom is not atom:
-                atom = _either_unknown(earlier.atom, atom)
-            option = Alternative(earlier.lanes | option.lanes, either(earlier.conditions, option.conditions), atom)
-        by_lanes[key] = option
+def union(options: Iterable[Alternative]) -> Value:
+    """The smallest value that stands for these alternatives."""
     merged: dict[object, Alternative] = {}
-    identities: set[object] = set()
-    for option in by_lanes.values():
-        identity = _identity(option.atom)
-        identities.add(identity)
-        earlier = merged.get(identity)
-        if earlier is None:
-            merged[identity] = option
-        elif earlier.conditions == option.conditions:
-            merged[identity] = Alternative(earlier.lanes | option.lanes, earlier.conditions, earlier.atom)
-        else:
-            merged[identity, option.lanes] = option
-    result = tuple(merged.values())
-    if not result:
-        return AbstractObject()
-    if len(identities) == 1:
-        return result[0].atom
-    if all(is_plain(option.atom) for option in result) and not _splits_ranks(result):
-        return unknown(taint_of(GuardedUnion(result)))
-    return GuardedUnion(result) if len(result) <= _MOST_ALTERNATIVES else unknown(taint_of(GuardedUnion(result)))
+    for option in options:
+        if option.when is not NEVER:
+            key = _identity(option.atom)
+            earlier = merged.get(key)
+            merged[key] = option if earlier is None else Alternative(earlier.when | option.when, earlier.atom)
+    found = list(merged.values())
+    if len(found) > 1:
+        found = _with_fewer_unknowns(found)
+    if len(found) > limits.ALTERNATIVES:
+        found = _with_fewer_alternatives(found)
+    if len(found) < 2:
+        return found[0].atom if found else AbstractObject()
+    return GuardedUnion(tuple(Alternative(when.bounded(), atom) for when, atom in found))
 
 
-def _either_unknown(a: Value, b: Value) -> Value:
+def _with_fewer_unknowns(options: list[Alternative]) -> list[Alternative]:
+    """Unknowns that the same ranks may have become one."""
+    kept: dict[object, Alternative] = {}
+    for option in options:
+        key = option.when.lanes & RANKS if _is_interchangeable(option.atom) else option
+        earlier = kept.get(key)
+        kept[key] = Alternative(earlier.when | option.when, _either(earlier.atom, option.atom)) if earlier else option
+    if len(kept) == 2 and 0 in kept and any(type(key) is int and key for key in kept):
+        return [Alternative(ALWAYS, kept[next(key for key in kept if key)].atom)]
+    return list(kept.values())
+
+
+def _either(a: Value, b: Value) -> Value:
     """The same unknown each time for the same two, so that what one test shows of it holds in the next."""
     taint = a.taint | b.taint
     if not isinstance(a, AbstractObject) or taint.local:
         return unknown(taint)
-    if a.derived is None:
-        a.derived = {}
-    return a.derived.setdefault(("|", b), unknown(taint))
+    return a.remembered(("|", b), lambda: unknown(taint))
 
 
-def joined(options: Iterable[Alternative], lanes: Lanes) -> Value:
-    """Like `mix`, for alternatives that come from different paths."""
-    value = union(options, lanes)
-    if not isinstance(value, GuardedUnion):
-        return value
-    seen = shared = 0
-    for each in value.alternatives:
-        shared |= seen & each.lanes
-        seen |= each.lanes
-    if not shared:
-        return value
-    selector = Selector()
-    selectable = []
-    for position, (where, conditions, atom) in enumerate(value.alternatives):
-        kept = {key: outcomes for key, outcomes in conditions.items() if type(key) is not Selector}
-        selectable.append(Alternative(where, {**kept, selector: 1 << position}, atom))
-    return GuardedUnion(tuple(selectable))
+def _with_fewer_alternatives(options: list[Alternative]) -> list[Alternative]:
+    """All but the most telling alternatives become one unknown."""
+
+    def dullness(option: Alternative) -> int:
+        if type(option.atom) is Wrapper or option.when.lanes & RANKS != RANKS:
+            return 0
+        return 2 if type(option.atom) in (Const, Predicate) or is_plain(option.atom) else 1
+
+    options.sort(key=dullness)
+    kept = [option for option in options[: limits.ALTERNATIVES - 1] if dullness(option) < 2]
+    rest = tuple(options[len(kept) :])
+    return [*kept, Alternative(any_of(when for when, _ in rest), unknown(taint_of(GuardedUnion(rest))))]
 
 
 def featureless(values: Sequence[Value | None]) -> AbstractObject | None:
@@ -142,93 +109,75 @@ def featureless(values: Sequence[Value | None]) -> AbstractObject | None:
             if value.value is None or type(value.value) is bool or value.literal or value.taint is not CLEAN:
                 return None
         elif value is not None:
-            if not is_plain(value):
+            if not _is_interchangeable(value):
                 return None
             taint, has_unknown = taint | value.taint, True
     return unknown(taint) if has_unknown else None
 
 
-def _splits_ranks(options: Sequence[Alternative]) -> bool:
-    return len({option.lanes & RANKS for option in options} - {0}) > 1
+def under(value: Value, when: Condition) -> list[Alternative]:
+    """The alternatives of a value that counts only under a condition."""
+    if type(value) is not GuardedUnion:
+        return [Alternative(when, value)]
+    return [Alternative(both, atom) for own, atom in value.alternatives if (both := own & when) is not NEVER]
 
 
-def under(value: Value, lanes: Lanes, conditions: Conditions) -> list[Alternative]:
-    """The alternatives of a value that holds only on these lanes and conditions."""
-    if not isinstance(value, GuardedUnion):
-        return [Alternative(lanes, conditions, value)]
-    found = []
-    for each in value.alternatives:
-        if each.lanes & lanes and (common := both(each.conditions, conditions)) is not None:
-            found.append(Alternative(each.lanes & lanes, common, each.atom))
-    return found
+def choice(when: Condition, then: Value, otherwise: Value) -> Value:
+    return union([*under(then, when), *under(otherwise, ~when)])
 
 
 def mapped(value: Value, lanes: Lanes, change: Callable[[Value], Value]) -> Value:
-    if not isinstance(value, GuardedUnion):
+    if type(value) is not GuardedUnion:
         return change(value)
-    done: dict[Value, Value] = {}
-    options: list[Alternative] = []
-    for each in value.alternatives:
-        if each.lanes & lanes:
-            if each.atom not in done:
-                done[each.atom] = change(each.atom)
-            options += under(done[each.atom], each.lanes & lanes, each.conditions)
-    return union(options, lanes)
+    present = (each for each in value.alternatives if each.when.lanes & lanes)
+    return union([option for when, atom in present for option in under(change(atom), when.on(lanes))])
 
 
 def paired(left: Value, right: Value, lanes: Lanes, change: Callable[[Value, Value], Value]) -> Value:
-    if not isinstance(right, GuardedUnion):
+    if type(right) is not GuardedUnion:
         return mapped(left, lanes, lambda atom: change(atom, right))
     options: list[Alternative] = []
-    for a in alternatives(left, lanes):
-        for b in under(right, a.lanes & lanes, a.conditions):
-            options += under(change(a.atom, b.atom), b.lanes, b.conditions)
-    return union(options, lanes)
+    for when, a in alternatives(left, lanes):
+        for both, b in under(right, when.on(lanes)):
+            options += under(change(a, b), both)
+    return union(options)
 
 
-def narrowed(value: GuardedUnion, lanes: Lanes, assumed: Conditions, excluded: Sequence[Conditions]) -> Value:
+def narrowed(value: GuardedUnion, path: Condition) -> Value:
+    """The value on a path: without the alternatives that the path's condition rules out."""
+    if value.narrowed is not None and value.narrowed[0] is path:
+        return value.narrowed[1]
     kept = []
-    for each in value.alternatives:
-        if not each.lanes & lanes:
-            continue
-        conditions = each.conditions
-        if conditions and (
-            (assumed and any(not outcomes & assumed.get(key, -1) for key, outcomes in conditions.items()))
-            or any(implies(conditions, nogood) for nogood in excluded)
-        ):
-            continue
-        kept.append(each)
-    if len(kept) == len(value.alternatives):
-        return value
-    if not kept:
-        return unknown(DOUBT)
-    return kept[0].atom if all(each.atom is kept[0].atom for each in kept) else GuardedUnion(tuple(kept))
+    for option in value.alternatives:
+        lanes = (option.when & path).lanes
+        if lanes:
+            kept.append(
+                option if lanes == option.when.lanes & path.lanes else option._replace(when=option.when.on(lanes))
+            )
+    result: Value = value
+    if len(kept) < 2:
+        result = kept[0].atom if kept else unknown(DOUBT)
+    elif tuple(kept) != value.alternatives:
+        result = GuardedUnion(tuple(kept))
+    value.narrowed = path, result
+    return result
 
 
-def widened(value: Value, lanes: Lanes) -> Value:
-    """Forgets numbers that a loop changes, on the lanes where it changes them."""
-    if not isinstance(value, GuardedUnion):
+def widened(value: Value) -> Value:
+    """Forgets the numbers that a loop changes, on the lanes where it changes them."""
+    if type(value) is not GuardedUnion:
         return value
-    lanes_of: dict[object, Lanes] = {}
-    for each in value.alternatives:
-        if _is_number(each.atom) or is_plain(each.atom):
-            lanes_of[_identity(each.atom)] = lanes_of.get(_identity(each.atom), 0) | each.lanes
+    counts = [each for each in value.alternatives if _is_number(each.atom) or is_plain(each.atom)]
     seen = changing = 0
-    for where in lanes_of.values():
-        changing |= seen & where
-        seen |= where
-    if not changing:
+    for when, _ in counts:
+        changing |= seen & when.lanes
+        seen |= when.lanes
+    if not any(when.lanes & changing and _is_number(atom) for when, atom in counts):
         return value
-    numbers = tuple(each for each in value.alternatives if each.lanes & changing and _is_number(each.atom))
-    if not numbers:
-        return value
-    taint = taint_of(GuardedUnion(tuple(each._replace(lanes=each.lanes & changing) for each in value.alternatives)))
-    options = [Alternative(changing, UNCONDITIONAL, unknown(taint))]
-    for each in value.alternatives:
-        rest = each.lanes & ~changing if _is_number(each.atom) or is_plain(each.atom) else each.lanes
-        if rest:
-            options.append(each._replace(lanes=rest))
-    return joined(options, lanes)
+    changed = tuple(Alternative(when.on(changing), atom) for when, atom in counts)
+    options = [Alternative(any_of(when for when, _ in changed), unknown(taint_of(GuardedUnion(changed))))]
+    options += [each._replace(when=each.when.on(~changing)) if each in counts else each for each in value.alternatives]
+    return union(options)
 
 
 def _is_number(atom: Value) -> bool:
@@ -240,12 +189,29 @@ def outline(value: Value | None) -> object:
     if value is None:
         return None
     found = set()
-    for each in alternatives(value):
-        atom = each.atom
+    for when, atom in alternatives(value):
         if isinstance(atom, AbstractObject):
             taint = atom.taint
-            what: object = (atom.type, atom.cls, bool(taint.local), taint.doubt, bool(taint.ranked))
+            what: object = (atom.type, class_of(atom), bool(taint.local), taint.doubt, bool(taint.ranked))
         else:
             what = _identity(atom) if isinstance(atom, Const) else type(atom)
-        found.add((each.lanes & RANKS, what))
+        found.add((when.lanes & RANKS, what))
     return found
+
+
+def held(values: Iterable[Value]) -> tuple[Value, ...]:
+    """What a container is remembered to hold."""
+    return tuple(sorted(dict.fromkeys(values), key=is_plain)[: limits.ALTERNATIVES])
+
+
+def joined_field(name: str, values: Sequence[Any]) -> object:
+    """The state of an object after paths have met. What may have happened to it on one of them is kept."""
+    given = [value for value in values if value is not None]
+    if name in ("items", "size", "is_exact", "derived"):
+        return values[0] if len(given) == len(values) and all(value == given[0] for value in given) else None
+    if name == "holds":
+        return held(each for value in given for each in value)
+    if name == "taint":
+        agreed = (each for each in given if each.topics & Topic.AGREED and not each.may_differ)
+        return next(agreed, None) or reduce(operator.or_, given, CLEAN)
+    return reduce(operator.or_, given) if given and name in ("traits", "is_dynamic") else next(iter(given), None)

@@ -3,35 +3,24 @@
 from __future__ import annotations
 
 import ast
-import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from rankwise.analysis.domain.conditions import NEVER, Condition
 from rankwise.analysis.domain.lanes import RANKS, Lanes
-from rankwise.analysis.domain.memory import Snapshot
-from rankwise.analysis.domain.taint import CLEAN, Origin, Taint
-from rankwise.analysis.domain.values import UNCONDITIONAL, AbstractObject, Conditions, Function, Scope, Value
+from rankwise.analysis.domain.memory import Snapshot, now
+from rankwise.analysis.domain.taint import CLEAN, Origin, Taint, Topic
+from rankwise.analysis.domain.values import AbstractObject, Function, Scope, Value
 from rankwise.libraries.vocabulary import Trait
 from rankwise.source.source import Source
 
-_MOST_ASSUMPTIONS = 24
-DEEPEST_GUARD = 40
-"""Beyond this depth, the checks of a program's arguments are no longer remembered."""
-_serials = itertools.count()
-
-
-class Outcome(NamedTuple):
-    """The lanes that may take one side of a test, and what is then known."""
-
-    lanes: Lanes
-    assumed: Conditions = UNCONDITIONAL
-    excluded: tuple[Conditions, ...] = ()
-
 
 class Truth(NamedTuple):
-    yes: Outcome
-    no: Outcome
+    """The path conditions on the two sides of a test, and the taint of what it tests."""
+
+    yes: Condition
+    no: Condition
     taint: Taint = CLEAN
 
     def negated(self) -> Truth:
@@ -43,54 +32,52 @@ class Decision:
 
     only_raises = False
     """One side always raises, which ends the job and so is no way to hang."""
-    single_process: bool | None = None
-    """The outcome on which the program turned out to run without a process group."""
     is_handler = False
 
-    def __init__(self, test: ast.AST, statement: ast.AST, frame: Frame, truth: Truth, doubt: bool) -> None:
+    def __init__(self, test: ast.AST, statement: ast.AST, frame: Frame, truth: Truth) -> None:
         self.test = test
         self.statement = statement
         self.frame = frame
         self.source = frame.scope.module.source
-        self.serial = next(_serials)
+        self.serial = now()
         self.truth = truth
-        yes, no = truth.yes.lanes & RANKS, truth.no.lanes & RANKS
+        yes, no, taint = truth.yes.lanes & RANKS, truth.no.lanes & RANKS, truth.taint
         self.lanes = yes | no
         self.undecided = yes & no
+        """The ranks that may take either side."""
         self.is_ranked = bool(yes and no and yes != no)
-        self.doubt = doubt
-        self.local = truth.taint.local if self.undecided and not doubt and not self.is_ranked else None
+        # In `rank == 0 and step % 10 == 0`, what is left open is not the rank.
+        hides_rank = not self.is_ranked and not taint.local and bool(taint.ranked or taint.uneven)
+        self.doubt = bool(self.undecided) and (taint.doubt or hides_rank)
+        """It may be a rank test that is not understood."""
+        self.local = taint.local if self.undecided and not self.doubt and not self.is_ranked else None
+        """What each rank has for itself, and decides by."""
 
     @property
     def parts_ranks(self) -> bool:
         return (self.is_ranked or self.local is not None) and not self.only_raises
 
+    @property
+    def is_open(self) -> bool:
+        """Whether the job may go either way here, and go on."""
+        return bool(self.undecided) and not self.only_raises and not self.truth.taint.topics & Topic.MAIN_MODULE
+
 
 class Guard:
     """A decision with the side taken, on top of those before it."""
 
-    __slots__ = ("assumed", "decision", "depth", "excluded", "is_split", "outcome", "parent")
+    __slots__ = ("decision", "depth", "is_split", "outcome", "parent")
 
     def __init__(self, parent: Guard | None, decision: Decision, outcome: bool) -> None:
         self.parent = parent
         self.decision = decision
         self.outcome = outcome
-        _, assumed, excluded = decision.truth.yes if outcome else decision.truth.no
         self.depth: int = parent.depth + 1 if parent else 1
         self.is_split: bool = decision.is_ranked or decision.local is not None or bool(parent and parent.is_split)
-        if parent:
-            known = parent.assumed
-            assumed = (
-                {**known, **{key: mask & known.get(key, -1) for key, mask in assumed.items()}} if assumed else known
-            )
-            if len(assumed) > _MOST_ASSUMPTIONS:
-                assumed = dict(list(assumed.items())[-_MOST_ASSUMPTIONS:])
-            excluded = (parent.excluded + excluded)[-_MOST_ASSUMPTIONS:]
-        self.assumed: Conditions = assumed
-        self.excluded: tuple[Conditions, ...] = excluded
+        """Whether the ranks may have parted here or before."""
 
     @property
-    def side(self) -> Outcome:
+    def side(self) -> Condition:
         return self.decision.truth.yes if self.outcome else self.decision.truth.no
 
     @property
@@ -114,18 +101,9 @@ def common(a: Guard | None, b: Guard | None) -> Guard | None:
     return a if a is b else None
 
 
-def are_exclusive(a: Guard | None, b: Guard | None) -> bool:
-    """Whether no job passes both, since they take different sides of a test on which all ranks agree."""
-    if a is None or b is None:
-        return False
-    base = common(a, b)
-    sides = {guard.decision: guard.outcome for guard in guards(a, base) if not guard.decision.parts_ranks}
-    if any(sides.get(guard.decision, guard.outcome) != guard.outcome for guard in guards(b, base)):
-        return True
-    return any(
-        isinstance(key, AbstractObject) and not key.taint.local and not mask & b.assumed.get(key, -1)
-        for key, mask in a.assumed.items()
-    )
+def are_exclusive(a: Condition, b: Condition) -> bool:
+    """Whether no job takes both paths, on whatever ranks, since all its ranks agree on what tells the two apart."""
+    return a.of_job() & b.of_job() is NEVER
 
 
 @dataclass(eq=False, slots=True)
@@ -154,6 +132,9 @@ class Region:
     """The handler of a `try`, or the `suppress`, that lets a rank go on after any error."""
     catches_attribute_error: bool = False
     has_break: bool = False
+    ends_together: bool = False
+    """A `break` may end the loop at the same time on all ranks, whatever their iterables still hold."""
+    born: int = field(default_factory=now)
     skipping: list[tuple[int, Region]] = field(default_factory=list)
     """Of a loop: each `try` whose handler goes on to the next iteration, with its place in the order of events."""
 
@@ -169,12 +150,16 @@ def regions(region: Region | None) -> Iterator[Region]:
 
 
 class PathState(NamedTuple):
-    """A way through the program that has been set aside until it meets others."""
+    """A way through the program that has been set aside until it joins others."""
 
     snapshot: Snapshot
-    lanes: Lanes
+    when: Condition
     guard: Guard | None
     value: Value | None = None
+
+    @property
+    def lanes(self) -> Lanes:
+        return self.when.lanes
 
 
 ExitKind = Literal["return", "break", "continue", "quit"]
@@ -197,7 +182,6 @@ class Frame:
     caller: Frame | None = None
     call: ast.AST | None = None
     depth: int = 0
-    born: int = 0
     yields: list[Value] | None = None
     on_yield: Callable[[Value], None] | None = None
     yielded_in: Region | None = None

@@ -1,32 +1,42 @@
-"""What a value inherits from the values that it was computed from."""
+"""Taint: what a value inherits from the values that it was computed from."""
 
 from __future__ import annotations
 
 import ast
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
+from rankwise.analysis import limits
 from rankwise.source.source import Source
 
 if TYPE_CHECKING:
     from rankwise.analysis.domain.values import AbstractObject
     from rankwise.analysis.facts import Forward, HiddenAttribute, LibraryCall
 
-
-class Topic:
-    """What a test is about, when its outcome is not known."""
-
-    PERIOD = 1
-    GRADIENT_SYNC = 2
-    STRATEGY = 4
-    EXISTENCE = 8
-    MAIN_MODULE = 16
-    PARALLELISM = 32
-
-
 LEFT_BEHIND = "a value that only some ranks update"
 
 
+class Topic:
+    """What a value is about. The bits are plain integers, since they are combined in the innermost loops."""
+
+    PERIOD = 1
+    """A remainder, as in `step % 10`."""
+    GRADIENT_SYNC = 2
+    STRATEGY = 4
+    """By its name, it may tell one strategy from another."""
+    EXISTENCE = 8
+    """Whether a file exists."""
+    MAIN_MODULE = 16
+    PARALLELISM = 32
+    """The number of ranks or devices."""
+    AGREED = 64
+    """A collective has made it the same on all ranks."""
+    HIGHER_RANK = 128
+    """A rank that the model world is too small to have."""
+
+
 class Origin(NamedTuple):
+    """Where a taint comes from, and how a message calls that."""
+
     what: str
     source: Source
     node: ast.AST
@@ -44,7 +54,7 @@ class Taint(NamedTuple):
     local: Origin | None = None
     """It is each rank's own: a batch, a loss, the clock."""
     ranked: Origin | None = None
-    """It is computed from the rank, in a way that constant folding cannot follow."""
+    """It is computed from the rank."""
     doubt: bool = False
     """It may depend on the rank. Nothing is reported that assumes either way."""
     uneven: Origin | None = None
@@ -53,6 +63,7 @@ class Taint(NamedTuple):
     """The prepared loader of whose batch it has one row per sample."""
     length: Length | None = None
     checkpoint: LibraryCall | None = None
+    """The call that loaded it from a file."""
     hidden: HiddenAttribute | None = None
     """It is a part of a model that was reached around the wrapper."""
     topics: int = 0
@@ -66,39 +77,45 @@ class Taint(NamedTuple):
         return bool(self.local or self.ranked or self.doubt or self.uneven)
 
     def __or__(self, other: Taint) -> Taint:
-        return combined(self, other)
+        if other is CLEAN or self is other:
+            return self
+        if self is CLEAN:
+            return other
+        return Taint(
+            self.local or other.local,
+            self.ranked or other.ranked,
+            self.doubt or other.doubt,
+            self.uneven or other.uneven,
+            self.samples or other.samples,
+            self.length or other.length,
+            self.checkpoint or other.checkpoint,
+            self.hidden or other.hidden,
+            self.topics | other.topics,
+            _latest(self.forwards + other.forwards) if other.forwards else self.forwards,
+            _latest(self.weights + other.weights) if other.weights else self.weights,
+        )
+
+    def of_element(self) -> Taint:
+        """The taint of one element of a collection that has this taint."""
+        return self._replace(uneven=None, length=None) if self.uneven or self.length else self
+
+    def of_structure(self) -> Taint:
+        """The taint of a value's type or shape, which have nothing to do with whose numbers it holds."""
+        return DOUBT if self.ranked or self.doubt else CLEAN
+
+    def of_difference(self) -> Taint:
+        """Only the part that says how the ranks' values differ."""
+        return Taint(self.local, self.ranked, self.doubt) if self.may_differ else CLEAN
+
+    def agreed(self) -> Taint:
+        """What is left after a collective has made the value the same on all ranks."""
+        return Taint(topics=Topic.AGREED, forwards=self.forwards)
 
 
 CLEAN = Taint()
 DOUBT = Taint(doubt=True)
-_MOST_SOURCES = 6
+_Call = TypeVar("_Call")
 
 
-def combined(a: Taint, b: Taint) -> Taint:
-    if b is CLEAN or a is b:
-        return a
-    if a is CLEAN:
-        return b
-    return Taint(
-        a.local or b.local,
-        a.ranked or b.ranked,
-        a.doubt or b.doubt,
-        a.uneven or b.uneven,
-        a.samples or b.samples,
-        a.length or b.length,
-        a.checkpoint or b.checkpoint,
-        a.hidden or b.hidden,
-        a.topics | b.topics,
-        tuple(dict.fromkeys(a.forwards + b.forwards))[-_MOST_SOURCES:] if b.forwards else a.forwards,
-        tuple(dict.fromkeys(a.weights + b.weights))[-_MOST_SOURCES:] if b.weights else a.weights,
-    )
-
-
-def of_structure(taint: Taint) -> Taint:
-    """The marks of a value's type or shape, which have nothing to do with whose numbers it holds."""
-    return DOUBT if taint.ranked or taint.doubt else CLEAN
-
-
-def agreed(taint: Taint) -> Taint:
-    """The marks of a value after a collective has made it the same on all ranks."""
-    return Taint(forwards=taint.forwards) if taint.forwards else CLEAN
+def _latest(calls: tuple[_Call, ...]) -> tuple[_Call, ...]:
+    return tuple(dict.fromkeys(calls))[-limits.ALTERNATIVES :]

@@ -1,26 +1,21 @@
-"""The abstract values. A `GuardedUnion` has alternatives by lane and by condition; every other value is an atom."""
+"""The abstract values. A `GuardedUnion` has alternatives, each under a condition; every other value is an atom."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from rankwise.analysis.domain.lanes import EVERY, RANKS, Lanes
-from rankwise.analysis.domain.memory import Store
-from rankwise.analysis.domain.taint import CLEAN, DOUBT, Origin, Taint
+from rankwise.analysis.domain.conditions import Condition
+from rankwise.analysis.domain.memory import Fields, Memory, Store, now
+from rankwise.analysis.domain.taint import CLEAN, Origin, Taint
 from rankwise.libraries import index
 from rankwise.libraries.vocabulary import Call, Trait
 from rankwise.source.source import Source
 
 if TYPE_CHECKING:
     from rankwise.analysis.facts import LibraryCall, Site
-
-Conditions = Mapping[object, int]
-"""For each unknown that was branched on, a bit mask of the outcomes that are still possible."""
-YES, NO = 1, 2
-UNCONDITIONAL: Conditions = {}
 
 
 class Value:
@@ -32,6 +27,7 @@ class Value:
 class Const(Value):
     literal: ast.expr | None = None
     source: Source | None = None
+    """With `literal`, where it is written, if it may name a device."""
     world: bool = False
     """It is computed from the model world's size, so its exact value must not rule any code out."""
 
@@ -40,43 +36,133 @@ class Const(Value):
 
 
 class AbstractObject(Value):
-    """Any object. With no field set it is simply unknown."""
+    """Any object that is not a constant, a function, a class or a module. With no field set it is simply unknown."""
 
+    # What it is. This is knowledge, which holds on every path.
     type: str = ""
-    cls: Class | None = None
-    traits: Trait = Trait.NONE
     certain: bool = False
     """It was seen being made, so it is not None."""
-    is_dynamic: bool = False
-    """Attributes were set on it under names that are not known."""
-    is_parameter: bool = False
-    """An unseen caller passed it."""
     name: str = ""
     parent: AbstractObject | None = None
-    """The object of which it is an attribute, an item or a method's result."""
+    """The object of which it is the attribute, the item or the method's result called `name`."""
     made: LibraryCall | None = None
     store: Store | None = None
-    derived: dict[object, Value] | None = None
-    """Its attributes and comparisons, kept so that asking twice gives the same unknown."""
-    negates: AbstractObject | None = None
-    inner: Value | None = None
-    """Of a wrapper or a prepared loader: what it wraps."""
-    wrapper: AbstractObject | None = None
-    """Of a model, loader or scheduler: what it was last wrapped in."""
-    items: tuple[Value, ...] | None = None
-    """Of a list or tuple: its items, while all are known."""
+    """The attributes and items that the program has set."""
+    derived: dict[object, Any] | None = None
+    """Its unknown attributes and its variable in conditions, kept so that asking twice gives the same answer."""
+
+    # Its state. Once the program has the object, these and `taint` change only through `update`.
+    traits: Trait = Trait.NONE
     holds: tuple[Value, ...] = ()
     """What is known to be somewhere inside it."""
-    over: tuple[Value, ...] = ()
-    """Of an iterator: what it iterates over, in the way that `name` says."""
     size: int | None = None
-    path: tuple[object, ...] = ()
-    """As a file name: its pieces, which are strings and unknowns."""
+    is_dynamic: bool = False
+    """Code that was not followed may have set any of its attributes."""
+    wrapper: Wrapper | None = None
+    """Of a model or loader: what it was last wrapped in."""
     changed: Site | None = None
     """Of a model or dataset: where only some ranks changed it."""
 
+    def __init__(self) -> None:
+        self.born = now()
+
     def is_a(self, type_name: str) -> bool:
         return type_name in index.lineage(self.type)
+
+    def update(self, memory: Memory, **changes: object) -> None:
+        """Changes its state on the current path only."""
+        fields = vars(self).get("fields")
+        if fields is None:
+            fields = self.fields = Fields(self.born)
+            fields.values = vars(self)
+        for name, value in changes.items():
+            memory.write(fields, name, value)
+
+    def remembered(self, question: object, answer: Callable[[], _Answer]) -> _Answer:
+        if self.derived is None:
+            self.derived = {}
+        found: _Answer | None = self.derived.get(question)
+        if found is None:
+            found = self.derived[question] = answer()
+        return found
+
+    def own_store(self) -> Store:
+        if self.store is None:
+            self.store = Store(self.born)
+        return self.store
+
+
+_Answer = TypeVar("_Answer")
+
+
+class Instance(AbstractObject):
+    """An object of one of the project's classes."""
+
+    def __init__(self, cls: Class, store: Store) -> None:
+        self.born = now()
+        self.cls, self.type, self.store, self.certain = cls, cls.type, store, True
+
+
+class Series(AbstractObject):
+    """A list, a tuple or a set."""
+
+    certain = True
+    items: tuple[Value, ...] | None = None
+    """Its items, while all are known. After that, `holds` has those that are."""
+
+    def __init__(self, type_name: str, taint: Taint = CLEAN) -> None:
+        self.born = now()
+        self.type, self.taint = type_name, taint
+
+
+class Dictionary(AbstractObject):
+    """Its store has the entries with constant keys, and `holds` the other values."""
+
+    type, certain = "builtins.dict", True
+    store: Store
+    is_exact: bool = False
+    """It has no other keys than those in its store."""
+
+
+class View(AbstractObject):
+    """An iterator over other values. Its `name` is `enumerate`, `zip`, `keys`, `values`, `items`, or any other."""
+
+    over: tuple[Value, ...] = ()
+
+
+class Text(AbstractObject):
+    """A string or a path that is put together from known strings and unknown values."""
+
+    pieces: tuple[str | Value, ...] = ()
+
+
+class Predicate(AbstractObject):
+    """The result of a comparison or of `not`."""
+
+    def __init__(self, when: Condition, taint: Taint) -> None:
+        self.born = now()
+        self.when, self.taint = when, taint
+
+
+class Wrapper(AbstractObject):
+    """A library's object around another value: DDP around a model, a prepared loader, a device around its number."""
+
+    certain = True
+
+    def __init__(self, type_name: str, inner: Value) -> None:
+        self.born = now()
+        self.type, self.inner = type_name, inner
+
+
+class Parameter(AbstractObject):
+    """What a caller that the analysis does not see has passed."""
+
+
+class Options(AbstractObject):
+    """Parsed arguments or a configuration. Whatever they are called, its entries are the same on all ranks."""
+
+    declared: Collection[str] | None = None
+    """The entries that are known to be options, unless all are. Unseen code may have added the others."""
 
 
 class Module(Value):
@@ -136,7 +222,7 @@ class Class(Value):
     """The qualified name of its base class in a library."""
     is_open: bool = False
     """It has a base whose attributes are not known."""
-    instance: AbstractObject | None = None
+    instance: Instance | None = None
     unloaded: set[str] = field(default_factory=set)
     """The members of an imported class that nobody has asked for yet, and that `load` makes."""
     load: Callable[[str], None] | None = None
@@ -201,30 +287,25 @@ class Partial(Value):
 
 
 class Alternative(NamedTuple):
-    lanes: Lanes
-    conditions: Conditions
+    when: Condition
     atom: Value
 
 
 class GuardedUnion(Value):
+    narrowed: tuple[Condition, Value] | None = None
+    """The path condition under which it was last read, and what it was there."""
+
     def __init__(self, alternatives: tuple[Alternative, ...]) -> None:
         self.alternatives = alternatives
 
 
-class Junction(Value):
-    """A place where paths met. As a condition, its outcomes are the paths; its marks are those of what parted them."""
-
-
-class Selector:
-    """As a condition, its outcomes are the alternatives of one value, so that a test on the value can rule some out."""
-
-
 class Unbound(Value):
-    """A name that other ranks have set."""
+    """The value of a name, or of a key, where it has not been set."""
 
 
 UNBOUND = Unbound()
 NONE, TRUE, FALSE = Const(None), Const(True), Const(False)
+LIST, TUPLE, DICT, PATH = "builtins.list", "builtins.tuple", "builtins.dict", "pathlib.Path"
 
 
 def unknown(taint: Taint = CLEAN) -> AbstractObject:
@@ -240,117 +321,7 @@ def instance(type_name: str, taint: Taint = CLEAN) -> AbstractObject:
     return obj
 
 
-def sequence(type_name: str, items: tuple[Value, ...]) -> AbstractObject:
-    obj = instance(type_name, taint_of_all(items))
-    obj.items = items
-    return obj
-
-
 def ranked(value: object, origin: Origin) -> Const:
     const = Const(value)
     const.taint = Taint(ranked=origin)
     return const
-
-
-def alternatives(value: Value, lanes: Lanes = EVERY) -> tuple[Alternative, ...]:
-    if isinstance(value, GuardedUnion):
-        return tuple(each for each in value.alternatives if each.lanes & lanes)
-    return (Alternative(lanes, UNCONDITIONAL, value),)
-
-
-def atoms(value: Value | None, lanes: Lanes = RANKS) -> list[Value]:
-    if isinstance(value, GuardedUnion):
-        return [each.atom for each in value.alternatives if each.lanes & lanes]
-    return [] if value is None else [value]
-
-
-def objects(value: Value | None, type_name: str = "", lanes: Lanes = RANKS) -> list[AbstractObject]:
-    return [
-        atom
-        for atom in atoms(value, lanes)
-        if isinstance(atom, AbstractObject) and (not type_name or atom.is_a(type_name))
-    ]
-
-
-def constants(value: Value | None, lanes: Lanes = RANKS) -> list[object]:
-    return [atom.value for atom in atoms(value, lanes) if isinstance(atom, Const)]
-
-
-def is_surely(value: Value | None, *expected: object) -> bool:
-    found = atoms(value)
-    return bool(found) and all(isinstance(atom, Const) and atom.value in expected for atom in found)
-
-
-def by_rank(value: Value) -> tuple[object, ...] | None:
-    """The value on each of the four ranks, if it is one constant on each."""
-    found = []
-    for lane in (1, 2, 4, 8):
-        here = atoms(value, lane)
-        if len(here) != 1 or not isinstance(here[0], Const):
-            return None
-        found.append(here[0].value)
-    return tuple(found)
-
-
-def is_none_by_rank(value: Value) -> bool:
-    """Whether some ranks surely have None and others something, as in `Writer() if is_main else None`."""
-    lacking = having = 0
-    for each in alternatives(value, RANKS):
-        if isinstance(each.atom, Const) and each.atom.value is None:
-            lacking |= each.lanes
-        else:
-            having |= each.lanes
-    return bool(having & RANKS and lacking & ~having & RANKS)
-
-
-def is_left_behind(value: Value, lanes: Lanes) -> bool:
-    """Whether it is a number that some of these ranks have updated, while others keep its first value."""
-    first = updated = 0
-    for each in alternatives(value, lanes & RANKS):
-        atom = each.atom
-        if atom.taint.ranked or atom.taint.doubt:
-            return False
-        if (isinstance(atom, Const) and type(atom.value) in (int, float)) or isinstance(atom, External):
-            first |= each.lanes
-        elif isinstance(atom, AbstractObject):
-            updated |= each.lanes
-    return bool(updated & lanes & RANKS and first & ~updated & lanes & RANKS)
-
-
-def taint_of(value: Value) -> Taint:
-    if not isinstance(value, GuardedUnion):
-        return value.taint
-    taint = CLEAN
-    covered, are_constants = 0, True
-    present = [each for each in value.alternatives if each.lanes & RANKS]
-    for each in present:
-        taint = taint | each.atom.taint
-        covered |= each.lanes & RANKS
-        are_constants = are_constants and isinstance(each.atom, Const)
-    if not taint.may_differ and any(each.lanes & RANKS != covered for each in present):
-        taint = taint | DOUBT
-    chosen_by = parting_taint(present)
-    if are_constants:
-        return taint | chosen_by
-    return taint | DOUBT if chosen_by.doubt else taint
-
-
-def taint_of_all(values: tuple[Value, ...] | list[Value]) -> Taint:
-    taint = CLEAN
-    for value in values:
-        taint = taint | taint_of(value)
-    return taint
-
-
-def parting_taint(present: list[Alternative]) -> Taint:
-    """The marks of the conditions that choose between alternatives."""
-    taint = CLEAN
-    for each in present:
-        for key, outcomes in each.conditions.items():
-            if not isinstance(key, Junction) or key.taint is CLEAN:
-                continue
-            # A value that is also reached in other ways has lost the condition.
-            lost = -1 if key.taint.local and outcomes.bit_count() == 1 else outcomes
-            if any(other.conditions.get(key, lost) != outcomes for other in present):
-                taint = taint | key.taint
-    return taint

@@ -1,13 +1,13 @@
-"""Reads and writes attributes: of project objects, of library objects by the tables, and of unknowns."""
+"""Reads and writes attributes. Those that the project does not define are left to the models."""
 
 from __future__ import annotations
 
 import ast
 
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.lanes import RANKS, Lanes
-from rankwise.analysis.domain.memory import Store
-from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, of_structure
+from rankwise.analysis.domain.lanes import EVERY, RANKS
+from rankwise.analysis.domain.taint import DOUBT
+from rankwise.analysis.domain.unions import alternatives, atoms, class_of, is_none, ranks_having, where
 from rankwise.analysis.domain.values import (
     UNBOUND,
     AbstractObject,
@@ -17,68 +17,43 @@ from rankwise.analysis.domain.values import (
     Bound,
     Class,
     Const,
+    Dictionary,
     External,
     Function,
     GuardedUnion,
+    Instance,
     Module,
+    Series,
     Super,
     Value,
-    atoms,
-    instance,
+    Wrapper,
     unknown,
 )
 from rankwise.analysis.facts import PartialState
 from rankwise.analysis.interpreter import calls, modules
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import distributed, guesses, networks, wrappers
-from rankwise.libraries import index, pytorch, types
-from rankwise.libraries.vocabulary import Meaning, Trait
-
-_CONTAINERS = (types.LIST, types.TUPLE, types.DICT)
 
 
 def read(state: State, owner: Value, name: str, node: ast.expr) -> Value:
-    if type(owner) is AbstractObject and owner.inner is None and owner.wrapper is None:
-        return _of_object(state, owner, name, node)
     if type(owner) is External and owner.members is not None and name in owner.members:
         return owner.members[name]
-    hidden = wrappers.check_attribute(state, owner, name, node) if state.wrappers else None
-    value = _read(state, owner, name, node)
-    return value if hidden is None else wrappers.part_of(hidden, value)
+    value = _of_union(state, owner, name, node) if type(owner) is GuardedUnion else _of_atom(state, owner, name, node)
+    return state.models.attribute_read(state, owner, name, node, value)
 
 
-def _read(state: State, owner: Value, name: str, node: ast.expr) -> Value:
-    if type(owner) is not GuardedUnion:
-        return _of_atom(state, owner, name, node)
-    _check_none(state, owner, node)
+def _of_union(state: State, owner: GuardedUnion, name: str, node: ast.expr) -> Value:
+    having = ranks_having(owner, lambda atom: not is_none(atom))
+    if having and state.live & RANKS & ~having and isinstance(node, ast.Attribute):
+        state.facts.partial_state.append(PartialState(state.site(node.value), ast.unparse(node.value), having, "none"))
+    path = state.when
     options: list[Alternative] = []
-    live = state.live
-    lanes_of: dict[Value, Lanes] = {}
-    for each in owner.alternatives:
-        lanes_of[each.atom] = lanes_of.get(each.atom, 0) | each.lanes & live
-    found = {}
-    for atom, lanes in lanes_of.items():
+    for when, atom in owner.alternatives:
         # Reading from None fails, so that alternative gives nothing.
-        if lanes and not (isinstance(atom, Const) and atom.value is None):
-            state.live = lanes
-            found[atom] = _of_atom(state, atom, name, node)
-    state.live = live
-    for each in owner.alternatives:
-        if each.atom in found and each.lanes & live:
-            options += join.under(found[each.atom], each.lanes & live, each.conditions)
-    return join.union(options, live)
-
-
-def _check_none(state: State, owner: GuardedUnion, node: ast.expr) -> None:
-    lacking = having = 0
-    for each in owner.alternatives:
-        if isinstance(each.atom, Const) and each.atom.value is None:
-            lacking |= each.lanes
-        else:
-            having |= each.lanes
-    if having & RANKS and lacking & ~having & state.live & RANKS and isinstance(node, ast.Attribute):
-        name = state.source.segment(node.value)
-        state.facts.partial_state.append(PartialState(state.site(node.value), name, having & RANKS, "none"))
+        if (here := when & path).lanes and not is_none(atom):
+            state.when = here
+            options += join.under(_of_atom(state, atom, name, node), when)
+    state.resume(path, state.guard)
+    return join.union(options)
 
 
 def present(state: State, value: Value, name: str, node: ast.expr) -> Value:
@@ -86,37 +61,34 @@ def present(state: State, value: Value, name: str, node: ast.expr) -> Value:
     if type(value) is not GuardedUnion:
         return value
     here = state.narrow(value)
-    if not any(each.atom is UNBOUND for each in value.alternatives):
+    if UNBOUND not in atoms(here, EVERY):
         return here
-    having = 0
-    for each in value.alternatives:
-        having |= 0 if each.atom is UNBOUND else each.lanes
-    if having & RANKS and state.live & RANKS & ~having and UNBOUND in atoms(here, state.live):
-        state.facts.partial_state.append(PartialState(state.site(node), name, having & RANKS, "unset"))
-    kept = [each for each in here.alternatives if each.atom is not UNBOUND] if isinstance(here, GuardedUnion) else []
-    return join.union(kept, 0) if kept else unknown(DOUBT) if here is UNBOUND else here
+    having = where(value, lambda atom: atom is not UNBOUND).lanes & RANKS
+    if having and state.live & RANKS & ~having:
+        state.facts.partial_state.append(PartialState(state.site(node), name, having, "unset"))
+    kept = [each for each in alternatives(here) if each.atom is not UNBOUND]
+    return join.union(kept) if kept else unknown(DOUBT)
 
 
 def _of_atom(state: State, owner: Value, name: str, node: ast.expr) -> Value:
     if isinstance(owner, AbstractObject):
         return _of_object(state, owner, name, node)
     if isinstance(owner, External):
-        known = index.attribute(index.canonical(owner.name), name)
-        if known is None:
-            return of_external(owner, name)
-        return distributed.value_of(state, known, node) if isinstance(known, Meaning) else instance(known)
+        return state.models.attribute(state, owner, name, node) or of_external(owner, name)
     if isinstance(owner, Module):
         value = modules.member(state, owner, name) or modules.submodule(state, owner, name)
-        return present(state, value, name, node) if value is not None else guesses.named(state, name, node)
+        return present(state, value, name, node) if value is not None else state.models.unseen(state, name, node)
     if isinstance(owner, Class):
         member = find(owner, name)
         if isinstance(member, Function) and member.binding == "classmethod":
             return Bound(member, owner)
-        if member is None and owner.base:
-            return _inherited(owner, name)
-        return state.narrow(member) if member is not None else AbstractObject()
+        return state.narrow(member) if member is not None else state.models.inherited(owner, name, None)
     if isinstance(owner, Super):
-        return _of_super(state, owner, name, node)
+        cls = class_of(owner.receiver) or owner.owner
+        member = find(cls, name, after=owner.owner)
+        return (
+            _bound(state, member, owner.receiver, node) if member else state.models.inherited(cls, name, owner.receiver)
+        )
     if isinstance(owner, Const):
         return External(f"builtins.str.{name}", owner)
     return AbstractObject()
@@ -130,30 +102,16 @@ def of_external(owner: External, name: str) -> External:
     return owner.members[name]
 
 
-def _inherited(cls: Class, name: str) -> Value:
-    """`Subclass.from_pretrained`, which gives an instance of the subclass's library type."""
-    found = index.function(f"{cls.base}.{name}")
-    return External(found[0], None, found[1]) if found else AbstractObject()
-
-
 def find(cls: Class, name: str, after: Class | None = None) -> Value | None:
+    """A member of a class or of its bases in the project."""
     lineage = cls.lineage[cls.lineage.index(after) + 1 :] if after in cls.lineage and after else cls.lineage
     for each in lineage:
         if name in each.unloaded and each.load is not None:
             each.load(name)
-        if name in each.store.values:
-            return each.store.values[name]
+        member: Value | None = each.store.values.get(name)
+        if member is not None:
+            return member
     return None
-
-
-def _of_super(state: State, owner: Super, name: str, node: ast.expr) -> Value:
-    receiver = owner.receiver
-    cls = receiver.cls if isinstance(receiver, AbstractObject) and receiver.cls else owner.owner
-    member = find(cls, name, after=owner.owner)
-    if member is not None:
-        return _bound(state, member, receiver, node)
-    found = index.function(cls.base) if name == "__init__" and cls.base else index.method(cls.type, name)
-    return External(found[0], receiver, found[1]) if found else AbstractObject()
 
 
 def _bound(state: State, member: Value, receiver: Value, node: ast.expr) -> Value:
@@ -163,71 +121,31 @@ def _bound(state: State, member: Value, receiver: Value, node: ast.expr) -> Valu
         return member
     if member.binding == "property":
         return calls.follow(state, member, Arguments([Argument(receiver)]), node)
-    if member.binding == "classmethod" and isinstance(receiver, AbstractObject) and receiver.cls is not None:
+    if member.binding == "classmethod" and type(receiver) is Instance:
         return Bound(member, receiver.cls)
     return member if member.binding == "staticmethod" else Bound(member, receiver)
 
 
 def _of_object(state: State, owner: AbstractObject, name: str, node: ast.expr) -> Value:
-    if owner.type in _CONTAINERS:
+    if type(owner) in (Series, Dictionary):
         return External(f"builtins.list.{name}", owner)
-    stored = owner.store.values.get(name) if owner.store is not None else None
-    member = find(owner.cls, name) if owner.cls is not None else None
+    stored: Value | None = owner.store.values.get(name) if owner.store is not None else None
+    if stored is not None and type(stored) is not GuardedUnion:
+        return stored
+    cls = class_of(owner)
+    member = find(cls, name) if cls is not None else None
+    if member is not None and owner.is_dynamic and type(member) in (Const, AbstractObject):
+        member = None  # A default, which unseen code may have replaced.
     if stored is not None:
-        if type(stored) is not GuardedUnion:
-            return stored
-        if member is None and owner.cls is not None and not owner.cls.is_open and not owner.is_dynamic:
-            return present(
-                state, stored, f"self.{name}" if owner is state.scope.store.values.get("self") else name, node
-            )
-        fallback = member or _child(state, owner, name, node)
+        if member is None and cls is not None and not cls.is_open and not owner.is_dynamic:
+            is_self = owner is state.scope.store.values.get("self")
+            return present(state, stored, f"self.{name}" if is_self else name, node)
+        fallback = member or state.models.part(state, owner, name, node, is_item=False)
         return join.mapped(state.narrow(stored), state.live, lambda atom: fallback if atom is UNBOUND else atom)
     if member is not None:
         return _bound(state, member, owner, node)
-    if owner.inner is not None and (through := wrappers.through_wrapper(state, owner, name, node)) is not None:
-        return through
-    known = index.attribute(owner.type, name) if owner.type else None
-    if isinstance(known, Meaning):
-        return distributed.value_of(state, known, node, is_guess=not owner.certain and owner.type != types.ACCELERATOR)
-    found = index.method(owner.type, name)
-    if found is not None:
-        return External(found[0], owner, found[1])
-    child = _child(state, owner, name, node)
-    if known is not None and isinstance(child, AbstractObject):
-        child.type = known
-    return child
-
-
-def _child(state: State, owner: AbstractObject, name: str, node: ast.AST) -> Value:
-    """An unknown attribute, the same one each time."""
-    if owner.derived is None:
-        owner.derived = {}
-    child = owner.derived.get(name)
-    if child is None:
-        child = owner.derived[name] = guesses.named(state, name, node)
-        if isinstance(child, AbstractObject):
-            child.parent = owner
-            if owner.traits and owner.traits & Trait.RAGGED and name in pytorch.KEEP_LENGTH:
-                child.traits = Trait.RAGGED
-            if owner.taint is not CLEAN and owner.cls is None:
-                child.taint = child.taint | taint_through(owner, name)
-    return child
-
-
-def taint_through(owner: AbstractObject, name: str) -> Taint:
-    """What an attribute or a method's result keeps of its owner's marks."""
-    taint = owner.taint
-    if taint is CLEAN:
-        return taint
-    if name in pytorch.SIZES and taint.local and owner.traits & Trait.UNEVEN_ROWS:
-        return Taint(local=taint.local, doubt=taint.doubt)
-    if name in pytorch.STRUCTURE:
-        return of_structure(taint)
-    if taint.samples and name in pytorch.REDUCTIONS:
-        taint = taint._replace(samples=None)
-    if taint.forwards and name in ("detach", "item", "data", "tolist", "numpy"):
-        taint = taint._replace(forwards=())
-    return taint._replace(weights=()) if taint.weights else taint
+    known = state.models.attribute(state, owner, name, node)
+    return known or state.narrow(state.models.part(state, owner, name, node, is_item=False))
 
 
 def peek(state: State, owner: Value, name: str) -> Value | None:
@@ -239,15 +157,15 @@ def peek(state: State, owner: Value, name: str) -> Value | None:
 
 
 def write(state: State, owner: Value, name: str, value: Value, node: ast.expr) -> None:
-    for atom in dict.fromkeys(atoms(owner, state.live)):
+    for atom in atoms(owner, state.live):
         if isinstance(atom, AbstractObject):
-            networks.notice_assignment(state, atom, name, value, node)
-            if atom.store is None:
-                atom.store = Store()
-            if atom.cls is None and name not in atom.store.values and atom.inner is None:
+            state.models.attribute_set(state, atom, name, value, node)
+            store = atom.own_store()
+            if name not in store.values and (atom.is_dynamic or type(atom) not in (Instance, Wrapper)):
                 # On the paths that do not come this way, it keeps the value that it came with.
-                atom.store.values[name] = _child(state, atom, name, node)
-            store = atom.store
+                store.values[name] = state.models.part(state, atom, name, node, is_item=False)
+            elif name not in store.values and type(atom) is Instance and type(default := find(atom.cls, name)) is Const:
+                store.values[name] = default
         elif isinstance(atom, Module):
             modules.member(state, atom, name)
             store = atom.scope.store
@@ -255,6 +173,12 @@ def write(state: State, owner: Value, name: str, value: Value, node: ast.expr) -
             store = atom.store
         else:
             continue
-        if store.born < state.frame.born:
-            state.memory.writes += 1
         state.memory.write(store, name, value)
+
+
+def write_any(state: State, obj: AbstractObject) -> None:
+    """Attributes are set under names that are not known, as when the command line overrides a class of settings."""
+    obj.update(state.memory, is_dynamic=True)
+    for name, value in list(obj.store.values.items()) if obj.store else ():
+        if type(value) is Const and not value.taint.ranked:
+            state.memory.write(obj.own_store(), name, AbstractObject())

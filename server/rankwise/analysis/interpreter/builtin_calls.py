@@ -1,45 +1,52 @@
-"""Python's built-in functions."""
+"""Python's built-in functions. Those that ask about an object's class and attributes are in `reflection`."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Callable
+from functools import partial
 
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint
-from rankwise.analysis.domain.values import (
-    FALSE,
-    NONE,
-    TRUE,
-    UNBOUND,
-    AbstractObject,
-    Arguments,
-    Class,
-    Const,
-    External,
-    GuardedUnion,
-    Super,
-    Value,
+from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.taint import CLEAN, Taint
+from rankwise.analysis.domain.unions import (
     atoms,
     by_rank,
-    instance,
+    constants,
+    contents_of,
     is_left_behind,
+    items_of,
+    objects,
     sequence,
     taint_of,
     taint_of_all,
+)
+from rankwise.analysis.domain.values import (
+    LIST,
+    NONE,
+    TRUE,
+    TUPLE,
+    UNBOUND,
+    AbstractObject,
+    Argument,
+    Arguments,
+    Const,
+    Dictionary,
+    External,
+    Instance,
+    Series,
+    Value,
+    View,
     unknown,
 )
-from rankwise.analysis.interpreter import attributes, containers, iteration, operators, texts
+from rankwise.analysis.interpreter import calls, containers, decisions, iteration, loops, operators, reflection, texts
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import data, unknown_calls, wrappers
-from rankwise.libraries import index, types
-from rankwise.libraries.vocabulary import Trait
 
 Builtin = Callable[[State, str, list[Value], ast.expr], Value | None]
-_LONGEST_RANGE = 4
 
 
-def call(state: State, callee: External, arguments: Arguments, node: ast.expr) -> Value:
+def call(state: State, callee: External, arguments: Arguments, node: ast.expr) -> Value | None:
+    """None leaves the call to the models."""
     name = callee.name.rpartition(".")[2]
     values = [argument.value for argument in arguments.positional]
     receiver = callee.receiver
@@ -50,26 +57,26 @@ def call(state: State, callee: External, arguments: Arguments, node: ast.expr) -
         if name == "format" and isinstance(receiver.value, str):
             return texts.filled(receiver.value, "{", everything)
         return unknown(taint_of_all([receiver, *everything]))
-    if name == "print":
+    if name == "print" and "file" not in arguments.keywords:
         return NONE
     if name == "dict":
-        entries: dict[object, Value] = {key: argument.value for key, argument in arguments.keywords.items()}
-        result = containers.table(state, entries, is_exact=not values and arguments.spread is None)
-        result.taint = result.taint | taint_of_all(values)
+        result = containers.table(state, {})
+        containers.update(state, result, arguments)
         return result
     if name == "enumerate" and values:
-        return iteration.iterator("enumerate from" if values[1:] or arguments.keywords else name, values[:1])
-    builtin = _BUILTINS.get(name)
-    known = builtin(state, name, values, node) if builtin is not None and arguments.spread is None else None
-    return known or unknown_calls.call(state, callee, arguments, node)
+        return iteration.view("enumerate from" if values[1:] or arguments.keywords else name, values[:1])
+    builtin = _BUILTINS.get(name) or reflection.BUILTINS.get(name)
+    return builtin(state, name, values, node) if builtin is not None and arguments.spread is None else None
 
 
 def _convert(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
     def convert(atom: Value) -> Value:
+        if name == "bool" and isinstance(atom, AbstractObject):
+            return decisions.conjunction(state, TRUE, atom)
         if not isinstance(atom, Const):
             return (
                 atom
-                if name in ("str", "bool") and isinstance(atom, AbstractObject) and (name == "str" or not atom.certain)
+                if name == "str" and isinstance(atom, AbstractObject) and type(atom) is not Instance
                 else unknown(atom.taint)
             )
         try:
@@ -93,196 +100,114 @@ def _extreme(state: State, name: str, values: list[Value], node: ast.expr) -> Va
 
 
 def _all(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    items = values[0].items if values and isinstance(values[0], AbstractObject) else None
+    items = items_of(values[0]) if values else None
     if not items:
         return None
 
     def flipped(value: Value) -> Value:
-        return value if name == "all" else join.mapped(value, state.live, operators.negation)
+        return value if name == "all" else join.mapped(value, state.live, partial(decisions.negation, state))
 
     result: Value = TRUE
     for item in items:
-        result = join.paired(result, flipped(state.narrow(item)), state.live, operators.conjunction)
+        result = join.paired(result, flipped(state.narrow(item)), state.live, partial(decisions.conjunction, state))
     return flipped(result)
 
 
 def _length(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
     def length(atom: Value) -> Value:
-        if isinstance(atom, AbstractObject) and atom.is_a(types.LOADER):
-            return data.length(state, atom, node)
         taint = atom.taint
-        if isinstance(atom, AbstractObject) and atom.traits & Trait.UNEVEN_ROWS and taint.local:
-            return unknown(Taint(local=taint.local))
-        if not taint.may_differ:
-            return (
-                containers.part(atom, len, CLEAN)
-                if isinstance(atom, AbstractObject) and not atom.certain
-                else AbstractObject()
-            )
-        return unknown(Taint(uneven=taint.uneven, ranked=taint.ranked, doubt=taint.doubt))
+        if isinstance(atom, AbstractObject):
+            if (special := state.models.length(state, atom, node)) is not None:
+                return special
+            if not (taint.may_differ or atom.certain):
+                return atom.remembered(len, AbstractObject)
+        return unknown(
+            Taint(uneven=taint.uneven, ranked=taint.ranked, doubt=taint.doubt) if taint.may_differ else CLEAN
+        )
 
-    found = atoms(values[0]) if values else []
-    return length(found[0]) if len(found) == 1 else unknown(taint_of_all([length(atom) for atom in found]))
+    found = [length(atom) for atom in atoms(values[0])] if values else []
+    return found[0] if len(found) == 1 else unknown(taint_of_all(found))
 
 
 def _range(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    result = instance(types.TUPLE)
+    result = Series(TUPLE)
     bounds = [by_rank(value) for value in values]
     known = [bound for bound in bounds if bound is not None and all(type(each) is int for each in bound)]
     taint = taint_of_all(values)
+    uneven = Taint(ranked=taint.ranked, uneven=state.origin("this range", node))
     if values and len(known) == len(values) <= 3 and 0 not in (known[2] if known[2:] else ()):
         ranges = [range(*numbers) for numbers in zip(*known, strict=True)]
         if len({len(each) for each in ranges}) > 1:
-            result.taint = Taint(ranked=taint.ranked, uneven=state.origin("this range", node))
+            result.taint = uneven
         elif len(set(ranges)) == 1:
             result.size = len(ranges[0])
             is_written_out = isinstance(node, ast.Call) and all(isinstance(each, ast.Constant) for each in node.args)
             over_ranks = any(isinstance(atom, Const) and atom.world for value in values for atom in atoms(value))
             # A named bound such as EPOCHS is a setting, and what it is today must not rule code out.
-            if (is_written_out or over_ranks) and result.size <= _LONGEST_RANGE:
+            if (is_written_out or over_ranks) and result.size <= RANKS.bit_count():
                 result.items = tuple(Const(number) for number in ranges[0])
         else:
             result.taint = Taint(ranked=taint.ranked)
     elif len(values) == 3 and bounds[0] == (0, 1, 2, 3) and bounds[2] == (4, 4, 4, 4):
-        result.taint = Taint(ranked=taint.ranked, uneven=state.origin("this range", node))
+        result.taint = uneven
     elif sum(is_left_behind(value, state.live) for value in values[:2]) == 1:
-        result.taint = Taint(uneven=state.origin("this range", node))
+        result.taint = Taint(uneven=uneven.uneven)
     elif taint.may_differ:
         result.taint = Taint(ranked=taint.ranked, doubt=taint.doubt, uneven=taint.uneven)
     return result
 
 
 def _copy(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    type_name = types.TUPLE if name == "tuple" else types.LIST
+    type_name = TUPLE if name == "tuple" else LIST
     if not values:
         return sequence(type_name, ())
     source = values[0]
-    if isinstance(source, AbstractObject) and source.items and name in ("list", "tuple"):
-        return sequence(type_name, source.items)
-    result = instance(type_name, taint_of(source))
+    items = iteration.known_items(state, source) if type(source) in (View, Dictionary) else items_of(source)
+    is_in_order = name in ("list", "tuple") or len(items or ()) == 1
+    if items and name == "sorted" and all(type(item) is Const and isinstance(item.value, str) for item in items):
+        items, is_in_order = (
+            sorted(items, key=lambda item: str(constants(item))),
+            isinstance(node, ast.Call) and not node.keywords,
+        )
+    if items and is_in_order and not any(UNBOUND in atoms(item) for item in items):
+        return sequence(type_name, tuple(items))
+    result = Series(type_name, taint_of(source))
     if isinstance(source, AbstractObject):
-        result.size, result.holds = source.size, source.items or source.holds
-        result.parent, result.name = source, name
+        result.size, result.parent, result.name = source.size, source, name
+    result.holds = join.held(each for obj in objects(source) if type(obj) is Series for each in contents_of(obj))
     return result
 
 
-def _iterator(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    return iteration.iterator(name, values if name == "zip" else values[:1]) if values else None
+def _view(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    return (
+        iteration.view(name, values if name == "zip" else values[-1:] if name == "filter" else values[:1])
+        if values
+        else None
+    )
+
+
+def _map(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    if len(values) < 2 or not isinstance(node, ast.Call):
+        return None
+
+    def apply(row: Value) -> Value:
+        return calls.call(
+            state, values[0], Arguments([Argument(state.narrow(each)) for each in items_of(row) or ()]), node
+        )
+
+    return loops.collect(state, node, iteration.view("zip", values[1:]), node.args[-1], apply)
 
 
 def _next(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    return iteration.start(state, values[0], node.args[0], None) if values and isinstance(node, ast.Call) else None
-
-
-def _is_instance(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    if len(values) != 2:
-        return None
-    classes = values[1].items if isinstance(values[1], AbstractObject) and values[1].items else (values[1],)
-
-    def test(atom: Value) -> Value:
-        answers = [_is_a(atom, cls) for cls in classes]
-        return TRUE if any(answers) else AbstractObject() if None in answers else FALSE
-
-    return _decided(state, values[0], test)
-
-
-def _type(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    def of(atom: Value) -> Value:
-        if isinstance(atom, AbstractObject) and wrappers.is_wrapper(atom):
-            return External(atom.type)
-        if isinstance(atom, AbstractObject) and atom.cls is not None:
-            return atom.cls
-        unknown_class = AbstractObject()
-        unknown_class.inner = atom
-        return unknown_class
-
-    return join.mapped(values[0], state.live, of) if len(values) == 1 else None
-
-
-def _decided(state: State, value: Value, test: Callable[[Value], Value]) -> Value:
-    """Keeps the alternatives of an answer apart, so that testing it narrows the value."""
-    answer = join.mapped(value, state.live, test)
-    return unknown(DOUBT) if not isinstance(answer, Const | GuardedUnion) and taint_of(value).doubt else answer
-
-
-def _is_a(atom: Value, cls: Value) -> bool | None:
-    if isinstance(cls, External):
-        wanted = index.type_of_class(cls.name)
-        if isinstance(atom, Const):
-            builtin = cls.name.removeprefix("builtins.")
-            return (
-                builtin in (base.__name__ for base in type(atom.value).__mro__)
-                if builtin != cls.name or wanted
-                else None
-            )
-        return wrappers.is_instance(atom, wanted) if isinstance(atom, AbstractObject) and wanted else None
-    if isinstance(cls, Class) and isinstance(atom, AbstractObject):
-        if atom.cls is not None:
-            return cls in atom.cls.lineage
-        return False if wrappers.is_wrapper(atom) and not cls.base.endswith("Parallel") else None
-    return False if isinstance(atom, Const) and isinstance(cls, Class) else None
-
-
-def _has_attribute(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    wanted = values[1].value if len(values) == 2 and isinstance(values[1], Const) else None
-    if not isinstance(wanted, str):
-        return None
-    return _decided(state, values[0], lambda atom: _has(state, atom, wanted))
-
-
-def _has(state: State, atom: Value, name: str) -> Value:
-    if isinstance(atom, Const):
-        return TRUE if hasattr(atom.value, name) else FALSE
-    if not isinstance(atom, AbstractObject):
-        return AbstractObject()
-    stored = atom.store.values.get(name) if atom.store is not None and atom.cls is not None else None
-    if isinstance(stored, GuardedUnion) and UNBOUND in atoms(stored):
-        return join.mapped(state.narrow(stored), state.live, lambda each: FALSE if each is UNBOUND else TRUE)
-    known = wrappers.has_attribute(atom, name)
-    return AbstractObject() if known is None else TRUE if known else FALSE
-
-
-def _get_attribute(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    wanted = values[1].value if len(values) > 1 and isinstance(values[1], Const) else None
-    if not isinstance(wanted, str):
-        return unknown(taint_of(values[0])) if values else None
-    if len(values) == 2:
-        return attributes.read(state, values[0], wanted, node)
-
-    def get(atom: Value) -> Value:
-        default = atom if values[2] is values[0] else values[2]
-        has = _has(state, atom, wanted)
-        if has is FALSE or (wanted == "module" and has is not TRUE):
-            return default
-        return (
-            unknown(DOUBT)
-            if isinstance(has, GuardedUnion)
-            else attributes.read(state, atom, wanted, ast.copy_location(ast.Constant(None), node))
-        )
-
-    return join.mapped(values[0], state.live, get)
-
-
-def _set_attribute(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    if len(values) == 3 and isinstance(values[1], Const) and isinstance(values[1].value, str):
-        attributes.write(state, values[0], values[1].value, values[2], node)
-    elif values:
-        for atom in atoms(values[0]):
-            if isinstance(atom, AbstractObject):
-                atom.is_dynamic = True
-    return NONE
-
-
-def _super(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    function = state.frame.function
-    if function is None or function.owner is None or not function.node.args.args:
-        return None
-    receiver = state.frame.scope.store.values.get(function.node.args.args[0].arg)
-    return Super(function.owner, receiver) if receiver is not None else None
+    return (
+        iteration.start(state, values[0], node.args[0], None)
+        if values and isinstance(node, ast.Call) and node.args
+        else None
+    )
 
 
 def _execute(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
-    """`exec` and `globals()` let a script's settings be overridden, so its constants are no longer known."""
+    """`exec` lets a script's settings be overridden, so its constants are no longer known."""
     store = state.scope.module.scope.store
     for variable, value in list(store.values.items()):
         if isinstance(value, Const):
@@ -294,16 +219,11 @@ _BUILTINS: dict[str, Builtin] = {
     **dict.fromkeys(("int", "float", "bool", "str"), _convert),
     **dict.fromkeys(("min", "max"), _extreme),
     **dict.fromkeys(("list", "tuple", "set", "sorted"), _copy),
-    **dict.fromkeys(("iter", "zip", "reversed"), _iterator),
+    **dict.fromkeys(("iter", "zip", "reversed", "filter"), _view),
     **dict.fromkeys(("all", "any"), _all),
     "len": _length,
     "range": _range,
+    "map": _map,
     "next": _next,
-    "isinstance": _is_instance,
-    "hasattr": _has_attribute,
-    "getattr": _get_attribute,
-    "setattr": _set_attribute,
-    "super": _super,
-    "type": _type,
     "exec": _execute,
 }

@@ -3,84 +3,89 @@
 from __future__ import annotations
 
 import ast
+import sys
+from collections.abc import Sequence
 
+from rankwise.analysis import limits
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.memory import Store
-from rankwise.analysis.domain.paths import regions
+from rankwise.analysis.domain.paths import guards, regions
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint
-from rankwise.analysis.domain.values import (
-    NONE,
-    UNBOUND,
-    AbstractObject,
-    Arguments,
-    Const,
-    Value,
-    by_rank,
-    instance,
+from rankwise.analysis.domain.unions import (
+    alternatives,
+    contents_of,
+    items_of,
     objects,
     sequence,
     taint_of,
     taint_of_all,
+)
+from rankwise.analysis.domain.values import (
+    LIST,
+    NONE,
+    TUPLE,
+    UNBOUND,
+    AbstractObject,
+    Arguments,
+    Const,
+    Dictionary,
+    GuardedUnion,
+    Instance,
+    Series,
+    Value,
     unknown,
 )
-from rankwise.analysis.interpreter import expressions, iteration
+from rankwise.analysis.interpreter import expressions, iteration, parameters
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import distributed, guesses
-from rankwise.libraries import pytorch, types
-from rankwise.libraries.vocabulary import Trait
 
-_MOST_HELD = 12
-_GROWING = frozenset({"append", "extend", "insert", "add", "update"})
-_SHRINKING = frozenset({"pop", "remove", "clear", "sort", "reverse", "popitem", "setdefault"})
+_GROWING = frozenset({"append", "extend", "insert", "add"})
+_SHRINKING = frozenset({"pop", "remove", "clear", "sort", "reverse", "popitem", "update"})
 
 
 def display(state: State, node: ast.List | ast.Tuple | ast.Set) -> Value:
     items: list[Value] = []
-    is_exact = True
+    spread: list[Value] = []
     for element in node.elts:
         value = expressions.evaluate(state, element)
         if not isinstance(element, ast.Starred):
             items.append(value)
-        elif isinstance(value, AbstractObject) and value.items:
-            items += value.items
+        elif known := items_of(value):
+            items += known
         else:
-            items.append(value)
-            is_exact = False
-    result = sequence(types.TUPLE if isinstance(node, ast.Tuple) else types.LIST, tuple(items))
-    if not is_exact:
-        forget_items(result)
+            spread.append(value)
+    result = sequence(TUPLE if isinstance(node, ast.Tuple) else LIST, tuple(items))
+    if spread:
+        inside = (each for value in spread for obj in objects(value) for each in elements_in(obj))
+        result.items, result.holds, result.taint = (
+            None,
+            join.held((*items, *inside)),
+            result.taint | taint_of_all(spread),
+        )
     return result
 
 
-def forget_items(container: AbstractObject) -> None:
-    container.holds, container.items = (container.items or container.holds)[:_MOST_HELD], None
+def elements_in(container: AbstractObject) -> tuple[Value, ...]:
+    """The known items of a list, or the known values of a dictionary."""
+    return contents_of(container) if type(container) in (Series, Dictionary) else ()
 
 
-def table(state: State, entries: dict[object, Value], is_exact: bool = True) -> AbstractObject:
-    """A dictionary. It has `size` while its keys are all known."""
-    result = instance(types.DICT, taint_of_all(list(entries.values())))
-    result.store = Store(state.memory.clock, keeps_conditions=True)
+def table(state: State, entries: dict[object, Value], is_exact: bool = True) -> Dictionary:
+    result = Dictionary()
+    result.taint, result.is_exact = taint_of_all(entries.values()), is_exact
+    result.store = state.memory.store(keeps_conditions=True)
     result.store.values.update(entries)
-    if is_exact:
-        result.size = 0
     return result
 
 
 def dictionary(state: State, node: ast.Dict) -> Value:
-    entries: dict[object, Value] = {}
-    others: list[Value] = []
+    result = table(state, {})
     for key_node, value_node in zip(node.keys, node.values, strict=True):
         key = expressions.evaluate(state, key_node) if key_node else None
         value = expressions.evaluate(state, value_node)
-        if isinstance(key, Const):
-            entries[key.value] = value
-        elif key is None and isinstance(value, AbstractObject) and value.size is not None and value.store is not None:
-            entries.update(value.store.values)
+        if key is None:
+            update(state, result, Arguments(spread=value))
         else:
-            others.append(value)
-    result = table(state, entries, is_exact=not others)
-    result.taint = result.taint | taint_of_all(others)
+            write_item(state, result, key, value)
     return result
 
 
@@ -89,193 +94,167 @@ def subscript(state: State, node: ast.Subscript) -> Value:
     if isinstance(node.slice, ast.Slice):
         return _sliced(state, owner, node, node.slice)
     key = expressions.evaluate(state, node.slice)
-    if isinstance(key, Const) or any(obj.items for obj in objects(owner)):
-        return join.paired(owner, key, state.live, lambda atom, index: item(state, atom, index, node))
-    key_taint = taint_of(key)
-    uneven = next((obj.made for obj in objects(owner) if obj.name == "partition"), None)
-    if uneven is not None and key_taint.ranked:
-        return unknown(taint_of(owner) | Taint(ranked=key_taint.ranked, uneven=state.origin("these shares", node)))
-    result = unknown(iteration.element_taint(taint_of(owner)) | key_taint)
-    if key_taint.local and isinstance(key, AbstractObject) and (key.name == "==" or key.negates is not None):
-        result.traits = Trait.UNEVEN_ROWS  # A mask that each rank computes from its own data.
-    return result
+    if type(key) is GuardedUnion and not any(elements_in(obj) for obj in objects(owner)):
+        key = unknown(taint_of(key))
+    return join.paired(owner, key, state.live, lambda atom, index: item(state, atom, index, node))
 
 
 def item(state: State, owner: Value, key: Value, node: ast.AST, default: Value | None = None) -> Value:
     if not isinstance(owner, AbstractObject):
-        return AbstractObject()
-    if owner.type == types.ENVIRONMENT:
-        return distributed.variable(state, key, default, node)
+        return unknown(key.taint.of_difference())
+    if (special := state.models.item(state, owner, key, node)) is not None:
+        return special
     if not isinstance(key, Const):
-        return unknown(iteration.element_taint(owner.taint) | key.taint)
-    name = key.value
-    if owner.items is not None and isinstance(name, int) and -len(owner.items) <= name < len(owner.items):
-        return state.narrow(owner.items[name])
+        found = None if key.taint.may_differ else any_element(state, owner)
+        return found or unknown(owner.taint.of_element() | key.taint)
+    name, items = key.value, items_of(owner)
+    if type(owner) is Instance and isinstance(name, int):
+        items = parameters.tuple_items(owner)
+    if items is not None and isinstance(name, int) and -len(items) <= name < len(items):
+        return state.narrow(items[name])
     stored = owner.store.values.get(_key(owner, name)) if owner.store is not None else None
-    if stored is not None:
-        return join.mapped(
-            state.narrow(stored), state.live, lambda atom: default or AbstractObject() if atom is UNBOUND else atom
-        )
-    if owner.type == types.DICT and owner.size is not None and default is not None:
+    is_exact = type(owner) is Dictionary and owner.is_exact
+    if stored is None and is_exact and default is not None:
         return default
-    if key.taint.ranked:
+    if stored is None and key.taint.ranked:
         return unknown(owner.taint | key.taint)
-    if isinstance(name, str) and owner.taint is CLEAN and name not in (owner.derived or ()):
-        guess = guesses.named(state, name, node)
-        if not join.is_plain(guess) or guess.taint is not CLEAN:
-            return guess
-    return part(owner, name, iteration.element_taint(owner.taint))
+    if stored is None and type(owner) is Series and (found := any_element(state, owner)):
+        return found
+
+    def filled(atom: Value) -> Value:
+        return atom if atom is not UNBOUND else default or state.models.part(state, owner, name, node, is_item=True)
+
+    return state.narrow(join.mapped(state.narrow(stored or UNBOUND), state.live, filled))
+
+
+def any_element(state: State, container: AbstractObject) -> Value | None:
+    """Any of the values that a list or dictionary is known to hold, unless some of them are mere constants."""
+    options = [each for value in elements_in(container) for each in alternatives(state.narrow(value))]
+    if not options or any(type(atom) is Const for _, atom in options):
+        return None
+    inside = [
+        join.union(each for each in alternatives(value) if each.atom is not UNBOUND) for value in elements_in(container)
+    ]
+    if len(inside) > 1 and all(map(join.is_plain, inside)):
+        return None
+    return state.any_one(inside[: limits.ALTERNATIVES])
 
 
 def _key(owner: AbstractObject, name: object) -> object:
     """Items of an object that is no dictionary are kept apart from its attributes."""
-    return name if owner.type == types.DICT else ("[]", name)
-
-
-def part(owner: AbstractObject, key: object, taint: Taint) -> AbstractObject:
-    """An unknown item, the same one each time."""
-    if owner.derived is None:
-        owner.derived = {}
-    found = owner.derived.get(("[]", key))
-    if not isinstance(found, AbstractObject):
-        found = owner.derived["[]", key] = AbstractObject()
-        found.parent, found.name = owner, f"[{key}]"
-        if owner.type == types.DATASET and key in ("train", "validation", "test"):
-            found.type = types.DATASET
-        if taint.samples and key in pytorch.REDUCTIONS:
-            taint = taint._replace(samples=None)
-        found.taint = taint._replace(weights=()) if taint.weights else taint
-        is_padded = key in pytorch.KEEP_LENGTH or (key == "labels" and owner.traits & Trait.PADS_LABELS)
-        if (
-            owner.traits
-            and owner.traits & Trait.RAGGED
-            and (is_padded or (key == 0 and owner.traits & Trait.PER_TOKEN))
-        ):
-            found.traits = Trait.RAGGED
-    return found
+    return name if type(owner) is Dictionary else ("[]", name)
 
 
 def _sliced(state: State, owner: Value, node: ast.Subscript, bounds: ast.Slice) -> Value:
-    lower, upper, step = (
-        expressions.evaluate(state, part) if part else NONE for part in (bounds.lower, bounds.upper, bounds.step)
-    )
-    if (
-        isinstance(owner, AbstractObject)
-        and owner.items
-        and isinstance(lower, Const)
-        and isinstance(upper, Const)
-        and step is NONE
-    ):
-        ends = [end.value for end in (lower, upper) if isinstance(end.value, int | None) and not end.world]
-        if len(ends) == 2:
-            return sequence(owner.type, owner.items[slice(*ends)])
-    taint = taint_of(owner) | taint_of_all([lower, upper, step])
-    result = unknown(taint._replace(uneven=None) if upper is not NONE and taint.uneven else taint)
-    if upper is not NONE:
-        result.traits = Trait.TRIMMED
-    elif (
-        by_rank(lower) == (0, 1, 2, 3)
-        and by_rank(step) == (4, 4, 4, 4)
-        and not any(map(divides_evenly, objects(owner)))
-    ):
-        result.taint = taint._replace(uneven=state.origin("this share", node))
-    return result
-
-
-def with_rows(state: State, tensor: AbstractObject, rows: Value, node: ast.AST) -> AbstractObject:
-    """Notes how many rows a new tensor has."""
-    sizes = by_rank(rows)
-    if sizes is not None and all(type(size) is int for size in sizes):
-        if len(set(sizes)) == 1:
-            tensor.size = int(str(sizes[0]))
-        else:
-            tensor.taint = tensor.taint._replace(uneven=state.origin("this tensor", node))
-            tensor.traits = Trait.UNEVEN_ROWS
-    return tensor
-
-
-def divides_evenly(whole: AbstractObject) -> bool:
-    return bool(whole.traits & Trait.TRIMMED) or (whole.size is not None and whole.size % 8 == 0)
+    ends = [expressions.evaluate(state, end) if end else NONE for end in (bounds.lower, bounds.upper, bounds.step)]
+    numbers = [
+        end.value for end in ends[:2] if type(end) is Const and isinstance(end.value, int | None) and not end.world
+    ]
+    if type(owner) is Series and owner.items and len(numbers) == 2 and ends[2] is NONE:
+        return sequence(owner.type, owner.items[slice(*numbers)])
+    return state.models.sliced(state, owner, ends, node)
 
 
 def write_item(state: State, owner: Value, key: Value, value: Value) -> None:
-    state.memory.writes += 1
     for obj in objects(owner, lanes=state.live):
-        if obj.type == types.ENVIRONMENT:
-            distributed.set_variable(state, key, value)
-            continue
-        if obj.taint.local and not taint_of(value).local and _is_in_loop_over(state, obj):
-            # Each entry may be replaced in turn, by its mean over the ranks.
-            obj.taint, obj.derived = obj.taint._replace(local=None, doubt=True), None
-        if obj.certain:
-            obj.taint = obj.taint | taint_of(value)
-        if obj.items is not None:
-            forget_items(obj)
-        if isinstance(key, Const):
+        state.models.item_set(state, obj, key, value)
+        if type(obj) is Series or (type(obj) is Dictionary and not isinstance(key, Const)):
+            _reshape(state, obj, added=(value,))
+        elif isinstance(key, Const):
             if obj.store is None:
-                obj.store = Store(keeps_conditions=True)
-            state.memory.write(obj.store, _key(obj, key.value), value)
-        elif obj.type == types.DICT:
-            obj.size, obj.store = None, None
+                obj.own_store().keeps_conditions = True
+            state.memory.write(obj.own_store(), _key(obj, key.value), value)
+        if obj.certain:
+            _inherit(state, obj, taint_of(value))
+
+
+def _inherit(state: State, container: AbstractObject, taint: Taint) -> None:
+    if taint is not CLEAN:
+        container.update(state.memory, taint=container.taint | taint)
+
+
+def _reshape(state: State, container: AbstractObject, added: Sequence[Value] = ()) -> None:
+    """It is no longer known which item is where. Under a dictionary's keys, any constant may have been replaced."""
+    holds = join.held((*(items_of(container) or container.holds), *added))
+    container.update(state.memory, items=None, size=None, is_exact=None, holds=holds)
+    if type(container) is Dictionary and added:
+        for key, value in list(container.store.values.items()):
+            if type(value) is Const or join.is_plain(value):
+                state.memory.write(container.store, key, unknown(taint_of_all(added).of_difference()))
 
 
 def delete_item(state: State, owner: Value, key: Value) -> None:
-    state.memory.writes += 1
     for obj in objects(owner, lanes=state.live):
-        if obj.items is not None:
-            forget_items(obj)
         if obj.store is not None and isinstance(key, Const):
             state.memory.write(obj.store, _key(obj, key.value), None)
-        else:
-            obj.size = None
-
-
-def _is_in_loop_over(state: State, container: AbstractObject) -> bool:
-    return any(container in iteration.sources(loop.iterable) for loop in regions(state.region) if loop.iterable)
+        elif type(obj) in (Series, Dictionary):
+            _reshape(state, obj)
 
 
 def method(state: State, container: AbstractObject, name: str, arguments: Arguments, node: ast.AST) -> Value:
     values = [argument.value for argument in arguments.positional]
-    if container.type == types.DICT and name in ("get", "pop") and values:
-        found = join.mapped(
-            values[0], state.live, lambda key: item(state, container, key, node, values[1] if values[1:] else NONE)
-        )
-        if name == "pop" and isinstance(values[0], Const) and container.store is not None:
-            state.memory.write(container.store, values[0].value, None)
-        elif name == "pop":
-            container.size = None
-        return found
-    if container.type == types.DICT and name == "update":
-        return _update(state, container, arguments)
-    if name in _GROWING or name in _SHRINKING:
-        state.memory.writes += 1
-        forget_items(container)
-        container.size = None
-        if values and state.live & RANKS != RANKS:
-            container.taint = container.taint | DOUBT  # Only some ranks have it.
-        elif values and name in _GROWING:
-            added = values[-1]
-            spread = (
-                (added.items or added.holds) if name == "extend" and isinstance(added, AbstractObject) else (added,)
-            )
-            container.holds = tuple(dict.fromkeys((*container.holds, *spread)))[:_MOST_HELD]
-            container.taint = container.taint | iteration.element_taint(taint_of(added))
-    if name == "copy" and container.store is not None:
-        return table(state, dict(container.store.values), container.size is not None)
-    result = iteration.iterator(name, [container]) if name in iteration.VIEWS else unknown(container.taint)
+    if type(container) is Dictionary:
+        if name in ("get", "pop", "setdefault") and values:
+            default = values[1] if values[1:] else NONE
+            found = join.mapped(values[0], state.live, lambda key: item(state, container, key, node, default))
+            if name == "pop":
+                delete_item(state, container, values[0])
+            elif name == "setdefault":
+                write_item(state, container, values[0], found)
+            return found
+        if name == "update":
+            return update(state, container, arguments)
+        if name == "copy":
+            twin = table(state, {})
+            update(state, twin, Arguments(spread=container))
+            return twin
+    if name in _GROWING and values:
+        _grow(state, container, name, values[-1])
+    elif name in _SHRINKING:
+        taken = any_element(state, container) if name == "pop" else None
+        _reshape(state, container)
+        return taken or unknown(container.taint.of_element())
+    result = iteration.view(name, [container]) if name in iteration.VIEWS else unknown(container.taint)
     if name == "keys" and container.taint.local:
         result.taint = container.taint._replace(local=None)
     return result
 
 
-def _update(state: State, container: AbstractObject, arguments: Arguments) -> Value:
-    entries = {name: argument.value for name, argument in arguments.keywords.items()}
+def _grow(state: State, container: AbstractObject, how: str, added: Value) -> None:
+    if state.live & RANKS != RANKS and container.born < _parting(state):
+        _reshape(state, container)
+        _inherit(state, container, DOUBT)  # Only some ranks have it.
+        return
+    items = items_of(container)
+    loops = (region for region in regions(state.region) if region.kind == "loop" and not region.is_unrolled)
+    if how == "append" and items is not None and not any(loop.born > container.born for loop in loops):
+        container.update(state.memory, items=(*items, added))
+    else:
+        _reshape(
+            state,
+            container,
+            [each for obj in objects(added) for each in elements_in(obj)] if how == "extend" else [added],
+        )
+    _inherit(state, container, taint_of(added).of_element())
+
+
+def _parting(state: State) -> int:
+    """When the ranks that are not here went another way."""
+    return max(
+        (guard.decision.serial for guard in guards(state.guard) if guard.decision.is_ranked), default=sys.maxsize
+    )
+
+
+def update(state: State, container: Dictionary, arguments: Arguments) -> Value:
     for other in (*(argument.value for argument in arguments.positional), arguments.spread):
-        if isinstance(other, AbstractObject) and other.size is not None and other.store is not None:
-            entries.update({str(key): value for key, value in other.store.values.items()})
+        if type(other) is Dictionary:
+            if not other.is_exact:
+                _reshape(state, container, other.holds or [unknown(other.taint)])
+            for key, value in list(other.store.values.items()):
+                state.memory.write(container.store, key, value)
         elif other is not None:
-            container.size, container.store = None, None
-            container.taint = container.taint | taint_of(other)
-    for name, value in entries.items():
-        write_item(state, container, Const(name), value)
+            _reshape(state, container, [unknown(taint_of(other).of_element())])
+        _inherit(state, container, taint_of(other or NONE))
+    for name, argument in arguments.keywords.items():
+        write_item(state, container, Const(name), argument.value)
     return NONE

@@ -1,76 +1,69 @@
-"""Works out which lanes take which side of a test."""
+"""Turns a test into the conditions under which each of its sides is taken."""
 
 from __future__ import annotations
 
 import ast
-from typing import NamedTuple
 
-from rankwise.analysis.domain import join
-from rankwise.analysis.domain.lanes import RANKS, SOLO, Lanes
-from rankwise.analysis.domain.paths import Decision, Guard, Outcome, Truth
-from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint
+from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition, Variable, is_true
+from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.paths import Decision, Guard, Truth
+from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
+from rankwise.analysis.domain.unions import alternatives, is_none_by_rank, items_of
 from rankwise.analysis.domain.values import (
-    NO,
+    FALSE,
+    TRUE,
     UNBOUND,
-    UNCONDITIONAL,
-    YES,
     AbstractObject,
-    Alternative,
-    Conditions,
     Const,
+    Dictionary,
     External,
     GuardedUnion,
-    Selector,
+    Instance,
+    Predicate,
+    Series,
     Value,
-    is_none_by_rank,
-    parting_taint,
 )
-from rankwise.analysis.interpreter import expressions, syntax
+from rankwise.analysis.facts import DistributedEvidence
+from rankwise.analysis.interpreter import expressions
 from rankwise.analysis.interpreter.state import State
-from rankwise.libraries import types
-
-_NEVER = Outcome(0)
-_SIZED = (types.LIST, types.TUPLE, types.DICT, types.DATASET, types.INTEGER)
 
 
 def decide(state: State, test: ast.expr, statement: ast.AST) -> Decision:
-    return decision(state, test, statement, evaluate(state, test))
+    return decision(state, test, statement, _evaluate(state, test))
 
 
-def decision(state: State, test: ast.expr, statement: ast.AST, truth: Truth) -> Decision:
-    taint = truth.taint
-    undecided = truth.yes.lanes & truth.no.lanes & RANKS
-    doubt = bool(undecided) and (taint.doubt or (not taint.local and bool(taint.ranked or taint.uneven)))
-    words = syntax.words_of(test)
-    # A test that speaks of ranks, and was not traced to one, may have been given a stand-in such as `rank = 0`.
-    doubt = doubt or (words.ranks and not taint.ranked)
-    if words.topics & ~taint.topics:
-        truth = truth._replace(taint=taint._replace(topics=taint.topics | words.topics))
-    made = Decision(test, statement, state.frame, truth, doubt)
+def decide_on(state: State, value: Value, test: ast.AST, statement: ast.AST) -> Decision:
+    """The decision for a test whose value has been worked out already."""
+    return decision(state, test, statement, truth_of(state, value))
+
+
+def decision(state: State, test: ast.AST, statement: ast.AST, truth: Truth) -> Decision:
+    made = Decision(test, statement, state.frame, truth)
     if made.is_ranked:
-        # What is open there is some other conjunct, as in `rank == 0 and step % 10 == 0`.
-        made.doubt = bool(undecided) and taint.doubt
         state.facts.decisions.append((made, state.root))
+        if truth.taint.ranked and truth.taint.ranked.source is not state.source and state.scope.module.is_entry:
+            state.saw(DistributedEvidence.DISTRIBUTED, in_passing=True)
     return made
 
 
 def enter(state: State, base: Guard | None, made: Decision, outcome: bool) -> bool:
     """Takes one side of a decision, and says whether any lane does."""
-    truth = made.truth
-    state.live = (truth.yes if outcome else truth.no).lanes
-    matters = (truth.yes.lanes and truth.no.lanes) or made.doubt or truth.taint.topics
-    state.guard = Guard(base, made, outcome) if matters and state.live else base
+    yes, no, taint = made.truth
+    matters = (yes.lanes and no.lanes) or taint.topics
+    state.resume(yes if outcome else no, Guard(base, made, outcome) if matters else base)
+    if not state.live:
+        state.guard = base
     return bool(state.live)
 
 
-def evaluate(state: State, test: ast.expr) -> Truth:
+def _evaluate(state: State, test: ast.expr) -> Truth:
     if isinstance(test, ast.BoolOp):
         return _chain(state, test)
     if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
-        return evaluate(state, test.operand).negated()
+        return _evaluate(state, test.operand).negated()
     value = expressions.evaluate(state, test)
     truth = truth_of(state, value)
-    if type(value) is GuardedUnion and is_none_by_rank(value):
+    if type(value) is GuardedUnion and not truth.taint.ranked and is_none_by_rank(value):
         return truth._replace(taint=truth.taint._replace(ranked=state.origin("the rank", test)))
     return truth
 
@@ -78,118 +71,99 @@ def evaluate(state: State, test: ast.expr) -> Truth:
 def _chain(state: State, test: ast.BoolOp) -> Truth:
     """`and`; and `or`, as the negation of `and` over negations."""
     is_and = isinstance(test.op, ast.And)
-    live, guard = state.live, state.guard
-    parts: list[Truth] = []
+    when, guard = state.when, state.guard
+    passing, failing, taint = when, NEVER, CLEAN
     for operand in test.values:
-        truth = evaluate(state, operand)
-        parts.append(truth if is_and else truth.negated())
+        truth = _evaluate(state, operand)
+        passing, stopping, _ = truth if is_and else truth.negated()
+        failing, taint = failing | stopping, taint | truth.taint
         made = decision(state, operand, test, truth)
         if operand is test.values[-1] or not enter(state, state.guard, made, is_and):
             break
-    state.live, state.guard = live, guard
-    taint, failing = CLEAN, 0
-    assumed: dict[object, int] = {}
-    excluded: tuple[Conditions, ...] = ()
-    for part in parts:
-        taint = taint | part.taint
-        failing |= part.no.lanes
-        assumed.update(part.yes.assumed)
-        excluded += part.yes.excluded
-    passing = parts[-1].yes.lanes
-    ways_to_fail = [part.no for part in parts if part.no.lanes & RANKS]
-    if len(ways_to_fail) == 1:
-        no = ways_to_fail[0]._replace(lanes=failing)
-    elif assumed:
-        whole = (frozenset(assumed.items()), passing & RANKS)
-        no = Outcome(failing, {whole: NO}, (dict(assumed),) if passing & RANKS == live & RANKS else ())
-        assumed[whole] = YES
-    else:
-        no = Outcome(failing)
-    truth = Truth(Outcome(passing, assumed, excluded), no, taint)
-    return truth if is_and else truth.negated()
-
-
-class _Sides(NamedTuple):
-    yes: Lanes
-    no: Lanes
-    key: Value | None = None
-    if_yes: int = YES
+    state.resume(when, guard)
+    return Truth(passing, failing, taint) if is_and else Truth(failing, passing, taint)
 
 
 def truth_of(state: State, value: Value) -> Truth:
-    if isinstance(value, GuardedUnion):
-        return _truth_of_mixed(state, value)
-    yes, no, key, if_yes = _sides(state, value, state.live)
-    taint = _taint(value)
-    if key is None:
-        return Truth(Outcome(yes) if yes else _NEVER, Outcome(no) if no else _NEVER, taint)
-    return Truth(Outcome(yes, {key: if_yes}), Outcome(no, {key: YES + NO - if_yes}), taint)
-
-
-def _taint(atom: Value) -> Taint:
-    if isinstance(atom, AbstractObject):
-        if atom.is_parameter:
-            return atom.taint | DOUBT
-        if atom.certain:
-            # Whether a container is empty has nothing to do with whose numbers it holds.
-            return DOUBT if atom.taint.may_differ and atom.type in _SIZED else CLEAN
-    return atom.taint
-
-
-def _sides(state: State, atom: Value, lanes: Lanes) -> _Sides:
-    if isinstance(atom, Const):
-        return _Sides(lanes, 0) if atom.value else _Sides(0, lanes)
-    if isinstance(atom, External):
-        return _open(state, atom, YES, lanes)
-    if not isinstance(atom, AbstractObject):
-        return _Sides(lanes, lanes if atom is UNBOUND else 0)
-    if atom.items or (atom.certain and atom.cls is None and atom.type not in _SIZED):
-        return _Sides(lanes, 0)
-    if atom.cls is not None and not atom.cls.is_open and not atom.cls.defines("__len__", "__bool__"):
-        return _Sides(lanes, 0)
-    return _open(state, atom, YES, lanes) if atom.negates is None else _open(state, atom.negates, NO, lanes)
-
-
-def _open(state: State, key: Value, if_yes: int, lanes: Lanes) -> _Sides:
-    distributed = state.distributed_if.get(key)
-    if distributed is not None:
-        several, one = lanes & RANKS, lanes & SOLO
-        return _Sides(several, one, key, if_yes) if distributed == if_yes else _Sides(one, several, key, if_yes)
-    known = state.guard.assumed.get(key, -1) if state.guard else -1
-    return _Sides(lanes if known & if_yes else 0, lanes if known & ~if_yes else 0, key, if_yes)
-
-
-def _truth_of_mixed(state: State, value: GuardedUnion) -> Truth:
-    present = [each for each in value.alternatives if each.lanes & state.live]
-    sides = [_sides(state, each.atom, each.lanes & state.live) for each in present]
-    taint, covered = CLEAN, 0
-    for each in present:
-        covered |= each.lanes
-        if each.lanes & RANKS:
-            taint = taint | _taint(each.atom)
-    if len({(bool(side.yes), bool(side.no)) for side in sides if (side.yes | side.no) & RANKS}) > 1:
-        taint = taint | parting_taint([each for each in present if each.lanes & RANKS])
+    path = state.when
+    if type(value) is not GuardedUnion:
+        holds, taint = _truth(state, value)
+        return Truth(path & holds, path & ~holds, taint)
+    yes = no = NEVER
+    taint = CLEAN
+    for when, atom in alternatives(value, path.lanes):
+        holds, own = _truth(state, atom)
+        yes, no = yes | (when & holds), no | (when & ~holds)
+        if when.lanes & RANKS:
+            taint |= own
+    if yes.taint is not CLEAN:
+        # What chose between the alternatives now decides this test too.
+        taint |= yes.given(path.on(RANKS)).taint
+    yes, no = yes & path, no & path
     # A lane without a value got here on a path that the value's own conditions rule out.
-    unexplained = state.live & ~covered
-    if unexplained & RANKS:
-        taint = taint | DOUBT
-    yes = _outcome(present, [(side.yes, side.key, side.if_yes) for side in sides], unexplained & RANKS)
-    no = _outcome(present, [(side.no, side.key, YES + NO - side.if_yes) for side in sides], unexplained)
+    if unexplained := path.lanes & ~(yes.lanes | no.lanes):
+        either = state.facts.diagrams.either_way(DOUBT).on(RANKS)
+        yes, no = yes | (path.on(unexplained) & either), no | (path.on(unexplained) & ~either)
+        taint |= DOUBT if unexplained & RANKS else CLEAN
     return Truth(yes, no, taint)
 
 
-def _outcome(present: list[Alternative], takers: list[tuple[Lanes, Value | None, int]], others: Lanes) -> Outcome:
-    """What the alternatives that take one side have in common. The run with one process only selects."""
-    lanes = others
-    assumed: Conditions | None = None
-    selected: Conditions | None = None
-    for each, (taking, key, mask) in zip(present, takers, strict=True):
-        lanes |= taking
-        if taking:
-            selected = each.conditions if selected is None else join.either(selected, each.conditions)
-        if taking & RANKS:
-            conditions = each.conditions if key is None else {**each.conditions, key: mask}
-            assumed = conditions if assumed is None else join.either(assumed, conditions)
-    known = {key: mask for key, mask in (assumed or UNCONDITIONAL).items() if type(key) is not Selector}
-    known.update((key, mask) for key, mask in (selected or UNCONDITIONAL).items() if type(key) is Selector)
-    return Outcome(lanes, known)
+def _truth(state: State, atom: Value) -> tuple[Condition, Taint]:
+    """The condition under which an atom is true, and the taint of that."""
+    if type(atom) is Const:
+        return ALWAYS if atom.value else NEVER, atom.taint
+    if type(atom) is Predicate:
+        return atom.when, atom.taint
+    if not isinstance(atom, AbstractObject | External):
+        return state.facts.diagrams.either_way() if atom is UNBOUND else ALWAYS, CLEAN
+    if isinstance(atom, AbstractObject) and atom.certain:
+        if items_of(atom) or not _may_be_empty(atom):
+            return ALWAYS, CLEAN
+        if type(atom) in (Series, Dictionary, Instance) or atom.taint.may_differ:
+            # Whether a container is empty has nothing to do with whose numbers it holds.
+            taint = DOUBT if atom.taint.may_differ else CLEAN
+            return state.facts.diagrams.either_way(taint), taint
+    return is_true(variable_of(state, atom)), atom.taint
+
+
+def _may_be_empty(obj: AbstractObject) -> bool:
+    if type(obj) is Instance:
+        return obj.cls.is_open or obj.cls.defines("__len__", "__bool__")
+    return obj.type.startswith("builtins.") or obj.type.endswith("Dataset")
+
+
+def variable_of(state: State, atom: AbstractObject | External) -> Variable:
+    """The variable that stands for an unknown in conditions."""
+    if isinstance(atom, External):
+        return state.constants.remembered((Variable, atom.name), state.facts.diagrams.variable)
+    return atom.remembered(Variable, lambda: state.facts.diagrams.variable(deciding_taint(atom.taint)))
+
+
+def deciding_taint(taint: Taint) -> Taint:
+    """What a value inherits when a test with this taint chooses it."""
+    doubt = taint.doubt or (not taint.local and bool(taint.ranked or taint.uneven))
+    topics = taint.topics & ~(Topic.STRATEGY | Topic.MAIN_MODULE)
+    return (
+        Taint(None if doubt else taint.local, None, doubt, topics=topics) if doubt or taint.local or topics else CLEAN
+    )
+
+
+def negation(state: State, atom: Value) -> Value:
+    holds, taint = _truth(state, atom)
+    return predicate(~holds, taint)
+
+
+def conjunction(state: State, a: Value, b: Value) -> Value:
+    (first, one), (second, other) = _truth(state, a), _truth(state, b)
+    return predicate(first & second, one if first is NEVER else one | other)
+
+
+def predicate(holds: Condition, taint: Taint = CLEAN) -> Value:
+    """A boolean that is true under a condition."""
+    if holds is not ALWAYS and holds is not NEVER:
+        return Predicate(holds, taint)
+    if taint is CLEAN:
+        return TRUE if holds is ALWAYS else FALSE
+    const = Const(holds is ALWAYS)
+    const.taint = taint
+    return const

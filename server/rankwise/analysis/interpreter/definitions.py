@@ -7,9 +7,9 @@ import copy
 from functools import partial
 
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.memory import Store
-from rankwise.analysis.domain.taint import DOUBT
+from rankwise.analysis.domain.unions import atoms
 from rankwise.analysis.domain.values import (
+    NONE,
     AbstractObject,
     Argument,
     Arguments,
@@ -17,16 +17,14 @@ from rankwise.analysis.domain.values import (
     Class,
     External,
     Function,
-    GuardedUnion,
+    Instance,
+    Parameter,
     Partial,
     Scope,
     Value,
-    atoms,
-    unknown,
 )
 from rankwise.analysis.interpreter import assignments, calls, expressions, modules, statements, syntax
 from rankwise.analysis.interpreter.state import State
-from rankwise.libraries import index, types
 
 _BINDINGS = {
     **dict.fromkeys(("property", "cached_property"), "property"),
@@ -61,25 +59,21 @@ def _enclosing(scope: Scope) -> Scope:
 
 def _decorate(state: State, node: ast.expr, name: str, value: Value) -> Value:
     decorator = expressions.evaluate(state, node)
-    live, result = state.live, value
-    found = atoms(decorator, live)
-    if any(isinstance(atom, Function | Bound | Partial) or calls.is_tabled(atom) for atom in found):
+    when, result = state.when, value
+    found = atoms(decorator, when.lanes)
+    if any(isinstance(atom, Function | Bound | Partial) or _has_entry(state, atom) for atom in found):
         result = calls.call(state, decorator, Arguments([Argument(value)]), node)
-    elif isinstance(value, Function) and len(found) == 1 and isinstance(found[0], AbstractObject) and found[0].traits:
-        value.region = found[0].traits
-    state.live = live
-    if isinstance(result, GuardedUnion) and all(isinstance(atom, Function) for atom in atoms(result, live)):
+    elif isinstance(value, Function):
+        state.models.decorated(state, value, decorator, name)
+    state.when = when
+    found = atoms(result, when.lanes)
+    if all(isinstance(atom, Function) for atom in found):
         return result
-    result = next((atom for atom in atoms(result, live) if isinstance(atom, Function | Class)), value)
-    if (
-        result is value
-        and isinstance(value, Function)
-        and value.only_on is None
-        and name != "main"
-        and syntax.meaning_of(name).ranks
-    ):
-        value.only_on = unknown(DOUBT)
-    return result
+    return next((atom for atom in found if isinstance(atom, Function | Class)), value)
+
+
+def _has_entry(state: State, callee: Value) -> bool:
+    return isinstance(callee, External) and (callee.spec is not None or state.models.has_entry(callee.name))
 
 
 def restricted(function: Function, condition: Value) -> Function:
@@ -89,22 +83,22 @@ def restricted(function: Function, condition: Value) -> Function:
 
 
 def define_class(state: State, node: ast.ClassDef) -> None:
-    cls = Class(node, _enclosing(state.scope), Store(state.memory.clock))
+    cls = Class(node, _enclosing(state.scope), state.memory.store())
     lineage = [cls]
     for base_node in node.bases:
         base_node = base_node.value if isinstance(base_node, ast.Subscript) else base_node
         base = next(iter(atoms(expressions.evaluate(state, base_node))), None)
-        if isinstance(base, External) and not index.type_of_class(base.name):
+        if isinstance(base, External) and not state.models.type_of_class(base.name):
             base = modules.installed_class(state, base.name) or base
         if isinstance(base, Class):
             lineage += base.lineage
             cls.type, cls.base = cls.type or base.type, cls.base or base.base
             cls.is_open = cls.is_open or base.is_open
         elif syntax.last_name(base_node) not in _CLOSED_BASES:
-            found = index.type_of_class(base.name) if isinstance(base, External) else ""
+            found = state.models.type_of_class(base.name) if isinstance(base, External) else ""
             if found and not cls.type and isinstance(base, External):
                 cls.type, cls.base = found, base.name
-            cls.is_open = cls.is_open or found != types.MODULE
+            cls.is_open = cls.is_open or not state.models.is_closed(found)
     # A class that several bases share comes after all of them.
     cls.lineage = list(reversed(dict.fromkeys(reversed(lineage))))
     cls.store.values["__qualname__"] = AbstractObject()
@@ -112,13 +106,16 @@ def define_class(state: State, node: ast.ClassDef) -> None:
     if not body.module.is_entry and cls.scope.parent is None:
         cls.unloaded, cls.load = set(syntax.binders(node)), partial(_load_member, state, cls, body)
     else:
-        outer, live, guard = state.scope, state.live, state.guard
+        outer, when, guard = state.scope, state.when, state.guard
         state.scope = body
         statements.block(state, node.body)
-        state.scope, state.live, state.guard = outer, live, guard
+        state.scope, state.when, state.guard = outer, when, guard
         _adopt(state, cls, node.body)
     if body.module.is_entry:
         state.definitions[node] = cls
+        for decorator in node.decorator_list:
+            if isinstance(decorator, ast.Call) and _has_entry(state, expressions.peek(state, decorator.func) or NONE):
+                expressions.evaluate(state, decorator)
     assignments.bind(state, node.name, cls)
 
 
@@ -145,21 +142,31 @@ def _adopt(state: State, cls: Class, body: list[ast.stmt]) -> None:
 
 def annotated(state: State, value: Value, annotation: ast.expr | None) -> Value:
     """Gives an unknown value the type that its annotation names."""
-    if annotation is None or not isinstance(value, AbstractObject) or not (join.is_plain(value) or value.is_parameter):
+    if annotation is None or not isinstance(value, AbstractObject) or not _is_unknown(value):
         return value
     named = _named_type(state, annotation)
+    is_exact = isinstance(annotation, ast.Name | ast.Attribute)
     if isinstance(named, External):
-        found = index.type_of_class(named.name)
-        if found == types.DDP and value.is_parameter and isinstance(annotation, ast.Name | ast.Attribute):
-            value.type, value.inner, value.certain, value.is_parameter = found, AbstractObject(), True, False
-            state.wrappers.append(value)
-        elif found and not value.type:
-            value.is_parameter = False
-            # A wrapper that a known caller does not pass, or that is one choice of several, may be the bare model.
-            value.type = types.MODULE if found in (types.DDP, types.DATA_PARALLEL, types.FSDP) else found
-    elif isinstance(named, Class) and not value.type:
+        return state.models.annotated(state, value, state.models.type_of_class(named.name), is_exact)
+    if isinstance(named, Class) and type(value) is Parameter:
+        known = of_class(state, value, named)
+        return known if is_exact else state.any_one([known, NONE])
+    if isinstance(named, Class) and not value.type:
         value.type = named.type
     return value
+
+
+def _is_unknown(value: Value) -> bool:
+    return join.is_plain(value) or type(value) is Parameter
+
+
+def of_class(state: State, value: Value, cls: Class) -> Value:
+    """An unknown that is known to be of a project's class. Its methods can be followed; its attributes are unknown."""
+    if not _is_unknown(value):
+        return value
+    obj = Instance(cls, state.memory.store())
+    obj.is_dynamic, obj.taint = True, value.taint
+    return obj
 
 
 def _named_type(state: State, node: ast.expr) -> Value | None:

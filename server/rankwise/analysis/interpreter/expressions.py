@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rankwise.analysis.domain.taint import Taint, Topic
+from rankwise.analysis.domain.unions import taint_of_all
 from rankwise.analysis.domain.values import (
     FALSE,
     NONE,
@@ -20,7 +21,6 @@ from rankwise.analysis.domain.values import (
     Imported,
     Scope,
     Value,
-    taint_of_all,
     unknown,
 )
 from rankwise.analysis.interpreter import (
@@ -28,6 +28,7 @@ from rankwise.analysis.interpreter import (
     attributes,
     branches,
     calls,
+    comparisons,
     containers,
     iteration,
     loops,
@@ -36,7 +37,6 @@ from rankwise.analysis.interpreter import (
     texts,
 )
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import guesses
 
 _BUILTINS = {name: External(f"builtins.{name}") for name in (*vars(builtins), "exit", "quit")}
 _MAIN_MODULE = Taint(topics=Topic.MAIN_MODULE)
@@ -46,7 +46,7 @@ def evaluate(state: State, node: ast.expr) -> Value:
     # The three commonest kinds first: this is the interpreter's innermost function.
     if type(node) is ast.Name:
         value = state.scope.store.values.get(node.id)
-        return value if type(value) is AbstractObject else _name(state, node)
+        return value if isinstance(value, AbstractObject) else _name(state, node)
     if type(node) is ast.Attribute:
         return attributes.read(state, evaluate(state, node.value), node.attr, node)
     if type(node) is ast.Call:
@@ -64,7 +64,7 @@ def lookup(state: State, name: str) -> Value | None:
         if scope.declared is not None and name in scope.declared:
             scope = scope.declared[name]
             continue
-        value = scope.store.values.get(name)
+        value: Value | None = scope.store.values.get(name)
         if value is not None:
             return modules.resolve(state, value) if type(value) is Imported else value
         scope = scope.parent
@@ -77,14 +77,26 @@ def _name(state: State, node: ast.Name) -> Value:
     if value is None or type(value) is Imported:
         if name == "__name__":
             return unknown(_MAIN_MODULE)
-        value = lookup(state, name) or _BUILTINS.get(name) or guesses.unbound(state, name, node)
+        value = lookup(state, name) or _BUILTINS.get(name) or _unbound(state, name, node)
     return attributes.present(state, value, name, node) if type(value) is GuardedUnion else value
+
+
+def _unbound(state: State, name: str, node: ast.AST) -> Value:
+    """A name from a star import or from pasted code. The module keeps the guess, so that it is the same each time."""
+    if name == "__unreadable__":  # What a syntax error has left of a statement, which may have been anything.
+        return unknown(state.models.not_followed(state, node))
+    guessed = state.scope.module.guessed
+    if name not in guessed:
+        guessed[name] = state.models.imported(name) or state.models.unseen(
+            state, name.lower() if name.isupper() else name, node
+        )
+    return guessed[name]
 
 
 def peek(state: State, node: ast.expr) -> Value | None:
     """The value of a dotted name, if that takes no call. Nothing is recorded."""
     if isinstance(node, ast.Name):
-        return lookup(state, node.id) or guesses.imported(node.id)
+        return lookup(state, node.id) or state.models.imported(node.id)
     owner = peek(state, node.value) if isinstance(node, ast.Attribute) else None
     return attributes.peek(state, owner, node.attr) if owner is not None and isinstance(node, ast.Attribute) else None
 
@@ -94,7 +106,7 @@ def _constant(state: State, node: ast.Constant) -> Value:
     if value is None or value is True or value is False:
         return NONE if value is None else TRUE if value else FALSE
     const = Const(value)
-    if value == 0 or (type(value) is str and value[:4] == "cuda"):
+    if value == 0 or (type(value) is str and ":" in value and value[-1].isdigit()):
         const.literal, const.source = node, state.source  # It may be a device, which is reported where it is written.
     return const
 
@@ -127,10 +139,10 @@ _EXPRESSIONS: dict[type, Callable[[State, Any], Value]] = {
     ast.Constant: _constant,
     ast.Subscript: lambda state, node: containers.subscript(state, node),
     ast.BinOp: lambda state, node: operators.binary(
-        state, node.op, evaluate(state, node.left), evaluate(state, node.right), node
+        state, node.op, evaluate(state, node.left), evaluate(state, node.right)
     ),
     ast.UnaryOp: lambda state, node: operators.unary(state, node.op, evaluate(state, node.operand)),
-    ast.Compare: lambda state, node: operators.comparison(state, node),
+    ast.Compare: lambda state, node: comparisons.comparison(state, node),
     ast.BoolOp: lambda state, node: branches.boolean(state, node),
     ast.IfExp: lambda state, node: branches.conditional(state, node),
     ast.JoinedStr: lambda state, node: texts.formatted(state, node),

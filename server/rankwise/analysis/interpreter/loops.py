@@ -5,24 +5,24 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Sequence
 
+from rankwise.analysis import limits
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import RANKS, Lanes
+from rankwise.analysis.domain.memory import Fields, Store
 from rankwise.analysis.domain.paths import Exit, Guard, PathState, Region, guards, regions
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
+from rankwise.analysis.domain.unions import atoms, contents_of, items_of, sequence, taint_of, taint_of_all
 from rankwise.analysis.domain.values import (
     FALSE,
-    NONE,
+    LIST,
     TRUE,
+    TUPLE,
     UNBOUND,
     AbstractObject,
     Const,
     Scope,
+    Series,
     Value,
-    atoms,
-    instance,
-    sequence,
-    taint_of,
-    taint_of_all,
 )
 from rankwise.analysis.interpreter import (
     assignments,
@@ -31,15 +31,11 @@ from rankwise.analysis.interpreter import (
     decisions,
     expressions,
     iteration,
+    merging,
     statements,
     syntax,
 )
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.summaries import budget
-from rankwise.libraries import types
-
-_MOST_UNROLLED = 64
-"""The product of the lengths of nested unrolled loops."""
 
 
 def execute_for(state: State, node: ast.For | ast.AsyncFor) -> None:
@@ -71,10 +67,9 @@ def execute_while(state: State, node: ast.While) -> None:
     # After `while isinstance(model, DDP)`, it is not one.
     is_type_test = isinstance(node.test, ast.Call) and syntax.last_name(node.test.func) in ("isinstance", "hasattr")
     if is_type_test and state.live and not loop.has_break:
-        live, made = state.live, decisions.decide(state, node.test, node)
-        if not made.parts_ranks and not made.doubt:
-            decisions.enter(state, state.guard, made, False)
-        state.live = live
+        made = decisions.decide(state, node.test, node)
+        if made.truth.no.lanes == state.live:
+            state.resume(made.truth.no, state.guard)
 
 
 def _unrollable(state: State, iterable: Value) -> Sequence[Value] | None:
@@ -84,7 +79,7 @@ def _unrollable(state: State, iterable: Value) -> Sequence[Value] | None:
     cost = len(items)
     for region in regions(state.region):
         cost *= region.count or 1 if region.is_unrolled else 1
-    return items if cost <= _MOST_UNROLLED else None
+    return items if cost <= limits.UNROLLED_PASSES else None
 
 
 def _unroll(state: State, node: ast.For | ast.AsyncFor, loop: Region, items: Sequence[Value]) -> None:
@@ -95,7 +90,7 @@ def _unroll(state: State, node: ast.For | ast.AsyncFor, loop: Region, items: Seq
         if state.live:
             _visit(state, node, loop, item)
     state.region = loop.parent
-    _finish(state, node, loop, state.take_exits(since, "break"))
+    _finish(state, node, state.take_exits(since, "break"))
 
 
 def _visit(state: State, node: ast.For | ast.AsyncFor, loop: Region, item: Value) -> None:
@@ -111,59 +106,60 @@ def _visit(state: State, node: ast.For | ast.AsyncFor, loop: Region, item: Value
         return
     # Whether a dictionary has this key is a test like any other.
     has = join.mapped(state.narrow(item), state.live, lambda atom: FALSE if atom is UNBOUND else TRUE)
-    branches.fork(state, decisions.decision(state, node.iter, node, decisions.truth_of(state, has)), once, lambda: None)
+    branches.fork(state, decisions.decide_on(state, has, node.iter, node), once, lambda: None)
 
 
 def _body(state: State, body: Sequence[ast.stmt]) -> None:
     since = len(state.exits)
     statements.block(state, body)
-    continues = state.take_exits(since, "continue")
-    if continues:
-        state.join([*(departure.path for departure in continues), state.set_aside()])
+    merging.rejoin(state, state.take_exits(since, "continue"))
 
 
 def _repeat(state: State, node: ast.For | ast.AsyncFor | ast.While, loop: Region, begin: Callable[[], Lanes]) -> None:
     """`begin` starts one iteration, and gives a mask of the lanes for which the loop can end by itself."""
-    live, since = state.live, len(state.exits)
-    collectives, files = len(state.facts.collectives), len(state.facts.files)
-    skips, first_pass = state.skips, None
-    for count in (1, 2, 3):
-        start = PathState(state.memory.snapshot(), live, loop.guard)
+    when, since, facts = state.when, len(state.exits), state.facts
+    collectives, files = len(facts.collectives), len(facts.files)
+    for count in range(1, limits.LOOP_PASSES + 1):
+        start = PathState(state.memory.snapshot(), when, loop.guard)
         state.region = loop
         ending = begin()
         _body(state, node.body)
         state.region = loop.parent
         before = state.memory.changes([start.snapshot])[0]
-        known = [(slot, value) for slot, value in before.items() if value is not None and _is_watched(value, count)]
-        state.join([start, state.set_aside()], widen=True)
-        if first_pass is not None and state.skips > skips:
-            # The budget ran out, so the first pass saw more.
-            state.facts.collectives[collectives:], state.facts.files[files:] = first_pass
-        has_collectives = len(state.facts.collectives) > collectives
-        if (
-            budget.is_aside(state, node)
-            or (count > 1 and not has_collectives)
-            or all(
-                (now := store.values.get(name)) is value or join.outline(now) == join.outline(value)
-                for (store, name), value in known
-            )
-        ):
+        known = [(slot, value) for slot, value in before.items() if _is_watched(slot[0], value, count)]
+        # What was tested in one iteration says nothing about the next.
+        state.when = when.on(state.live)
+        merging.merge(state, [start, state.set_aside()], widen=True)
+        is_settled = all(
+            (after := store.values.get(name)) is value or join.outline(after) == join.outline(value)
+            for (store, name), value in known
+        )
+        is_last = count == limits.LOOP_PASSES or (count > 1 and len(facts.collectives) == collectives)
+        if is_settled or is_last or state.steps > limits.STATEMENTS:
             break
         # The next pass starts from a state that includes this one's, so it stands for both.
-        skips, first_pass = state.skips, (state.facts.collectives[collectives:], state.facts.files[files:])
-        del state.facts.collectives[collectives:], state.facts.files[files:]
-        for departure in reversed(state.take_exits(since, "break")):
-            state.memory.release(departure.path.snapshot)
-    state.live, state.guard = live & ending, loop.guard
+        del facts.collectives[collectives:], facts.files[files:]
+        state.drop_exits(since, "break")
+    state.resume(when.on(ending), loop.guard)
     breaks = state.take_exits(since, "break")
     loop.has_break = bool(breaks)
+    loop.ends_together = any(_is_agreed(departure, loop.guard) for departure in breaks)
     loop.left_by = [departure for departure in (*breaks, *state.exits[since:]) if _is_uneven(departure, loop.guard)]
-    _finish(state, node, loop, breaks)
+    _finish(state, node, breaks)
+    state.resume(when.on(state.live), loop.guard)
 
 
-def _is_watched(before: Value, count: int) -> bool:
+def _is_watched(store: Store, before: Value | None, count: int) -> bool:
     """Whether its change in this pass calls for another. A count of bad epochs starts to move only in the second."""
-    return count == 1 or (count == 2 and isinstance(before, Const) and type(before.value) is int)
+    if before is None or type(store) is Fields:
+        return False
+    return count == 1 or (isinstance(before, Const) and type(before.value) is int)
+
+
+def _is_agreed(departure: Exit, base: Guard | None) -> bool:
+    """Whether it is decided by what the ranks have exchanged, or by how many they are."""
+    tests = (guard.decision for guard in guards(departure.path.guard, base))
+    return any(test.truth.taint.topics & (Topic.AGREED | Topic.PARALLELISM) for test in tests)
 
 
 def _is_uneven(departure: Exit, base: Guard | None) -> bool:
@@ -171,12 +167,9 @@ def _is_uneven(departure: Exit, base: Guard | None) -> bool:
     return bool(path.lanes & RANKS) and any(guard.decision.parts_ranks for guard in guards(path.guard, base))
 
 
-def _finish(state: State, node: ast.For | ast.AsyncFor | ast.While, loop: Region, breaks: list[Exit]) -> None:
+def _finish(state: State, node: ast.For | ast.AsyncFor | ast.While, breaks: list[Exit]) -> None:
     statements.block(state, node.orelse)
-    if breaks:
-        state.join([*(departure.path for departure in breaks), state.set_aside()])
-    if not loop.is_unrolled:
-        state.guard = loop.guard
+    merging.rejoin(state, breaks)
 
 
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
@@ -185,56 +178,77 @@ Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 def comprehension(state: State, node: Comprehension) -> Value:
     outer = state.scope
     state.scope = Scope(state.memory.store(), outer, outer.module)
-    entries: list[tuple[Value, Value]] = []
-    taint = _generate(state, node, 0, entries)
+    found = _generate(state, node, 0)
     state.scope = outer
-    found = [value for _, value in entries]
-    if taint is None and not isinstance(node, ast.DictComp | ast.SetComp):
-        return sequence(types.LIST, tuple(found))
-    if taint is None and isinstance(node, ast.DictComp) and all(isinstance(key, Const) for key, _ in entries):
-        return containers.table(state, {key.value: value for key, value in entries if isinstance(key, Const)})
-    kind = types.DICT if isinstance(node, ast.DictComp) else types.LIST
-    result = instance(kind, taint_of_all(found) | (taint or CLEAN))
-    result.holds = tuple(found[:4])
+    if isinstance(node, ast.SetComp):
+        found.items, found.holds = None, join.held(contents_of(found))
+    if not isinstance(node, ast.DictComp):
+        return found
+    result = containers.table(state, {}, is_exact=found.items is not None)
+    for pair in contents_of(found):
+        containers.write_item(state, result, *(items_of(pair) or (pair, pair)))
+    result.taint = found.taint
     return result
 
 
-def _generate(state: State, node: Comprehension, level: int, found: list[tuple[Value, Value]]) -> Taint | None:
-    """Adds keys and values to `found`. Gives None if they are exactly the result, else the marks of the iterables."""
+def _generate(state: State, node: Comprehension, level: int) -> Series:
+    """The elements that a comprehension's clauses give from one level on. Those of a dictionary are pairs."""
     if level == len(node.generators):
-        if isinstance(node, ast.DictComp):
-            found.append((expressions.evaluate(state, node.key), expressions.evaluate(state, node.value)))
-        else:
-            found.append((NONE, expressions.evaluate(state, node.elt)))
-        return None
+        parts = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+        values = tuple(expressions.evaluate(state, part) for part in parts)
+        return sequence(LIST, values if len(values) == 1 else (sequence(TUPLE, values),))
     clause = node.generators[level]
-    iterable = expressions.evaluate(state, clause.iter)
-    loop = Region(state.region, "loop", node, state.frame, state.guard, iterable=iterable)
-    items = _unrollable(state, iterable)
-    taint = None
-    if items is None or any(UNBOUND in atoms(item, state.live) for item in items):
-        items = [iteration.start(state, iterable, clause.iter, loop)]
-        whole = taint_of(iterable)
-        taint = Taint(ranked=whole.ranked, doubt=whole.doubt, uneven=whole.uneven) if whole.may_differ else CLEAN
-    else:
-        loop.count, loop.is_unrolled = len(items), True
-    live, guard = state.live, state.guard
-    state.region = loop
-    for item in items:
-        loop.element = item
+
+    def produce(item: Value) -> Series:
         assignments.assign(state, clause.target, item)
+        filtered: Taint | None = None
         for test in clause.ifs:
             made = decisions.decide(state, test, node)
             if made.truth.yes.lanes and made.truth.no.lanes & RANKS:
-                taint = (taint or CLEAN) | (DOUBT if made.parts_ranks or made.doubt else CLEAN)
+                filtered = (filtered or CLEAN) | (DOUBT if made.parts_ranks or made.doubt else CLEAN)
                 asked = made.truth.taint
                 if asked.ranked and asked.topics & Topic.PERIOD:
-                    taint = taint._replace(ranked=asked.ranked, uneven=state.origin("this share", node))
+                    filtered = filtered._replace(ranked=asked.ranked, uneven=state.origin("this share", node))
             if not decisions.enter(state, state.guard, made, True):
-                break
-        else:
-            inner = _generate(state, node, level + 1, found)
-            taint = taint if inner is None else (taint or CLEAN) | inner
-        state.live, state.guard = live, guard
+                return sequence(LIST, ())
+        inner = _generate(state, node, level + 1)
+        return inner if filtered is None else _concatenated([inner], filtered)
+
+    return _gather(state, node, expressions.evaluate(state, clause.iter), clause.iter, produce)
+
+
+def collect(
+    state: State, node: ast.expr, iterable: Value, source: ast.expr, change: Callable[[Value], Value]
+) -> Series:
+    """The list of what `change` makes of each element, as for `map`."""
+    return _gather(state, node, iterable, source, lambda item: sequence(LIST, (change(item),)))
+
+
+def _gather(
+    state: State, node: ast.expr, iterable: Value, source: ast.expr, produce: Callable[[Value], Series]
+) -> Series:
+    loop = Region(state.region, "loop", node, state.frame, state.guard, iterable=iterable)
+    items, inexact = _unrollable(state, iterable), None
+    if items is None or any(UNBOUND in atoms(item, state.live) for item in items):
+        items, whole = [iteration.start(state, iterable, source, loop)], taint_of(iterable)
+        inexact = Taint(ranked=whole.ranked, doubt=whole.doubt, uneven=whole.uneven) if whole.may_differ else CLEAN
+    else:
+        loop.count, loop.is_unrolled = len(items), True
+    when, guard = state.when, state.guard
+    state.region = loop
+    parts = []
+    for loop.element in items:
+        parts.append(produce(state.narrow(loop.element)))
+        state.resume(when, guard)
     state.region = loop.parent
-    return taint
+    return _concatenated(parts, inexact)
+
+
+def _concatenated(parts: Sequence[Series], inexact: Taint | None) -> Series:
+    """With a taint for `inexact`, it is not known how often each part occurs."""
+    inside = tuple(each for part in parts for each in contents_of(part))
+    if inexact is None and all(part.items is not None for part in parts):
+        return sequence(LIST, inside)
+    result = Series(LIST, taint_of_all(parts) | (inexact or CLEAN))
+    result.holds = join.held(inside)
+    return result

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from collections.abc import Sequence
 
-from rankwise.analysis.domain.lanes import EVERY
+from rankwise.analysis import limits
+from rankwise.analysis.domain.conditions import ALWAYS
 from rankwise.analysis.domain.paths import Frame
 from rankwise.analysis.domain.values import Class, External, Imported, Module, Scope, Value
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.interpreter import assignments, attributes, statements, syntax
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import guesses
-from rankwise.libraries import index
 from rankwise.source.source import Source
-
-_MOST_STARS = 64
-"""A search through more star imports than this would parse a whole library for one name."""
 
 
 def execute_import(state: State, node: ast.Import) -> None:
@@ -40,8 +37,8 @@ def resolve(state: State, imported: Imported) -> Value:
         name = ".".join(part for part in (imported.module, imported.member) if part)
         imported.resolved = External("." * imported.level + name)  # Also what an import cycle sees.
         module = _module(state, imported.module, imported.level, imported.importer)
-        if module is None and imported.member is not None and _is_unknown_object(imported.member, name, imported.level):
-            imported.resolved = guesses.named(state, imported.member, state.statement)
+        if module is None and imported.member is not None and _is_unknown_object(state, imported, name):
+            imported.resolved = state.models.unseen(state, imported.member, state.statement)
         if module is not None and imported.member is None:
             imported.resolved = module
         elif module is not None and imported.member is not None:
@@ -50,16 +47,15 @@ def resolve(state: State, imported: Imported) -> Value:
     return imported.resolved
 
 
-def _is_unknown_object(member: str, name: str, level: int) -> bool:
+def _is_unknown_object(state: State, imported: Imported, name: str) -> bool:
     """A class keeps its qualified name, since it may be looked up as a base."""
-    is_tabled = not level and (name.partition(".")[0] in index.PACKAGES or index.function(name) is not None)
-    return not is_tabled and not member[:1].isupper()
+    member = imported.member or ""
+    is_class = member[:1].isupper() and not member.isupper()
+    return not is_class and (imported.level > 0 or not state.models.is_tabled(name))
 
 
 def _module(state: State, name: str, level: int, importer: Source) -> Module | None:
-    if not level and name.partition(".")[0] in index.PACKAGES:
-        return None
-    return _opened(state, state.project.module(name, level, importer))
+    return _opened(state, state.facts.project.module(name, level, importer))
 
 
 def _opened(state: State, source: Source | None) -> Module | None:
@@ -78,9 +74,9 @@ def submodule(state: State, package: Module, name: str) -> Module | None:
 def installed_class(state: State, name: str) -> Class | None:
     """A base class from an installed package, which may itself extend a class that the tables know."""
     package, _, class_name = name.rpartition(".")
-    if not package or package.partition(".")[0] in index.PACKAGES or not class_name.endswith(("Trainer", "Callback")):
+    if not package or state.models.is_tabled(name) or not class_name.endswith(("Trainer", "Callback")):
         return None
-    module = _opened(state, state.project.installed_module(package, state.source))
+    module = _opened(state, state.facts.project.installed_module(package, state.source))
     found = member(state, module, class_name) if module else None
     return found if isinstance(found, Class) else None
 
@@ -89,14 +85,19 @@ def member(state: State, module: Module, name: str) -> Value | None:
     if not module.is_entry and name not in module.loaded:
         module.loaded.add(name)
         _load(state, module, name)
-    value = module.scope.store.values.get(name)
+    value: Value | None = module.scope.store.values.get(name)
     if isinstance(value, Imported):
         return resolve(state, value)
     if value is None and module not in state.searching:
         if not module.is_entry and "*" not in module.loaded:
             module.loaded.add("*")
             _load(state, module, "*")
-        return _from_stars(state, module, name) if 0 < len(module.stars) <= _MOST_STARS else None
+        if len(module.stars) <= limits.STAR_IMPORTS:
+            return _from_stars(state, module, name) if module.stars else None
+        if not hasattr(builtins, name):
+            state.hit_limit(
+                module.source, module.source.tree, f"names from more than {limits.STAR_IMPORTS} star imports"
+            )
     return value
 
 
@@ -107,7 +108,7 @@ def _from_stars(state: State, module: Module, name: str) -> Value | None:
             origin = resolve(state, star) if isinstance(star, Imported) else star
             if isinstance(origin, Module) and (value := member(state, origin, name)) is not None:
                 return value
-            if isinstance(origin, External) and index.function(f"{origin.name}.{name}"):
+            if isinstance(origin, External) and state.models.has_entry(f"{origin.name}.{name}"):
                 return attributes.of_external(origin, name)
         return None
     finally:
@@ -124,35 +125,15 @@ def _load(state: State, module: Module, name: str) -> None:
 
 def run_as_imported(state: State, scope: Scope, body: Sequence[ast.stmt]) -> None:
     """Runs statements of another file's top level, or of a class there, as if they had run before the program."""
-    saved = (
-        state.facts,
-        state.frame,
-        state.scope,
-        state.live,
-        state.guard,
-        state.region,
-        state.exits,
-        state.pending,
-        state.launch,
-    )
+    saved = state.facts, state.frame, state.scope, state.when, state.guard, state.region, state.exits, state.pending
+    launch, facts = state.launch, state.facts
     # What the module's top level does wrong is found when it is checked itself.
-    state.facts = Facts(state.facts.entry, state.project, called=state.facts.called)
+    state.facts = Facts(facts.entry, facts.project, facts.graph, facts.diagrams, limits=facts.limits)
     state.frame, state.scope = Frame(scope, depth=state.frame.depth + 1), scope
-    state.guard, state.region, state.exits, state.pending, state.launch = None, None, [], (), None
-    writes = state.memory.writes
+    state.region, state.exits, state.pending, state.launch = None, [], (), None
     with state.memory.detached():
         for statement in dict.fromkeys(body):
-            state.live = EVERY
+            state.resume(ALWAYS, None)
             statements.block(state, [statement])
-    state.memory.writes = writes
-    (
-        state.facts,
-        state.frame,
-        state.scope,
-        state.live,
-        state.guard,
-        state.region,
-        state.exits,
-        state.pending,
-        state.launch,
-    ) = saved
+    state.facts, state.frame, state.scope, state.when, state.guard, state.region, state.exits, state.pending = saved
+    state.launch = launch

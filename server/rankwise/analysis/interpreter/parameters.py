@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import ast
 
+from rankwise.analysis.domain.unions import sequence, taint_of
 from rankwise.analysis.domain.values import (
+    TUPLE,
     AbstractObject,
     Arguments,
     Class,
     Function,
+    Instance,
+    Series,
     Value,
-    instance,
-    sequence,
-    taint_of,
     unknown,
 )
-from rankwise.analysis.facts import DistributedEvidence
 from rankwise.analysis.interpreter import containers, definitions, expressions, syntax
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import distributed, guesses
-from rankwise.libraries import conventions, types
-from rankwise.libraries.vocabulary import Meaning
 
 UNSEEN = AbstractObject()
 """As a spread argument: the call is made by code that the analysis does not see."""
@@ -49,15 +46,11 @@ def bind(state: State, function: Function, arguments: Arguments) -> None:
     if signature.vararg is not None:
         rest = tuple(argument.value for argument in given[len(ordered) :])
         names[signature.vararg.arg] = (
-            sequence(types.TUPLE, rest) if arguments.spread is None else _spread(types.TUPLE, arguments.spread)
+            sequence(TUPLE, rest) if arguments.spread is None else Series(TUPLE, taint_of(arguments.spread))
         )
     if signature.kwarg is not None:
         entries: dict[object, Value] = {name: argument.value for name, argument in keywords.items()}
         names[signature.kwarg.arg] = containers.table(state, entries, is_exact=arguments.spread is None)
-
-
-def _spread(type_name: str, spread: Value) -> AbstractObject:
-    return instance(type_name, taint_of(spread))
 
 
 def _default(state: State, function: Function, node: ast.expr) -> Value:
@@ -71,19 +64,9 @@ def _default(state: State, function: Function, node: ast.expr) -> Value:
 
 
 def _unseen(state: State, function: Function, parameter: ast.arg, spread: Value | None) -> Value:
-    name = parameter.arg
-    if name == "rank" and conventions.USES_GROUP.search(syntax.text_of(state.source, function.node)):
-        # Most likely it is the target of a spawn, whose index is both the rank and the device.
-        state.unit.is_one_node = True
-        return distributed.value_of(state, Meaning.RANK, parameter, is_guess=True)
     if spread is not None and taint_of(spread).local:
         return unknown(taint_of(spread))
-    value = guesses.named(state, name, parameter)
-    if isinstance(value, AbstractObject):
-        value.is_parameter = not value.type
-        if value.type == types.ACCELERATOR and state.frame.call is None:
-            state.saw(DistributedEvidence.DISTRIBUTED)
-    return value
+    return state.models.unseen_argument(state, function, parameter)
 
 
 def fields(cls: Class) -> list[ast.AnnAssign]:
@@ -95,20 +78,18 @@ def fields(cls: Class) -> list[ast.AnnAssign]:
     ]
 
 
-def order_fields(obj: AbstractObject, cls: Class) -> None:
-    """A named tuple can be unpacked."""
-    if obj.store is not None and any(syntax.last_name(base) == "NamedTuple" for base in cls.node.bases):
-        obj.items = tuple(
-            obj.store.values.get(syntax.last_name(each.target)) or AbstractObject() for each in fields(cls)
-        )
+def tuple_items(obj: Instance) -> tuple[Value, ...] | None:
+    """The fields of a named tuple, in order."""
+    if not any(syntax.last_name(base) == "NamedTuple" for base in obj.cls.node.bases):
+        return None
+    return tuple(
+        obj.own_store().values.get(syntax.last_name(each.target)) or AbstractObject() for each in fields(obj.cls)
+    )
 
 
-def fill_fields(state: State, obj: AbstractObject, cls: Class, arguments: Arguments) -> None:
-    if obj.store is None:
-        return
-    declared = {syntax.last_name(field.target): field for field in fields(cls)}
-    values = obj.store.values
-    if arguments.spread is not None:
-        values.update({name: guesses.named(state, name, field) for name, field in declared.items()})
+def fill_fields(state: State, obj: Instance, arguments: Arguments) -> None:
+    declared = dict.fromkeys(syntax.last_name(each.target) for each in fields(obj.cls))
+    values = obj.own_store().values
     values.update({name: argument.value for name, argument in zip(declared, arguments.positional, strict=False)})
     values.update({name: argument.value for name, argument in arguments.keywords.items()})
+    obj.is_dynamic = arguments.spread is not None

@@ -1,84 +1,61 @@
-"""The interpreter's state, and how paths part and meet."""
+"""The interpreter's state: where it is, on which path, and what it has recorded."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.lanes import EVERY, RANKS, Lanes
-from rankwise.analysis.domain.memory import Memory, Slot, Store
-from rankwise.analysis.domain.paths import Exit, ExitKind, Frame, Guard, PathState, Region, common, guards
-from rankwise.analysis.domain.taint import Origin, Taint
-from rankwise.analysis.domain.values import (
-    UNBOUND,
-    UNCONDITIONAL,
-    AbstractObject,
-    Alternative,
-    Class,
-    Conditions,
-    Function,
-    GuardedUnion,
-    Imported,
-    Junction,
-    Module,
-    Value,
-)
+from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition
+from rankwise.analysis.domain.lanes import RANKS, Lanes
+from rankwise.analysis.domain.memory import Memory, Store, now
+from rankwise.analysis.domain.paths import Exit, ExitKind, Frame, Guard, PathState, Region
+from rankwise.analysis.domain.taint import Origin
+from rankwise.analysis.domain.values import AbstractObject, Class, Function, GuardedUnion, Module, Scope, Value
 from rankwise.analysis.facts import DistributedEvidence, Facts, LibraryCall, Root, Site, Unit
-from rankwise.analysis.project import Project
+from rankwise.analysis.interpreter.hooks import Models
+from rankwise.analysis.limits import LimitHit
 from rankwise.source.source import Source
 
 
-@dataclass(eq=False)
-class Account:
-    """What following one function has cost and brought so far."""
-
-    runs: int = 0
-    steps: int = 0
-    is_active: bool = False
-    has_collectives: bool = False
-    is_called: bool = False
-    may_differ: bool = False
-    results: dict[object, Value] = field(default_factory=dict)
-
-
 class State:
-    def __init__(self, entry: Source, project: Project) -> None:
-        self.project = project
-        self.facts = Facts(entry, project)
+    def __init__(self, facts: Facts, models: Models) -> None:
+        self.facts = facts
+        self.models = models
         self.memory = Memory()
-        self.entry = Module(entry, is_entry=True)
-        self.modules = {entry.path: self.entry}
+        self.entry = Module(facts.entry, is_entry=True)
+        self.modules = {facts.entry.path: self.entry}
         self.searching: set[Module] = set()
         """The modules whose star imports are being searched, so that a cycle ends."""
-        self.world = Store()
-        """The process's own state: its group, its random generators, its environment."""
-        self.accounts: dict[ast.AST, Account] = {}
+        self.world = Store(keeps_conditions=True)
+        """The process's own state: its group and its random generators."""
         self.definitions: dict[ast.AST, Function | Class] = {}
-        self.distributed_if: dict[object, int] = {}
-        """The unknowns that turned out to say whether the job is distributed, each with the outcome that says so."""
-        self.answers: dict[object, Value] = {}
-        """What questions without arguments, such as `device_count()`, gave the first time."""
-        self.wrappers: list[AbstractObject] = []
+        """What the `def` and `class` statements of the entry file have made."""
+        self.followed: set[ast.AST] = set()
+        self.active: set[tuple[ast.AST, Scope]] = set()
+        """The functions that are running, each with the scope that it closes over."""
+        self.constants = AbstractObject()
+        """Remembers the unknowns that keep their value for the whole job, such as `device_count()`."""
         self.steps = 0
-        self.steps_abroad = 0
-        """Of those, the ones in other files."""
-        self.skips = 0
-        """How often a function with collectives was not followed."""
-        self.order = 0
+        """Statements executed since the root started."""
 
         self.root = Root(Unit(is_script=True))
         self.launch: LibraryCall | None = None
         self.frame = Frame(self.entry.scope)
         self.scope = self.entry.scope
-        self.statement: ast.AST = entry.tree
-        self.live: Lanes = EVERY
+        self.statement: ast.AST = facts.entry.tree
+        self.when = ALWAYS
+        """The path condition."""
         self.guard: Guard | None = None
         self.region: Region | None = None
         self.exits: list[Exit] = []
         """Those that have not yet reached their loop or the end of their function."""
         self.pending: tuple[Exit, ...] = ()
+        """Of those exits, the ones that only some ranks may have taken."""
+
+    @property
+    def live(self) -> Lanes:
+        return self.when.lanes
 
     @property
     def source(self) -> Source:
@@ -89,31 +66,49 @@ class State:
         return self.root.unit
 
     def site(self, node: ast.AST) -> Site:
-        self.order += 1
         return Site(
-            self.source, node, self.statement, self.live, self.guard, self.region, self.frame, self.pending,
-            self.root, self.launch, self.order, self.world.values.get("group"),
+            self.source, node, self.statement, self.when, self.guard, self.region, self.frame, self.pending,
+            self.root, self.launch, now(), self.world.values.get("group"),
         )  # fmt: skip
 
     def origin(self, what: str, node: ast.AST) -> Origin:
         return Origin(what, self.source, node)
 
-    def saw(self, evidence: DistributedEvidence) -> None:
-        self.unit.evidence = max(self.unit.evidence, evidence)
+    def saw(self, evidence: DistributedEvidence, in_passing: bool = False) -> None:
+        """Notes that the code is distributed. Evidence `in_passing` speaks only for the current root."""
+        self.root.own_evidence = max(self.root.own_evidence, evidence)
+        if not in_passing:
+            self.unit.evidence = max(self.unit.evidence, evidence)
         self.facts.distributed.update((self.source.path, self.entry.source.path))
 
+    def assume(self, axiom: Condition) -> None:
+        """Something holds on all paths of the unit. It is ignored if it would leave a rank without any."""
+        axioms, when = (self.unit.axioms & axiom).bounded(), self.when & axiom
+        if axioms.lanes == self.unit.axioms.lanes and when.lanes & RANKS == self.live & RANKS:
+            self.unit.axioms, self.when = axioms, when
+
+    def hit_limit(self, source: Source, node: ast.AST, text: str) -> None:
+        self.root.is_cut_short = True
+        self.facts.limits.setdefault(text, LimitHit(source.path, getattr(node, "lineno", 1), text))
+
+    def resume(self, when: Condition, guard: Guard | None) -> None:
+        """Goes on along a path."""
+        self.when, self.guard = (when & self.unit.axioms).bounded(), guard
+
     def narrow(self, value: Value) -> Value:
-        if type(value) is not GuardedUnion:
-            return value
-        guard = self.guard
-        if guard is None:
-            return join.narrowed(value, self.live, UNCONDITIONAL, ())
-        return join.narrowed(value, self.live, guard.assumed, guard.excluded)
+        return join.narrowed(value, self.when) if type(value) is GuardedUnion else value
+
+    def any_one(self, values: Sequence[Value]) -> Value:
+        """One of these values, with no telling which."""
+        result = values[0]
+        for value in values[1:]:
+            result = join.choice(self.facts.diagrams.either_way(), value, result)
+        return self.narrow(result)
 
     def set_aside(self, value: Value | None = None) -> PathState:
         """Ends the current path for now."""
-        path = PathState(self.memory.snapshot(), self.live, self.guard, value)
-        self.live = 0
+        path = PathState(self.memory.snapshot(), self.when, self.guard, value)
+        self.when = NEVER
         return path
 
     def leave(self, kind: ExitKind, node: ast.AST, value: Value | None = None) -> None:
@@ -138,136 +133,6 @@ class State:
                 self.pending = tuple(departure for departure in self.pending if departure not in gone)
         return taken
 
-    def join(self, paths: Sequence[PathState], widen: bool = False) -> Value | None:
-        """Goes on with all these paths as one, and gives their joined value."""
-        alive = _trusted([path for path in paths if path.lanes])
-        value = None
-        self.live = 0
-        if len(alive) == 1:
-            self.memory.restore(alive[0].snapshot)
-            _, self.live, self.guard, value = alive[0]
-        elif alive:
-            value = _Meeting(self, alive, widen).hold()
-        for path in reversed(paths):
-            self.memory.release(path.snapshot)
-        return value
-
-
-def _trusted(paths: list[PathState]) -> list[PathState]:
-    """An exception handler's values count only on lanes that have no other way: most handlers are never entered."""
-    if len(paths) < 2:
-        return paths
-    base = _common_guard(paths)
-    unusual = [any(guard.decision.is_handler for guard in guards(path.guard, base)) for path in paths]
-    if not any(unusual) or all(unusual):
-        return paths
-    covered = 0
-    for path, is_unusual in zip(paths, unusual, strict=True):
-        covered |= 0 if is_unusual else path.lanes
-    kept = [
-        path._replace(lanes=path.lanes & ~covered) if odd else path for path, odd in zip(paths, unusual, strict=True)
-    ]
-    return [path for path in kept if path.lanes]
-
-
-def _common_guard(paths: Sequence[PathState]) -> Guard | None:
-    base = paths[0].guard
-    for path in paths[1:]:
-        base = common(base, path.guard)
-    return base
-
-
-class _Meeting:
-    _MOST_GUARDS = 4
-
-    def __init__(self, state: State, paths: list[PathState], widen: bool) -> None:
-        self.state = state
-        self.paths = paths
-        self.widen = widen
-        self.base = _common_guard(paths)
-        self.lanes = 0
-        self.shared = 0
-        """The lanes that arrive by more than one path. The others need no conditions."""
-        for path in paths:
-            self.shared |= self.lanes & path.lanes
-            self.lanes |= path.lanes
-        # Whether the same ranks take every path, for a reason that all of them share.
-        self.is_even = all(
-            path.lanes & RANKS == self.lanes & RANKS
-            and not any(guard.decision.doubt or guard.decision.local for guard in guards(path.guard, self.base))
-            for path in paths
-        )
-        self._conditions: list[Conditions] = []
-
-    def hold(self) -> Value | None:
-        state, paths = self.state, self.paths
-        states = state.memory.changes([path.snapshot for path in paths])
-        for slot in list(max(states, key=lambda current: len(current))):
-            self._join_slot(slot, states)
-        # What the ranks know still holds if it is only the run with one process that joins them.
-        several = [path for path in paths if path.lanes & RANKS]
-        state.live, state.guard = self.lanes, _common_guard(several) if several else self.base
-        return self._join([path.value for path in paths], paths, None)
-
-    def _join_slot(self, slot: Slot, states: list[dict[Slot, Value | None]]) -> None:
-        store, name = slot
-        current = store.values.get(name)
-        values = [each.get(slot, current) for each in states]
-        paths = self.paths
-        if store.born:
-            # An object did not exist on the paths that were set aside before it was made.
-            paths = [path if store.born < path.snapshot.taken else path._replace(lanes=0) for path in paths]
-        joined = self._join(values, paths, store)
-        if joined is not current and (joined is not None or any(path.lanes for path in paths)):
-            self.state.memory.write(store, name, joined)
-
-    def _join(self, values: list[Value | None], paths: list[PathState], store: Store | None) -> Value | None:
-        first = None
-        bound = absent = 0
-        differ = False
-        for value, path in zip(values, paths, strict=True):
-            if not path.lanes:
-                continue
-            if value is None:
-                absent |= path.lanes
-                continue
-            if type(value) is Imported:
-                return value
-            bound |= path.lanes
-            differ = differ or (first is not None and value is not first)
-            first = first or value
-        unset = absent & ~bound & RANKS if bound & RANKS else 0
-        is_optional = bool(absent and store is not None and store.keeps_conditions)
-        if first is None or not (differ or unset or is_optional):
-            return first
-        if self.is_even and not is_optional and (merged := join.featureless(values)) is not None:
-            return merged
-        options: list[Alternative] = []
-        for value, path, conditions in zip(values, paths, self.conditions(), strict=True):
-            if value is not None and path.lanes:
-                options += join.under(value, path.lanes, conditions)
-            elif is_optional and path.lanes:
-                options.append(Alternative(path.lanes, conditions, UNBOUND))
-        if unset and not is_optional:
-            options.append(Alternative(unset, UNCONDITIONAL, UNBOUND))
-        joined = join.joined(options, self.lanes)
-        return join.widened(joined, self.lanes) if self.widen else joined
-
-    def conditions(self) -> list[Conditions]:
-        if not self._conditions:
-            junction = Junction()
-            for position, path in enumerate(self.paths):
-                conditions: dict[object, int] = {}
-                for count, guard in enumerate(guards(path.guard, self.base)):
-                    decision = guard.decision
-                    if count == self._MOST_GUARDS:
-                        break
-                    if decision.undecided or decision.doubt:
-                        conditions = {**guard.side.assumed, **conditions}
-                        topics = decision.truth.taint.topics
-                        if decision.local or decision.doubt or topics:
-                            taint = Taint(local=decision.local, doubt=decision.doubt, topics=topics)
-                            junction.taint = junction.taint | taint
-                conditions[junction] = 1 << position
-                self._conditions.append(conditions if path.lanes & self.shared else UNCONDITIONAL)
-        return self._conditions
+    def drop_exits(self, since: int, *kinds: ExitKind) -> None:
+        for departure in reversed(self.take_exits(since, *kinds)):
+            self.memory.release(departure.path.snapshot)

@@ -6,18 +6,20 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rankwise.analysis.domain.paths import DEEPEST_GUARD, Decision
-from rankwise.analysis.domain.values import NONE, AbstractObject, Scope, is_surely
+from rankwise.analysis.domain.conditions import NEVER
+from rankwise.analysis.domain.paths import Decision, Guard
+from rankwise.analysis.domain.unions import is_surely
+from rankwise.analysis.domain.values import NONE, AbstractObject, Scope
 from rankwise.analysis.interpreter import (
     assignments,
     branches,
     containers,
+    contexts,
     decisions,
     definitions,
     expressions,
     loops,
     modules,
-    regions,
     syntax,
 )
 from rankwise.analysis.interpreter.state import State
@@ -45,7 +47,7 @@ def _return(state: State, node: ast.Return) -> None:
     value = NONE if node.value is None else expressions.evaluate(state, node.value)
     function = state.frame.function
     if function is not None and function.name == "main" and state.frame.depth == 1 and is_surely(value, -1, 1, 2):
-        state.live = 0  # An exit status that reports an error ends the job, as raising does.
+        state.when = NEVER  # An exit status that reports an error ends the job, as raising does.
     state.leave("return", node, value)
 
 
@@ -56,7 +58,7 @@ def _raise(state: State, node: ast.Raise) -> None:
         state.leave("return", node, AbstractObject())  # An abstract method: some subclass does return.
     elif name == "SystemExit" and not (isinstance(node.exc, ast.Call) and node.exc.args):
         state.leave("quit", node)
-    state.live = 0
+    state.when = NEVER
 
 
 def only_raises(node: ast.stmt) -> bool:
@@ -69,7 +71,6 @@ def only_raises(node: ast.stmt) -> bool:
 
 def _assert(state: State, node: ast.Assert) -> None:
     made = decisions.decide(state, node.test, node)
-    made.doubt = False
     # An assertion that seems never to hold is more likely a gap in the model.
     if made.truth.yes.lanes:
         require(state, made, True)
@@ -77,11 +78,9 @@ def _assert(state: State, node: ast.Assert) -> None:
 
 def require(state: State, made: Decision, outcome: bool) -> None:
     """Goes on with one outcome, since the other raises."""
-    made.only_raises = True
+    made.only_raises, made.doubt = True, False
     side = made.truth.yes if outcome else made.truth.no
-    if side.lanes != state.live or (side.assumed and (state.guard is None or state.guard.depth < DEEPEST_GUARD)):
-        made.doubt = False
-        decisions.enter(state, state.guard, made, outcome)
+    state.resume(side, state.guard if side.lanes == state.live else Guard(state.guard, made, outcome))
 
 
 def _declare(state: State, node: ast.Global | ast.Nonlocal) -> None:
@@ -118,8 +117,8 @@ _STATEMENTS: dict[str, Callable[[State, Any], object]] = {
     "Match": lambda state, node: branches.execute_match(state, node),
     **dict.fromkeys(("For", "AsyncFor"), lambda state, node: loops.execute_for(state, node)),
     "While": lambda state, node: loops.execute_while(state, node),
-    **dict.fromkeys(("With", "AsyncWith"), lambda state, node: regions.execute_with(state, node)),
-    **dict.fromkeys(("Try", "TryStar"), lambda state, node: regions.execute_try(state, node)),
+    **dict.fromkeys(("With", "AsyncWith"), lambda state, node: contexts.execute_with(state, node)),
+    **dict.fromkeys(("Try", "TryStar"), lambda state, node: contexts.execute_try(state, node)),
     **dict.fromkeys(("FunctionDef", "AsyncFunctionDef"), lambda state, node: definitions.define_function(state, node)),
     "ClassDef": lambda state, node: definitions.define_class(state, node),
     "Import": lambda state, node: modules.execute_import(state, node),

@@ -1,68 +1,9 @@
-"""Questions about the text of the program that the interpreter asks often. Answers are kept on the nodes."""
+"""Questions about the syntax tree that the interpreter asks often. Answers are kept on the nodes."""
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from functools import cache
-from typing import NamedTuple
-
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import FunctionNode
-from rankwise.libraries import conventions
-from rankwise.source.source import Source
-
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-
-
-class Words(NamedTuple):
-    ranks: bool
-    topics: int
-
-
-@cache
-def meaning_of(name: str) -> Words:
-    topics = Topic.STRATEGY if conventions.STRATEGY_LIKE.search(name) else 0
-    topics |= Topic.PARALLELISM if conventions.PARALLEL_LIKE.search(name) else 0
-    topics |= Topic.MAIN_MODULE if name in ("current_process", "parent_process") else 0
-    return Words(name[:2] != "__" and bool(conventions.RANK_LIKE.search(name)), topics)
-
-
-def words_of(test: ast.expr) -> Words:
-    """What the names in a test speak of."""
-    words: Words | None = test.__dict__.get("_words")
-    if words is None:
-        ranks, topics = False, 0
-        for name in _names(test):
-            meaning = meaning_of(name)
-            ranks, topics = ranks or meaning.ranks, topics | meaning.topics
-        words = test.__dict__["_words"] = Words(ranks, topics)
-    return words
-
-
-def _names(node: ast.expr) -> Iterator[str]:
-    stack = [node]
-    while stack:
-        match stack.pop():
-            case ast.Name(id=name):
-                yield name
-            case ast.Attribute(value=value, attr=name):
-                yield name
-                stack.append(value)
-            case ast.Compare(left=left, comparators=others):
-                stack += [left, *others]
-            case ast.BoolOp(values=operands):
-                stack += operands
-            case ast.UnaryOp(operand=operand):
-                stack.append(operand)
-            case ast.BinOp(left=left, right=right):
-                stack += [left, right]
-            case ast.Call(func=function, args=arguments):
-                stack += [function, *arguments]
-            case ast.Subscript(value=value, slice=key):
-                stack += [value, key]
-            case ast.Constant(value=str(text)) if text.isidentifier():
-                yield text
 
 
 def last_name(node: ast.AST | None) -> str:
@@ -73,26 +14,12 @@ def last_name(node: ast.AST | None) -> str:
     return ""
 
 
-def text_of(source: Source, node: ast.stmt | ast.expr) -> str:
-    """The whole lines of a node."""
-    return "\n".join(source.lines[node.lineno - 1 : node.end_lineno])
-
-
-def is_generator(source: Source, node: FunctionNode) -> bool:
-    known: bool | None = node.__dict__.get("_generates")
-    if known is None:
-        known = "yield" in text_of(source, node) and any(
-            isinstance(inner, ast.Yield | ast.YieldFrom) for inner in _own_nodes(node)
-        )
-        node.__dict__["_generates"] = known
-    return known
-
-
-def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, _SCOPES):
-            yield from _own_nodes(child)
+def is_stub(node: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    """Whether its body is only a docstring, `pass` or `...`."""
+    return all(
+        isinstance(each, ast.Pass) or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
+        for each in node.body
+    )
 
 
 def binders(tree: ast.Module | ast.ClassDef) -> dict[str, list[ast.stmt]]:

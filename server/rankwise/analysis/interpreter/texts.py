@@ -5,40 +5,36 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from rankwise.analysis.domain.taint import CLEAN, Taint
-from rankwise.analysis.domain.values import AbstractObject, Const, Value, taint_of_all, unknown
+from rankwise.analysis import limits
+from rankwise.analysis.domain.taint import CLEAN
+from rankwise.analysis.domain.unions import items_of, taint_of_all
+from rankwise.analysis.domain.values import PATH, AbstractObject, Const, Text, Value, unknown
 from rankwise.analysis.interpreter import expressions
 from rankwise.analysis.interpreter.state import State
-from rankwise.libraries import types
 
-_MOST_PIECES = 16
-_LONGEST = 500
 SEPARATOR = Const("/")
 
 
-def pieces(value: Value) -> tuple[object, ...]:
+def pieces(value: Value) -> tuple[str | Value, ...]:
     if isinstance(value, Const):
         return (str(value.value),)
-    return value.path if isinstance(value, AbstractObject) and value.path else (value,)
+    return value.pieces if type(value) is Text and value.pieces else (value,)
 
 
 def joined(parts: Sequence[Value], type_name: str = "") -> Value:
-    merged: list[object] = []
+    merged: list[str | Value] = []
     for part in parts:
         for piece in pieces(part):
             if isinstance(piece, str) and merged and isinstance(merged[-1], str):
                 merged[-1] += piece
             else:
                 merged.append(piece)
-    taint = taint_of_all(list(parts))
-    if taint is not CLEAN:
-        taint = Taint(local=taint.local, ranked=taint.ranked, doubt=taint.doubt)
-    is_short = len(merged) <= _MOST_PIECES and all(len(piece) < _LONGEST for piece in merged if isinstance(piece, str))
-    if len(merged) == 1 and isinstance(merged[0], str) and is_short and not type_name and not taint.may_differ:
+    taint = taint_of_all(parts).of_difference()
+    is_short = sum(len(piece) if isinstance(piece, str) else 10 for piece in merged) < limits.TEXT_LENGTH
+    if len(merged) == 1 and isinstance(merged[0], str) and is_short and not type_name and taint is CLEAN:
         return Const(merged[0])
-    text = unknown(taint)
-    if is_short:
-        text.path = tuple(merged)
+    text = Text()
+    text.taint, text.pieces = taint, tuple(merged) if is_short else ()
     if type_name:
         text.type, text.certain = type_name, True
     return text
@@ -62,11 +58,7 @@ def formatted(state: State, node: ast.JoinedStr) -> Value:
 
 
 def _is_text(value: Value) -> bool:
-    return (
-        isinstance(value.value, str)
-        if isinstance(value, Const)
-        else isinstance(value, AbstractObject) and bool(value.path)
-    )
+    return isinstance(value.value, str) if isinstance(value, Const) else type(value) is Text
 
 
 def operation(kind: type, a: Value, b: Value) -> Value | None:
@@ -74,9 +66,9 @@ def operation(kind: type, a: Value, b: Value) -> Value | None:
     if kind is ast.Add and (_is_text(a) or _is_text(b)):
         return joined([a, b])
     if kind is ast.Mod and isinstance(a, Const) and isinstance(a.value, str):
-        return filled(a.value, "%", b.items if isinstance(b, AbstractObject) and b.items else (b,))
-    if kind is ast.Div and (_is_text(b) or (isinstance(a, AbstractObject) and a.type == types.PATH)):
-        return path([a, b], types.PATH)
+        return filled(a.value, "%", items_of(b) or (b,))
+    if kind is ast.Div and (_is_text(b) or (isinstance(a, AbstractObject) and a.type == PATH)):
+        return path([a, b], PATH)
     return None
 
 
@@ -84,7 +76,7 @@ def filled(template: str, placeholder: str, values: Sequence[Value]) -> Value:
     return joined([Const(template.partition(placeholder)[0]), *values, Const(template)])
 
 
-def contains(outer: Value, inner: Value) -> bool:
+def is_inside(outer: Value, inner: Value) -> bool:
     """Whether the second path is the first, or lies in it."""
     a, b = pieces(outer), pieces(inner)
     if not a or len(a) > len(b) or a[:-1] != b[: len(a) - 1]:
@@ -96,4 +88,4 @@ def contains(outer: Value, inner: Value) -> bool:
 
 
 def overlap(a: Value, b: Value) -> bool:
-    return contains(a, b) or contains(b, a)
+    return is_inside(a, b) or is_inside(b, a)

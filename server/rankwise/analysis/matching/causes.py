@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from rankwise.analysis import limits
 from rankwise.analysis.domain.lanes import Lanes, each
 from rankwise.analysis.domain.paths import Decision, Exit, Guard, Region, are_exclusive
 from rankwise.analysis.facts import Collective
 
 Kind = Literal["main-first", "save", "forward", "swallowed", "uneven", "local", "order", "guarded"]
-_MOST_PENDING = 8
-_MOST_CAUSES = 3
 
 
 @dataclass(eq=False)
@@ -49,6 +48,8 @@ def _splitting(guard: Guard | None, members: Lanes) -> list[Guard]:
 def causes_of(collective: Collective) -> list[Decision]:
     """First the outermost decision that surely keeps some rank away, if any; then those that may."""
     site, members = collective.site, collective.members
+    if not site.path.taint.may_differ and len({site.path.of_job(lane) for lane in each(members)}) == 1:
+        return []  # Whatever tests lie on the way, all members come under the same conditions.
     sure: list[Decision] = []
     possible: list[Decision] = []
     for guard in _splitting(site.guard, members):
@@ -60,12 +61,14 @@ def causes_of(collective: Collective) -> list[Decision]:
             (possible if departure.path.lanes & site.lanes & members else sure).append(guard.decision)
     first = sorted(sure, key=lambda decision: decision.serial)[:1]
     earlier = [decision for decision in dict.fromkeys(possible) if not first or decision.serial < first[0].serial]
-    return first + earlier[-_MOST_CAUSES:]
+    return first + earlier[-limits.MATCHING_WINDOW :]
 
 
 def skipping(collective: Collective) -> list[Exit]:
     """The exits by which some ranks may have left before it."""
     site = collective.site
     return [
-        departure for departure in site.pending[-_MOST_PENDING:] if not are_exclusive(departure.path.guard, site.guard)
+        departure
+        for departure in site.pending[-limits.ALTERNATIVES :]
+        if not are_exclusive(departure.path.when, site.when)
     ]

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from rankwise.analysis import heuristics, limits
 from rankwise.analysis.domain.lanes import MAIN, RANKS, Lanes, each
 from rankwise.analysis.domain.paths import Decision, guards
 from rankwise.analysis.domain.taint import Topic
@@ -13,10 +14,7 @@ from rankwise.analysis.facts import Collective, Facts, Site
 from rankwise.analysis.matching.causes import Divergence, Kind, causes_of, skipping
 from rankwise.analysis.matching.repetitions import loop_faults
 from rankwise.analysis.matching.sequences import Step, first_difference
-from rankwise.libraries import conventions
 from rankwise.libraries.vocabulary import Trait
-
-_WIDEST_WINDOW = 6
 
 
 @dataclass(eq=False)
@@ -139,7 +137,7 @@ class _Matcher:
                 ]
             else:
                 lane = side
-            if not site.lanes & lane:
+            if not site.path.lanes & lane:
                 continue
             choices: set[tuple[Hashable, bool]] = {
                 (guard.decision, guard.outcome) for guard in above if guard.decision.undecided & lane
@@ -207,7 +205,7 @@ class _Matcher:
         while start < len(clusters):
             opening = clusters[start]
             first = opening.of_kind("plain")[0]
-            later = clusters[start + 1 : start + _WIDEST_WINDOW]
+            later = clusters[start + 1 : start + limits.MATCHING_WINDOW]
             for count, closing in enumerate(later, 1):
                 last = closing.of_kind("plain")[-1]
                 window = plain[positions[first] : positions[last] + 1]
@@ -285,7 +283,8 @@ class _Matcher:
     def _may_pair_unseen(self, cluster: _Cluster, barrier: Collective) -> bool:
         """A barrier's partner may be in code that is not followed, or behind a test that is not understood."""
         source = barrier.site.source
-        if any(conventions.COLLECTIVE_LIKE.search(source.lines[each.span.line - 1]) for each in source.problems):
+        # A line that does not parse has no tree to ask.
+        if any(heuristics.may_communicate(source.lines[each.span.line - 1]) for each in source.problems):
             return True
         for other in self.all:
             if other.site.root is not barrier.site.root or other in cluster.collectives:

@@ -28,7 +28,7 @@ def loop_faults(collective: Collective, last: Collective) -> Iterator[tuple[obje
         attempt = attempt or next((each for order, each in region.skipping if order < site.order), None)
         if attempt is not None and region.count != 1 and collective.operation not in ("train", "fit"):
             yield attempt, Divergence("swallowed", collective, region=attempt)
-        if region.uneven is not None and not region.has_break:
+        if region.uneven is not None and not region.ends_together:
             yield region, Divergence("uneven", collective, region=region)
         if collective.operation == "backward" and (dealing := _dealing(site, region)) is not None:
             yield dealing, Divergence("uneven", collective, dealing)
@@ -60,7 +60,7 @@ def _dealing(site: Site, loop: Region) -> Decision | None:
         match decision.statement:
             case ast.If(test=ast.Compare(left=ast.BinOp(op=ast.Mod())), body=body, orelse=[]):
                 is_alone = guard.outcome or isinstance(body[0], ast.Continue)
-                is_by_rank = taint.ranked and taint.topics & Topic.PARALLELISM and not taint.doubt
+                is_by_rank = taint.ranked and taint.topics & Topic.PARALLELISM
                 if is_alone and is_by_rank and decision.undecided == RANKS and decision.frame is loop.frame:
                     return decision
     return None

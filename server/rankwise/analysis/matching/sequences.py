@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-_MOST_CHOICES = 6
+from rankwise.analysis import limits
 
 
 class Step(NamedTuple):
@@ -40,7 +40,7 @@ def _may_agree(a: Sequence[Step], b: Sequence[Step]) -> bool:
 def _outcomes(steps: Sequence[Step]) -> set[tuple[str, ...]] | None:
     """Every sequence that the steps can give, if there are few."""
     decisions = list({decision for step in steps for decision, _ in step.choices})
-    if len(decisions) > _MOST_CHOICES:
+    if len(decisions) > limits.MATCHING_WINDOW:
         return None
     found = set()
     for outcomes in itertools.product((True, False), repeat=len(decisions)):

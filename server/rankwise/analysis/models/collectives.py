@@ -7,24 +7,26 @@ from typing import Literal
 
 from rankwise.analysis.domain.lanes import RANKS, Lanes
 from rankwise.analysis.domain.paths import regions
-from rankwise.analysis.domain.taint import agreed
+from rankwise.analysis.domain.taint import CLEAN
+from rankwise.analysis.domain.unions import atoms, is_surely, items_of, objects, taint_of
 from rankwise.analysis.domain.values import (
+    FALSE,
     AbstractObject,
     Argument,
+    Dictionary,
     GuardedUnion,
+    Instance,
+    Predicate,
+    Series,
     Value,
-    atoms,
-    is_surely,
-    objects,
-    taint_of,
     unknown,
 )
 from rankwise.analysis.facts import Collective, DistributedEvidence, LibraryCall
-from rankwise.analysis.interpreter import assignments, containers, expressions, iteration
+from rankwise.analysis.interpreter import assignments, expressions, iteration
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models import distributed, wrappers
 from rankwise.libraries import index, types
-from rankwise.libraries.vocabulary import Trait
+from rankwise.libraries.vocabulary import Strategies, Trait
 
 
 def record(
@@ -40,6 +42,11 @@ def record(
     return collective
 
 
+def record_opaque(state: State, node: ast.AST) -> None:
+    """Code that is not followed may communicate here."""
+    record(state, node, "", "", "opaque")
+
+
 def record_call(state: State, made: LibraryCall) -> None:
     spec = made.spec
     switch, wanted = index.SWITCHES.get(made.name, ("", False))
@@ -48,16 +55,23 @@ def record_call(state: State, made: LibraryCall) -> None:
         not wanted and setting is not None and not is_surely(setting, False)
     ):
         return
+    if made.name in index.ON_ONE_RANK and not is_surely(made.value(index.ON_ONE_RANK[made.name]) or FALSE, False):
+        return
+    if made.name in index.MADE_WITH:
+        switch, wanted = index.MADE_WITH[made.name]
+        makers = [obj.made for obj in objects(made.value("self"))]
+        if not all(maker and not maker.arguments.spread and (switch in maker.named) is wanted for maker in makers):
+            return
     if spec.if_sharded:
         _record_save(state, made)
         return
-    if made.name.startswith((types.TRAINER, "lightning.")):
+    if made.name.startswith((types.TRAINER, "lightning.", "torchmetrics.", "evaluate.")):
         state.saw(DistributedEvidence.TRAINER)
     elif state.scope.module.is_entry:
         state.saw(DistributedEvidence.DISTRIBUTED)
     members = members_of(made.value("group") or made.value("process_group") or made.value("device_mesh"))
     if members is None:
-        record(state, made.site.node, "", "", "opaque")
+        record_opaque(state, made.site.node)
         return
     collective = record(state, made.site.node, f"`{made.title}`", spec.collective)
     collective.members, collective.call = members, made
@@ -81,8 +95,9 @@ def _record_save(state: State, made: LibraryCall) -> None:
         return
     is_certain = bool(made.spec.traits & Trait.SHARDED) or state.unit.shards is not None
     if made.name.startswith("torch.distributed.checkpoint.state_dict"):
-        options = [each.made.value("full_state_dict") for each in objects(made.value("options")) if each.made]
-        is_full = any(is_surely(option, True) for option in options)
+        wanted = "broadcast_from_rank0" if made.title.startswith("set_") else "full_state_dict"
+        is_full = any(each.made and is_surely(each.made.value(wanted), True) for each in objects(made.value("options")))
+        is_certain = is_certain or (is_full and made.title.startswith("set_"))
         is_fsdp1 = any(model.type == types.FSDP for model in objects(made.value("model")))
         if not (is_full or is_fsdp1):
             return
@@ -90,6 +105,7 @@ def _record_save(state: State, made: LibraryCall) -> None:
         is_certain = True
     collective = record(state, made.site.node, f"`{made.title}`", made.spec.collective, "save")
     collective.call, collective.is_certain = made, is_certain
+    collective.strategies = made.spec.strategies or Strategies.SHARDED
 
 
 def _names_checkpoints(state: State) -> bool:
@@ -106,19 +122,23 @@ def record_state_dict(state: State, made: LibraryCall, model: AbstractObject) ->
     if wrapper is None:
         return
     is_certain = wrapper.type == types.FSDP
-    if is_certain or (wrappers.is_prepared(wrapper) and any(each.name == "fsdp" for each in state.facts.strategies)):
+    may_be_fsdp = (
+        any(each.name == "fsdp" for each in state.facts.strategies) or Strategies.FSDP & state.facts.considered
+    )
+    if is_certain or (wrappers.is_prepared(wrapper) and may_be_fsdp):
         collective = record(state, made.site.node, f"`{made.title}`", "state_dict", "save")
         collective.call, collective.is_certain, collective.model = made, is_certain, wrapper
+        collective.strategies = Strategies.FSDP
 
 
 def synchronise(state: State, argument: Argument) -> None:
     """The argument is overwritten, in place, with what all ranks agree on."""
-    _agree(argument.value)
+    _agree(state, argument.value)
     for loop in regions(state.region):
         if loop.iterable is not None and _is_from(argument.value, loop.element):
             for container in iteration.sources(loop.iterable):
                 if container.taint.local:
-                    _agree(container)
+                    _agree(state, container)
     node = argument.node
     while isinstance(node, ast.Call | ast.Subscript) or (
         isinstance(node, ast.Attribute) and node.attr in ("data", "detach")
@@ -127,28 +147,33 @@ def synchronise(state: State, argument: Argument) -> None:
     if isinstance(node, ast.Name | ast.Attribute):
         value = expressions.peek(state, node)
         if value is not None:
-            _agree(value)
+            _agree(state, value)
         if isinstance(value, GuardedUnion) and not any(obj.type for obj in objects(value)):
-            assignments.assign(state, node, unknown(agreed(taint_of(value))))
-        elif isinstance(value, GuardedUnion) and all(
-            isinstance(atom, AbstractObject) and atom.type == types.LIST for atom in atoms(value)
-        ):
-            assignments.assign(state, node, AbstractObject())
-    state.memory.writes += 1
+            assignments.assign(state, node, unknown(taint_of(value).agreed()))
+        elif isinstance(value, GuardedUnion) and all(type(atom) is Series for atom in atoms(value)):
+            assignments.assign(state, node, unknown(CLEAN.agreed()))
 
 
 def _is_from(value: Value, element: Value | None) -> bool:
     """Whether it is a loop's element or a part of that, so that the loop does the same to each."""
     whole = objects(element)
-    parts = {*whole, *(part for obj in whole for item in obj.items or () for part in objects(item))}
+    parts = {*whole, *(part for obj in whole for item in items_of(obj) or () for part in objects(item))}
     return any(obj in parts or obj.parent in parts for obj in objects(value))
 
 
-def _agree(value: Value) -> None:
+def _agree(state: State, value: Value) -> None:
     for obj in objects(value):
-        obj.taint, obj.derived = agreed(obj.taint), None
-        if obj.type in (types.LIST, types.DICT):
-            containers.forget_items(obj)
-            obj.holds, obj.store, obj.size = (), None, None
-        elif obj.cls is None:
-            obj.store = None  # The items that were assigned to a tensor.
+        obj.update(state.memory, taint=obj.taint.agreed(), derived=None)
+        if type(obj) is Predicate:
+            obj.when = state.facts.diagrams.either_way()
+        if type(obj) in (Series, Dictionary):
+            obj.update(state.memory, items=None, holds=None, size=None, is_exact=None)
+        if type(obj) is not Instance and obj.store is not None:
+            for key in list(obj.store.values):
+                state.memory.write(obj.store, key, unknown(obj.taint))
+
+
+def notice_replacement(state: State, container: AbstractObject) -> None:
+    """A loop over a container may replace each entry in turn, by its mean over the ranks."""
+    if any(container in iteration.sources(loop.iterable) for loop in regions(state.region) if loop.iterable):
+        container.update(state.memory, taint=container.taint._replace(local=None, doubt=True), derived=None)

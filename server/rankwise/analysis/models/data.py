@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import ast
 
+from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.paths import Region
 from rankwise.analysis.domain.taint import Length, Taint, Topic
+from rankwise.analysis.domain.unions import alternatives, atoms, is_surely, objects, sequence, taint_of, taint_of_all
 from rankwise.analysis.domain.values import (
     NONE,
+    TUPLE,
     AbstractObject,
     Bound,
+    Dictionary,
     Function,
+    Instance,
     Partial,
+    Series,
     Value,
-    alternatives,
-    atoms,
+    Wrapper,
     instance,
-    is_surely,
-    objects,
-    sequence,
-    taint_of,
-    taint_of_all,
     unknown,
 )
-from rankwise.analysis.facts import LibraryCall, PartialState
-from rankwise.analysis.interpreter import containers
+from rankwise.analysis.facts import Iteration, LibraryCall, PartialState
+from rankwise.analysis.interpreter import attributes, containers
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import library_calls, randomness, unknown_calls
+from rankwise.analysis.models import collectives, randomness, tensors, unknown_calls, wrappers
+from rankwise.analysis.models.registry import handles, new_object
+from rankwise.analysis.summaries.call_graph import node_of
+from rankwise.analysis.summaries.effects import Effect
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
 
@@ -39,16 +43,19 @@ def has_sampler(loader: AbstractObject) -> bool:
     return any(not is_surely(setting(loader, name) or NONE, None) for name in ("sampler", "batch_sampler"))
 
 
+@handles(Role.LOADER)
 def _loader(state: State, made: LibraryCall) -> Value:
-    loader = library_calls.new(made)
+    loader = new_object(made)
     dataset = made.value("dataset") or AbstractObject()
     state.facts.seeded[made] = randomness.agree(state, "torch")
     taint = taint_of(dataset)
     if taint.uneven and not has_sampler(loader):
         loader.taint = Taint(uneven=taint.uneven)
-    if any(obj.is_a(types.ITERABLE_DATASET) for obj in objects(dataset)):
+    for stream in objects(dataset, types.ITERABLE_DATASET):
         loader.traits |= Trait.ITERABLE
-    _check_shared(state, made, dataset)
+        if type(stream) is Instance and isinstance(attributes.find(stream.cls, "__iter__"), Function):
+            _look_into_stream(state, loader, stream, made)
+    check_shared(state, made, dataset)
     collate = made.value("collate_fn")
     node = made.node("collate_fn")
     for atom in atoms(collate):
@@ -59,38 +66,74 @@ def _loader(state: State, made: LibraryCall) -> Value:
     return loader
 
 
-def _check_shared(state: State, made: LibraryCall, dataset: Value) -> None:
+def _look_into_stream(state: State, loader: AbstractObject, stream: Instance, made: LibraryCall) -> None:
+    """An iterable dataset decides by itself how many batches each rank gets."""
+    node = made.site.node
+    if isinstance(node, ast.expr) and (
+        stream.taint.ranked or state.facts.graph.reaches(node_of(stream.cls), Effect.RANK)
+    ):
+        produced = unknown_calls.run_unseen(state, attributes.read(state, stream, "__iter__", node), node)
+        if uneven := next((atom.taint.uneven for atom in atoms(produced) if atom.taint.uneven), None):
+            loader.taint = Taint(uneven=uneven)
+
+
+def check_shared(state: State, made: LibraryCall, dataset: Value) -> None:
     """Finds a dataset that only some ranks have mapped or filtered."""
     options = alternatives(dataset, state.live & RANKS)
-    for changed in options:
-        atom = changed.atom
-        for other in options:
-            if (
-                isinstance(atom, AbstractObject)
-                and atom.parent is other.atom
-                and atom.changed
-                and not changed.lanes & other.lanes & RANKS
+    for when, atom in options:
+        origin = atom
+        while isinstance(origin, AbstractObject) and origin.changed is not None and origin.parent is not None:
+            cause, origin = origin.changed, origin.parent
+            others = (other for other in options if not other.when.lanes & when.lanes & RANKS)
+            if any(
+                other.atom is origin or getattr(other.atom, "parent", None) is origin is not atom
+                for other in others
+                if not getattr(other.atom, "changed", None)
             ):
-                state.facts.partial_state.append(
-                    PartialState(made.site, "", changed.lanes & RANKS, "changed", atom.changed)
-                )
+                state.facts.partial_state.append(PartialState(made.site, "", when.lanes & RANKS, "changed", cause))
 
 
-def prepared(atom: Value) -> Value:
+def prepared(state: State, atom: Value) -> Value:
     if not isinstance(atom, AbstractObject) or (atom.traits & Trait.PREPARED):
         return atom
-    loader = instance(types.LOADER)
-    loader.inner, loader.made, loader.holds = atom, atom.made, atom.holds
-    loader.traits = atom.traits | Trait.PREPARED
-    atom.wrapper = loader
+    loader = Wrapper(types.LOADER, atom)
+    loader.made, loader.holds, loader.traits = atom.made, atom.holds, atom.traits | Trait.PREPARED
+    atom.update(state.memory, wrapper=loader)
     return loader
 
 
-def communicates(loader: AbstractObject) -> bool:
+def train_on(state: State, loader: Value, node: ast.AST) -> None:
+    """A library goes through this loader on every rank, and trains on it."""
+    state.facts.iterations += [Iteration(state.site(node), each, None) for each in objects(loader, types.LOADER)]
+
+
+def element(state: State, obj: AbstractObject, node: ast.expr, loop: Region | None) -> Value | None:
+    if wrappers.is_wrapper(obj) and wrappers.is_prepared(obj) and not obj.certain:
+        # Only now does it show what `prepare` was given.
+        return join.mapped(obj.inner, state.live, lambda atom: _start(state, prepared(state, atom), node, loop))
+    if obj.type == types.PARAMETER:
+        return sequence(TUPLE, (AbstractObject(), obj)) if obj.name == "named_parameters" else obj
+    return _start(state, obj, node, loop) if obj.is_a(types.LOADER) else None
+
+
+def _start(state: State, loader: Value, node: ast.expr, loop: Region | None) -> Value:
+    if not isinstance(loader, AbstractObject):
+        return AbstractObject()
+    if loop is not None:
+        loop.loaders += (loader,)
+        state.facts.iterations.append(Iteration(state.site(node), loader, loop))
+    # A prepared loader agrees on its shuffling with a broadcast, and an iterable one hands out each batch with one.
+    is_fresh = loop is not None or any(isinstance(inner, ast.Call) for inner in ast.walk(node))
+    if is_fresh and loader.traits & Trait.PREPARED and _communicates(loader):
+        collectives.record(state, node, "the loop over the prepared loader", "broadcast")
+    return _batch(state, loader, node)
+
+
+def _communicates(loader: AbstractObject) -> bool:
     return bool(loader.traits & Trait.ITERABLE) or is_surely(setting(loader, "shuffle"), True)
 
 
-def batch(state: State, loader: AbstractObject, node: ast.expr) -> Value:
+def _batch(state: State, loader: AbstractObject, node: ast.expr) -> Value:
     is_prepared = bool(loader.traits & Trait.PREPARED)
     dataset = taint_of(setting(loader, "dataset") or NONE)
     is_sharded = (
@@ -105,15 +148,15 @@ def batch(state: State, loader: AbstractObject, node: ast.expr) -> Value:
 
 def _shaped_like(state: State, collated: Value, taint: Taint) -> AbstractObject:
     """A batch with the structure that the collator gives it, to know which of its parts are padded."""
-    if isinstance(collated, AbstractObject) and collated.items and collated.type == types.TUPLE:
-        return sequence(types.TUPLE, tuple(_shaped_like(state, item, taint) for item in collated.items))
-    if isinstance(collated, AbstractObject) and collated.type == types.DICT and collated.store is not None:
+    if type(collated) is Series and collated.items and collated.type == TUPLE:
+        return sequence(TUPLE, tuple(_shaped_like(state, item, taint) for item in collated.items))
+    if type(collated) is Dictionary:
         entries: dict[object, Value] = {
             key: _shaped_like(state, item, taint) for key, item in collated.store.values.items()
         }
-        result = containers.table(state, entries, is_exact=False)
-        result.taint = taint
-        return result
+        table = containers.table(state, entries, is_exact=False)
+        table.taint = taint
+        return table
     result = unknown(taint)
     for obj in objects(collated):
         result.traits = obj.traits & (Trait.RAGGED | Trait.PADS_LABELS)
@@ -122,7 +165,7 @@ def _shaped_like(state: State, collated: Value, taint: Taint) -> AbstractObject:
 
 def length(state: State, loader: AbstractObject, node: ast.expr) -> Value:
     is_sharded = bool(loader.traits & Trait.PREPARED)
-    whole = loader.inner if is_sharded and isinstance(loader.inner, AbstractObject) else loader
+    whole = loader.inner if type(loader) is Wrapper and isinstance(loader.inner, AbstractObject) else loader
     steps = Length(whole, -1 if is_sharded else 0, state.origin("the length is taken here", node))
     return unknown(Taint(length=steps, uneven=loader.taint.uneven))
 
@@ -141,19 +184,21 @@ def padded(state: State, made: LibraryCall) -> Value:
     return result
 
 
+@handles(Role.COLLATOR)
 def _collator(state: State, made: LibraryCall) -> Value:
-    collator = library_calls.new(made)
+    collator = new_object(made)
     if made.spec.traits & Trait.PADS_INPUTS and _pads_per_batch(made, default=True):
         collator.traits |= Trait.RAGGED
     return collator
 
 
+@handles(Role.TRANSFORM)
 def _transform(state: State, made: LibraryCall) -> Value:
-    transform = library_calls.first(made)
+    transform = made.first
     receiver = made.value("self") or AbstractObject()
     if made.is_dropped:
         for dataset in objects(receiver):
-            dataset.holds += (transform,)
+            dataset.update(state.memory, holds=(*dataset.holds, transform))
         return NONE
     result = instance(types.DATASET, taint_of(receiver))
     result.holds, result.name = (transform, receiver), "map"
@@ -161,11 +206,12 @@ def _transform(state: State, made: LibraryCall) -> Value:
     return result
 
 
+@handles(Role.PARTITION)
 def _partition(state: State, made: LibraryCall) -> Value | None:
     """One share of something for each rank."""
     whole = made.value("inputs") or made.value("ary") or made.value("self") or AbstractObject()
     taint = taint_of_all([whole, *(argument.value for argument in made.arguments.every())])
-    is_even = any(map(containers.divides_evenly, objects(whole)))
+    is_even = any(map(tensors.divides_evenly, objects(whole)))
     here = state.origin("this share", made.site.node)
     if made.title == "split_between_processes":
         is_even = is_even or not is_surely(made.value("apply_padding") or NONE, None, False)
@@ -178,12 +224,3 @@ def _partition(state: State, made: LibraryCall) -> Value | None:
     elif not is_even:
         result.name, result.made = "partition", made
     return result
-
-
-HANDLERS: dict[Role, library_calls.Handler] = {
-    Role.LOADER: _loader,
-    Role.SAMPLER: lambda state, made: library_calls.new(made),
-    Role.COLLATOR: _collator,
-    Role.TRANSFORM: _transform,
-    Role.PARTITION: _partition,
-}

@@ -1,44 +1,41 @@
-"""Ranks, the process group, the environment and devices."""
+"""Ranks, strategies, the process group and the environment."""
 
 from __future__ import annotations
 
 import ast
-import re
+import operator
 from collections.abc import Sequence
+from functools import reduce
 
+from rankwise.analysis import heuristics
 from rankwise.analysis.domain import join
+from rankwise.analysis.domain.conditions import NEVER, on_lanes
 from rankwise.analysis.domain.lanes import EVERY, RANKS, SOLO
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
+from rankwise.analysis.domain.unions import atoms, by_rank, constants, is_surely, items_of, taint_of, where
 from rankwise.analysis.domain.values import (
     FALSE,
     NONE,
     TRUE,
-    UNCONDITIONAL,
+    UNBOUND,
     AbstractObject,
     Alternative,
-    Argument,
-    Arguments,
     Const,
-    External,
+    GuardedUnion,
     Value,
-    atoms,
-    by_rank,
-    constants,
     instance,
-    is_surely,
-    objects,
     ranked,
-    taint_of,
     unknown,
 )
-from rankwise.analysis.facts import DeviceUse, DistributedEvidence, LibraryCall, OutsideGroup
-from rankwise.analysis.interpreter import assignments, containers, texts
+from rankwise.analysis.facts import DistributedEvidence, LibraryCall, OutsideGroup
+from rankwise.analysis.interpreter import assignments
+from rankwise.analysis.interpreter.operators import GLOBAL_RANK, LOCAL_RANK
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import library_calls
-from rankwise.libraries import conventions, index, standard, types
-from rankwise.libraries.vocabulary import Call, Meaning, Role, Trait
+from rankwise.analysis.models.registry import handles, new_object
+from rankwise.analysis.project import Strategy
+from rankwise.libraries import index, services, standard, types
+from rankwise.libraries.vocabulary import Constant, Meaning, Role, Strategies, Trait
 
-GLOBAL_RANK, LOCAL_RANK = "the rank", "the local rank"
 # On ranks 0 to 3 of two nodes, and in a run with one process.
 _LANES: dict[Meaning, tuple[object, ...]] = {
     Meaning.RANK: (0, 1, 2, 3, 0),
@@ -49,15 +46,33 @@ _LANES: dict[Meaning, tuple[object, ...]] = {
     Meaning.IS_LAST: (False, False, False, True, True),
 }
 _ON_ONE_NODE = {Meaning.LOCAL_RANK: Meaning.RANK, Meaning.IS_LOCAL_MAIN: Meaning.IS_MAIN}
-_TOPICS = {Meaning.STRATEGY: Topic.STRATEGY, Meaning.SYNCS_GRADIENTS: Topic.GRADIENT_SYNC}
-_GPU = re.compile(r"cuda:(\d+)")
+_TOPICS = {Meaning.SYNCS_GRADIENTS: Topic.GRADIENT_SYNC, Meaning.OWN_PROCESS: Topic.MAIN_MODULE}
+_DISTRIBUTED_TYPES = {
+    Strategies.DDP: "MULTI_GPU",
+    Strategies.FSDP: "FSDP",
+    Strategies.DEEPSPEED: "DEEPSPEED",
+    Strategies.MEGATRON: "MEGATRON_LM",
+    Strategies.XLA: "XLA",
+}
 
 
 def _lanes(several: Value, one: Value) -> Value:
-    return join.union([Alternative(RANKS, UNCONDITIONAL, several), Alternative(SOLO, UNCONDITIONAL, one)], EVERY)
+    return join.choice(on_lanes(RANKS), several, one)
 
 
-def value_of(state: State, meaning: Meaning, node: ast.AST, is_guess: bool = False) -> Value:
+def value_of(state: State, meaning: Meaning | Strategies | Constant, node: ast.AST, is_guess: bool = False) -> Value:
+    """What a table's entry stands for. `is_guess` says that only its name led to it."""
+    if isinstance(meaning, Constant):
+        state.facts.considered |= meaning.strategies
+        return Const(meaning.value)
+    if isinstance(meaning, Strategies):
+        state.facts.considered |= meaning
+        return join.choice(state.facts.uses(meaning), instance(types.PLUGIN), NONE)
+    if meaning is Meaning.STRATEGY:
+        named = [Alternative(state.facts.uses(each), Const(name)) for each, name in _DISTRIBUTED_TYPES.items()]
+        return join.union([*named, Alternative(on_lanes(SOLO), Const("NO"))])
+    if meaning is Meaning.ZERO_STAGE:
+        return join.choice(state.facts.uses(Strategies.ZERO_3), Const(3), Const(2))
     if meaning is Meaning.WORLD_SIZE:
         several, one = Const(4), Const(1)
         several.world = one.world = True
@@ -65,7 +80,7 @@ def value_of(state: State, meaning: Meaning, node: ast.AST, is_guess: bool = Fal
     if meaning in _LANES:
         # A shared module may ask for the rank on behalf of a program that never has more than one.
         if state.scope.module.is_entry and not (is_guess and state.unit.is_script):
-            state.saw(DistributedEvidence.DISTRIBUTED)
+            state.saw(DistributedEvidence.DISTRIBUTED, in_passing=True)
         is_one_node = state.launch is not None or state.unit.is_one_node
         is_local = meaning in _ON_ONE_NODE or is_one_node
         values = _LANES[_ON_ONE_NODE.get(meaning, meaning) if is_one_node else meaning]
@@ -78,21 +93,19 @@ def value_of(state: State, meaning: Meaning, node: ast.AST, is_guess: bool = Fal
         return _lanes(TRUE, FALSE)
     if meaning is Meaning.TRUE:
         return TRUE
-    obj = unknown(Taint(topics=_TOPICS[meaning])) if meaning in _TOPICS else AbstractObject()
+    obj = unknown(Taint(topics=_TOPICS[meaning]) if meaning in _TOPICS else CLEAN)
     obj.name = meaning.name
     return obj
 
 
 def _per_lane(state: State, values: Sequence[object], what: str, node: ast.AST) -> Value:
     origin = state.origin(what, node)
-    return join.union(
-        [Alternative(1 << lane, UNCONDITIONAL, ranked(value, origin)) for lane, value in enumerate(values)], EVERY
-    )
+    return join.union(Alternative(on_lanes(1 << lane), ranked(value, origin)) for lane, value in enumerate(values))
 
 
-def given_by(state: State, made: LibraryCall, meaning: Meaning) -> Value:
+def given_by(state: State, made: LibraryCall, meaning: Meaning | Strategies) -> Value:
     """A rank or a size within a subgroup is not the job's."""
-    group = made.value("group")
+    group = made.value("group") or made.value("mesh_dim")
     if group is not None and not is_world(group):
         return unknown(DOUBT if meaning is Meaning.RANK else CLEAN)
     return state.narrow(value_of(state, meaning, made.site.node))
@@ -105,29 +118,46 @@ def is_world(group: Value) -> bool:
     )
 
 
-def may_be_world_size(obj: AbstractObject) -> bool:
-    return bool(
-        obj.type == types.INTEGER or obj.taint.topics & Topic.PARALLELISM or conventions.WORLD_LIKE.search(obj.name)
-    )
+def assume_declared_strategies(state: State) -> None:
+    declared = [strategies_of(each) for each in state.facts.strategies if each.declared]
+    if declared:
+        state.assume(state.facts.uses(reduce(operator.or_, declared)) | on_lanes(SOLO))
 
 
-def strategy_test(state: State, left: Value, right: External) -> Value | None:
-    is_strategy = isinstance(left, AbstractObject) and left.name == Meaning.STRATEGY.name
-    return _lanes(FALSE, TRUE) if is_strategy and right.name.endswith(".NO") else None
+def strategies_of(strategy: Strategy) -> Strategies:
+    if strategy.name == "deepspeed":
+        return (
+            Strategies.ZERO_3 if strategy.sharded else Strategies.DEEPSPEED if strategy.declared else Strategies.ZERO_2
+        )
+    return Strategies.FSDP if strategy.name == "fsdp" else Strategies.DDP
+
+
+def learn_mode(state: State) -> None:
+    """If only some paths start the process group, the others are how the program runs in one process."""
+    group = state.world.values.get("group")
+    if type(group) is GuardedUnion:
+        started, alone = where(group, lambda atom: atom is not UNBOUND), where(group, lambda atom: atom is UNBOUND)
+        if (started & state.when).lanes & (alone & state.when).lanes & RANKS == RANKS:
+            state.assume(~alone.on(RANKS) & ~started.on(alone.lanes & SOLO))
 
 
 def _is_started(state: State) -> Value:
     """A job's ranks are taken to have a group unless it has been ended: it may have been started out of sight."""
     state.unit.may_have_started = True
     current = state.world.values.get("group")
-    if current is None:
+    if current is None or UNBOUND in atoms(state.narrow(current), state.live & RANKS):
         return _lanes(TRUE, FALSE)
     known = join.mapped(state.narrow(current), state.live, lambda atom: TRUE if atom is TRUE else FALSE)
     # accelerate starts no group for one process.
     by_torch = state.unit.start is not None and state.unit.start.spec.role is Role.START
-    return known if by_torch and atoms(current, SOLO) else _lanes(known if isinstance(known, Const) else TRUE, FALSE)
+    return (
+        known
+        if by_torch and UNBOUND not in atoms(current, SOLO)
+        else _lanes(known if isinstance(known, Const) else TRUE, FALSE)
+    )
 
 
+@handles(Role.START)
 def _start(state: State, made: LibraryCall) -> Value | None:
     size = made.value("world_size")
     if (isinstance(size, Const) and size.value == 1 and not size.world) or is_surely(made.value("backend"), "fake"):
@@ -136,6 +166,9 @@ def _start(state: State, made: LibraryCall) -> Value | None:
     rank = made.named.get("rank")
     if rank is not None and isinstance(rank.node, ast.Name | ast.Attribute) and by_rank(rank.value) is None:
         assignments.assign(state, rank.node, value_of(state, Meaning.RANK, rank.node))
+    world = made.named.get("world_size")
+    if world is not None and isinstance(world.node, ast.Name | ast.Attribute) and join.is_plain(world.value):
+        assignments.assign(state, world.node, value_of(state, Meaning.WORLD_SIZE, world.node))
     if any(
         "localhost" in str(address) or "127.0.0.1" in str(address) for address in constants(made.value("init_method"))
     ):
@@ -144,40 +177,40 @@ def _start(state: State, made: LibraryCall) -> Value | None:
 
 
 def begin(state: State, made: LibraryCall) -> None:
-    state.saw(DistributedEvidence.DISTRIBUTED)
+    state.saw(DistributedEvidence.DISTRIBUTED, in_passing=made.name == types.STATE)
     state.unit.start = state.unit.start or made
     state.memory.write(state.world, "group", TRUE)
-    state.memory.writes += 1
 
 
+@handles(Role.ACCELERATOR)
 def _accelerator(state: State, made: LibraryCall) -> Value:
     state.unit.has_one_rank = state.unit.has_one_rank or is_surely(made.value("devices"), 1)
     begin(state, made)
-    result = library_calls.new(made)
+    result = new_object(made)
     if result.type != types.STATE:
         state.unit.accelerators.append(made)
-    plugins = [made.value("fsdp_plugin"), made.value("deepspeed_plugin")]
-    if any(
-        plugin is not None and all(isinstance(atom, AbstractObject) and atom.certain for atom in atoms(plugin))
-        for plugin in plugins
-    ):
-        state.unit.shards = made
+    for name, strategies in (("fsdp_plugin", Strategies.FSDP), ("deepspeed_plugin", Strategies.DEEPSPEED)):
+        given = where(made.value(name) or NONE, lambda atom: isinstance(atom, AbstractObject) and atom.certain)
+        if given is not NEVER:
+            state.assume(~given.on(RANKS) | state.facts.uses(strategies))
+        if state.when.on(RANKS).implies(given):
+            state.unit.shards = made
     return result
 
 
+@handles(Role.STOP)
 def _stop(state: State, made: LibraryCall) -> Value:
     group = made.value("group")
     if group is None or is_world(group):
         ended = instance(types.GROUP)
         ended.made = made
         state.memory.write(state.world, "group", ended)
-        state.memory.writes += 1
     return NONE
 
 
 def check_group(state: State, made: LibraryCall) -> None:
     needs_group = made.spec.traits & Trait.NEEDS_GROUP
-    if "group" not in state.world.values:
+    if state.narrow(state.world.values.get("group", UNBOUND)) is UNBOUND:
         if needs_group and not state.unit.may_have_started:
             state.facts.outside_group.append(OutsideGroup(state.site(made.site.node), made.title, None))
     elif needs_group or (made.name.startswith("accelerate.") and made.name not in index.SWITCHES):
@@ -192,17 +225,14 @@ def check_ended(state: State, made: LibraryCall) -> None:
             state.facts.outside_group.append(OutsideGroup(made.site, made.title, ended.made.site, TRUE not in possible))
 
 
-def _pipeline(state: State, made: LibraryCall) -> None:
-    state.unit.picks_devices = True  # Its first stage, and so its input, belongs on GPU 0.
-
-
+@handles(Role.NEW_GROUP)
 def _new_group(state: State, made: LibraryCall) -> Value:
-    group = library_calls.new(made)
+    group = new_object(made)
     members = made.value("ranks")
     if members is None or members is NONE:
         group.size = RANKS
-    elif len(found := objects(members)) == 1 and found[0].items:
-        numbers = [by_rank(item) for item in found[0].items]
+    elif items := items_of(members):
+        numbers = [by_rank(item) for item in items]
         if all(number is not None and len(set(number)) == 1 and number[0] in (0, 1, 2, 3) for number in numbers):
             group.size = sum({1 << int(str(number[0])) for number in numbers if number})
     return group
@@ -212,7 +242,8 @@ def variable(state: State, key: Value, default: Value | None, node: ast.AST) -> 
     name = key.value if isinstance(key, Const) else None
     meaning = standard.VARIABLES.get(name) if isinstance(name, str) else None
     if meaning is None:
-        return unknown(DOUBT if isinstance(name, str) and conventions.RANK_LIKE.search(name) else CLEAN)
+        taint = DOUBT if isinstance(name, str) and heuristics.may_be_rank(name) else CLEAN
+        return state.constants.remembered(("environment", name), lambda: unknown(taint)) if name else AbstractObject()
 
     def as_text(atom: Value) -> Value:
         text = Const(str(atom.value) if isinstance(atom, Const) else "")
@@ -220,15 +251,11 @@ def variable(state: State, key: Value, default: Value | None, node: ast.AST) -> 
         return text
 
     value = join.mapped(value_of(state, meaning, node), EVERY, as_text)
-    if default is None:
-        return state.narrow(value)
-    return state.narrow(
-        join.union([*join.under(value, RANKS, UNCONDITIONAL), *join.under(default, SOLO, UNCONDITIONAL)], EVERY)
-    )
+    return state.narrow(value if default is None else _lanes(value, default))
 
 
-def has_variable(state: State, name: object) -> Value:
-    if name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"):
+def has_variable(state: State, key: Value) -> Value:
+    if is_surely(key, "RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"):
         return state.narrow(_lanes(_about_ranks(state, True), _about_ranks(state, False)))
     return AbstractObject()
 
@@ -241,66 +268,19 @@ def set_variable(state: State, key: Value, value: Value) -> None:
     name = key.value if isinstance(key, Const) else None
     if name == "CUDA_VISIBLE_DEVICES" and taint_of(value).may_differ:
         state.unit.picks_devices = True
+    if name in services.SWITCHES_OFF:
+        state.facts.switches_trackers_off = True
     if name == "MASTER_ADDR" and is_surely(value, "localhost", "127.0.0.1"):
         state.unit.is_one_node = True
 
 
+@handles(Role.ENVIRONMENT)
 def _environment(state: State, made: LibraryCall) -> Value:
-    key = library_calls.first(made)
+    key = made.first
     if made.title == "setdefault":
+        if is_surely(key, *services.SWITCHES_OFF):
+            set_variable(state, key, NONE)
         return AbstractObject()
     return join.mapped(
         key, state.live, lambda name: variable(state, name, made.value("default") or NONE, made.site.node)
     )
-
-
-def gpu_index(state: State, device: Value) -> Value:
-    """The number of the GPU that a device, a text or a list of devices names. None is the CPU."""
-
-    def of_atom(atom: Value) -> Value:
-        if isinstance(atom, Const) and isinstance(atom.value, str):
-            match = _GPU.fullmatch(atom.value)
-            if match is None:
-                return NONE if atom.value in ("cpu", "mps") else AbstractObject()
-            number = Const(int(match[1]))
-            number.literal, number.source = atom.literal, atom.source
-            return number
-        if not isinstance(atom, AbstractObject):
-            return atom
-        pieces = texts.pieces(atom)
-        inner = atom.inner if atom.type == types.DEVICE else None
-        if len(pieces) > 1 and pieces[0] == "cuda:" and isinstance(pieces[1], Value):
-            inner = pieces[1]
-        elif atom.items is not None and len(atom.items) == 1:
-            inner = atom.items[0]
-        elif atom.type == types.DICT and atom.store is not None and "" in atom.store.values:
-            inner = containers.item(state, atom, Const(""), state.statement)
-        return gpu_index(state, state.narrow(inner)) if inner is not None else AbstractObject()
-
-    return join.mapped(device, state.live, of_atom)
-
-
-def use_device(state: State, device: Argument, call: ast.expr) -> None:
-    number = gpu_index(state, device.value)
-    if state.launch is None and any(str(each).startswith("cuda") for each in constants(device.value)):
-        state.facts.cuda_uses.append(LibraryCall(state.site(call), "torch.cuda", Call(), Arguments(), {}))
-    if any(type(each) is int for each in constants(number)):
-        state.facts.devices.append(DeviceUse(state.site(device.node or call), number))
-
-
-def _device(state: State, made: LibraryCall) -> Value:
-    device = library_calls.new(made)
-    kind, number = library_calls.first(made), made.value("index")
-    device.inner = kind if number is None or "cuda" not in constants(kind) else number
-    return device
-
-
-HANDLERS: dict[Role, library_calls.Handler] = {
-    Role.START: _start,
-    Role.STOP: _stop,
-    Role.ACCELERATOR: _accelerator,
-    Role.PIPELINE: _pipeline,
-    Role.NEW_GROUP: _new_group,
-    Role.ENVIRONMENT: _environment,
-    Role.DEVICE: _device,
-}

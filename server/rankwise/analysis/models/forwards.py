@@ -3,25 +3,30 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 
+from rankwise.analysis import heuristics
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.taint import Taint
+from rankwise.analysis.domain.unions import atoms, class_of, contents_of, is_surely, objects, taint_of, taint_of_all
 from rankwise.analysis.domain.values import (
+    DICT,
+    LIST,
+    TUPLE,
     AbstractObject,
     Arguments,
     Function,
+    Instance,
     Value,
-    is_surely,
-    objects,
-    taint_of,
-    taint_of_all,
+    Wrapper,
     unknown,
 )
 from rankwise.analysis.facts import Forward
 from rankwise.analysis.interpreter import attributes, calls
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, networks, training, wrappers
-from rankwise.analysis.summaries import relevance
+from rankwise.analysis.models import collectives, wrappers
+from rankwise.analysis.summaries.call_graph import node_of
+from rankwise.analysis.summaries.effects import Effect
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Trait
 
@@ -38,17 +43,16 @@ def has_buffers(value: Value, seen: set[AbstractObject] | None = None) -> bool |
             return True
         if obj.traits & Trait.NO_BUFFERS:
             continue
-        is_transparent = obj.type in (types.MODULE, types.LIST, types.TUPLE, types.DICT) and obj.certain
-        if obj.cls is not None:
+        is_transparent = obj.type in (types.MODULE, LIST, TUPLE, DICT) and obj.certain
+        if type(obj) is Instance:
             is_transparent = not obj.cls.is_open and not obj.is_dynamic
         elif obj.type == types.MODULE:
             is_transparent = obj.made is not None and obj.made.name.startswith("torch.nn.")
         if not is_transparent:
-            may_be_layer = obj.is_a(types.MODULE) or training.type_by_name(obj.name) == types.MODULE
+            may_be_layer = obj.is_a(types.MODULE) or heuristics.type_by_name(obj.name) == types.MODULE
             answers.append(None if is_whole or may_be_layer else False)
             continue
-        parts = [*(obj.items or obj.holds), *(obj.store.values.values() if obj.store else ())]
-        answers += [has_buffers(part, seen) for part in parts]
+        answers += [has_buffers(part, seen) for part in contents_of(obj)]
     return True if True in answers else None if None in answers else False
 
 
@@ -59,19 +63,16 @@ def forward(state: State, model: Value, arguments: Arguments, node: ast.expr) ->
     taint = taint_of_all(inputs)
     present = objects(model, lanes=state.live & RANKS or state.live)
     for obj in present:
-        networks.is_model(obj)
+        wrappers.note_model(obj)
     bare = objects(wrappers.unwrapped(state, model), lanes=state.live & RANKS or state.live)
-    tracked = _record_forward(state, model, present, node) if state.wrappers else None
-    method = attributes.find(bare[0].cls, "forward") if len(bare) == 1 and bare[0].cls else None
-    if isinstance(method, Function) and _has_ranks(method):
-        live = state.live
+    tracked = _record_forward(state, model, present, node) if state.facts.wrappers else None
+    method = attributes.find(cls, "forward") if len(bare) == 1 and (cls := class_of(bare[0])) else None
+    if isinstance(method, Function) and _may_matter(state, method, bare[0], inputs):
+        when, recorded = state.when, len(state.facts.collectives)
         inside = taint_of(calls.follow(state, method, calls.with_receiver(bare[0], arguments), node))
-        state.live = live
-        taint = (
-            inside
-            if inside.local or any(each.site.frame.call is node for each in state.facts.collectives[-1:])
-            else taint
-        )
+        state.resume(when, state.guard)
+        if inside.local or len(state.facts.collectives) > recorded:
+            taint = inside
     if tracked is not None:
         taint = taint | Taint(forwards=(tracked,))
     result = unknown(taint._replace(length=None, uneven=None) if taint.length or taint.uneven else taint)
@@ -81,8 +82,14 @@ def forward(state: State, model: Value, arguments: Arguments, node: ast.expr) ->
     return result
 
 
-def _has_ranks(method: Function) -> bool:
-    return isinstance(method.node, ast.FunctionDef) and relevance.has_ranks(method.scope.module.source, method.node)
+def _may_matter(state: State, forward: Function, model: AbstractObject, inputs: list[Value]) -> bool:
+    """A forward pass is arithmetic, unless it or a layer of the model has to do with ranks, or is given a wrapper."""
+    layers = [cls for value in contents_of(model) for each in objects(value) if (cls := class_of(each))]
+    members = [forward, *(found for cls in layers if isinstance(found := attributes.find(cls, "forward"), Function))]
+    reaches = partial(state.facts.graph.reaches, effects=Effect.RANK | Effect.COLLECTIVE)
+    return any(map(reaches, map(node_of, members))) or any(
+        wrappers.is_wrapper(atom) for each in inputs for atom in atoms(each)
+    )
 
 
 def _record_forward(state: State, model: Value, present: list[AbstractObject], node: ast.expr) -> Forward | None:
@@ -105,7 +112,7 @@ def _record_forward(state: State, model: Value, present: list[AbstractObject], n
 def _record_communication(state: State, wrapper: AbstractObject, node: ast.expr) -> None:
     if wrapper.traits & Trait.SHARDED:
         is_certain: bool | None = True
-    elif wrapper.type != types.DDP or wrapper.inner is None or _keeps_buffers_local(state, wrapper):
+    elif type(wrapper) is not Wrapper or wrapper.type != types.DDP or _keeps_buffers_local(state, wrapper):
         return
     else:
         is_certain = has_buffers(wrapper.inner)
@@ -118,7 +125,7 @@ def _keeps_buffers_local(state: State, wrapper: AbstractObject) -> bool:
     settings = [wrapper.made]
     for accelerator in state.unit.accelerators if wrappers.is_prepared(wrapper) else ():
         for handlers in objects(accelerator.value("kwargs_handlers")):
-            settings += [obj.made for handler in handlers.items or handlers.holds for obj in objects(handler)]
+            settings += [obj.made for handler in contents_of(handlers) for obj in objects(handler)]
     given = [
         made.value(name)
         for made in settings

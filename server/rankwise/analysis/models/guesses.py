@@ -1,51 +1,60 @@
-"""Values for names whose origin cannot be seen."""
+"""Values of which only the name is known."""
 
 from __future__ import annotations
 
 import ast
+from functools import cache
 
-from rankwise.analysis.domain.taint import DOUBT, Taint, Topic
-from rankwise.analysis.domain.values import AbstractObject, External, Value, unknown
-from rankwise.analysis.interpreter import syntax
+from rankwise.analysis import heuristics
+from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
+from rankwise.analysis.domain.values import AbstractObject, Function, Parameter, Value
+from rankwise.analysis.facts import DistributedEvidence
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, distributed
-from rankwise.libraries import conventions, index
-
-
-def imported(name: str) -> External | None:
-    if name in conventions.IMPORTS:
-        return External(conventions.IMPORTS[name])
-    if name[:1].isupper() and not name.isupper():
-        for package in conventions.CLASS_PACKAGES:
-            if index.function(f"{package}.{name}"):
-                return External(index.canonical(f"{package}.{name}"))
-    return None
-
-
-def unbound(state: State, name: str, node: ast.AST) -> Value:
-    """Kept by the module, so that the name means the same each time."""
-    if name == "__unreadable__":  # What a syntax error has left of a statement, which may have been anything.
-        collectives.record(state, node, "", "", "opaque")
-        return unknown(DOUBT)
-    guessed = state.scope.module.guessed
-    if name not in guessed:
-        guessed[name] = imported(name) or named(state, name.lower() if name.isupper() else name, node)
-    return guessed[name]
+from rankwise.analysis.models import distributed
+from rankwise.analysis.summaries.call_graph import node_of
+from rankwise.analysis.summaries.effects import Effect
+from rankwise.analysis.summaries.mentions import mentions_of
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Meaning
 
 
 def named(state: State, name: str, node: ast.AST) -> Value:
-    """An unknown that goes by this name."""
-    meaning = conventions.MEANINGS.get(name)
+    meaning = heuristics.MEANINGS.get(name)
     if meaning is not None:
         return distributed.value_of(state, meaning, node, is_guess=True)
     obj = AbstractObject()
     obj.name = name
-    if name in conventions.TYPES:
-        obj.type = conventions.TYPES[name]
-    else:
-        ranks, topics = syntax.meaning_of(name)
-        if ranks:
-            obj.taint = DOUBT
-        elif topics & Topic.STRATEGY:
-            obj.taint = Taint(topics=Topic.STRATEGY)
+    if name in heuristics.TYPES:
+        obj.type = heuristics.TYPES[name]
+    elif (taint := taint_by_name(name)) is not CLEAN:
+        obj.taint = taint
     return obj
+
+
+@cache
+def taint_by_name(name: str) -> Taint:
+    topics = Topic.STRATEGY if heuristics.may_tell_strategy(name) else 0
+    topics |= Topic.PARALLELISM if heuristics.may_tell_parallelism(name) else 0
+    doubt = heuristics.may_be_rank(name)
+    return Taint(doubt=doubt, topics=topics) if doubt or topics else CLEAN
+
+
+def argument(state: State, function: Function, parameter: ast.arg) -> Value:
+    name = parameter.arg
+    if name == "rank" and _uses_group(state, function):
+        # Most likely it is the target of a spawn, whose index is both the rank and the device.
+        state.unit.is_one_node = True
+        return distributed.value_of(state, Meaning.RANK, parameter, is_guess=True)
+    value = named(state, name, parameter)
+    if isinstance(value, AbstractObject) and value.type == types.ACCELERATOR and state.frame.call is None:
+        state.saw(DistributedEvidence.DISTRIBUTED)
+    if not isinstance(value, AbstractObject) or value.type:
+        return value
+    passed = Parameter()
+    passed.name, passed.taint = name, value.taint | (DOUBT if heuristics.may_be_for_main_only(name) else CLEAN)
+    return passed
+
+
+def _uses_group(state: State, function: Function) -> bool:
+    effects = Effect.COLLECTIVE | Effect.SETUP
+    return "world_size" in mentions_of(function.node).words or state.facts.graph.reaches(node_of(function), effects)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import ast
 
+from rankwise.analysis.domain.conditions import NEVER
 from rankwise.analysis.domain.lanes import EVERY, RANKS
 from rankwise.analysis.domain.taint import DOUBT
+from rankwise.analysis.domain.unions import atoms, is_surely, items_of
 from rankwise.analysis.domain.values import (
     NONE,
     AbstractObject,
@@ -15,34 +17,36 @@ from rankwise.analysis.domain.values import (
     Function,
     Partial,
     Value,
-    is_surely,
-    objects,
     unknown,
 )
 from rankwise.analysis.facts import DistributedEvidence, LibraryCall
 from rankwise.analysis.interpreter import calls, definitions, parameters
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import distributed, library_calls
+from rankwise.analysis.models import distributed
+from rankwise.analysis.models.registry import handles
 from rankwise.libraries.vocabulary import Meaning, Role
 
 
+@handles(Role.SPAWN, Role.NOTEBOOK_LAUNCH)
 def _launch(state: State, made: LibraryCall) -> Value:
     node = made.site.node
     if not isinstance(node, ast.expr) or state.launch is not None:
         return NONE
     state.saw(DistributedEvidence.DISTRIBUTED)
     state.unit.launches = state.unit.launches or bool(state.live & RANKS)
-    live, guard, since = state.live, state.guard, len(state.exits)
+    when, guard, since = state.when, state.guard, len(state.exits)
     before = state.memory.snapshot()
-    state.launch, state.live = made, EVERY
+    state.launch = made
+    # What the options are in the parent, they are in every rank.
+    state.resume(when.of_job(EVERY), guard)
     state.memory.write(state.world, "group", None)
     arguments = Arguments(
         [Argument(distributed.value_of(state, Meaning.RANK, node))] if made.spec.role is Role.SPAWN else []
     )
     given = made.value("args")
-    packed = objects(given, lanes=live)
-    if len(packed) == 1 and packed[0].items is not None:
-        arguments.positional += [Argument(item) for item in packed[0].items]
+    packed = atoms(given, when.lanes)
+    if len(packed) == 1 and (items := items_of(packed[0])) is not None:
+        arguments.positional += [Argument(item) for item in items]
     elif given is not None:
         arguments.spread = parameters.UNSEEN
     if (
@@ -51,13 +55,13 @@ def _launch(state: State, made: LibraryCall) -> Value:
         and position < len(arguments.positional)
     ):
         arguments.positional[position] = Argument(distributed.value_of(state, Meaning.RANK, node))
-    calls.call(state, made.value("target") or library_calls.first(made), arguments, node)
-    for departure in reversed(state.take_exits(since, "quit")):
-        state.memory.release(departure.path.snapshot)
+    calls.call(state, made.value("target") or made.first, arguments, node)
+    state.drop_exits(since, "quit")
     # The ranks are other processes: the one that started them sees none of their changes.
     state.memory.restore(before)
     state.memory.release(before)
-    state.launch, state.live, state.guard = None, live, guard
+    state.launch = None
+    state.resume(when, guard)
     return NONE
 
 
@@ -67,6 +71,7 @@ def _rank_position(made: LibraryCall) -> int | None:
     return next((position for position, name in enumerate(names) if name in ("rank", "local_rank")), None)
 
 
+@handles(Role.PROCESS)
 def _process(state: State, made: LibraryCall) -> Value:
     """Processes that are started one by one, each with its rank, are run once as all the ranks."""
     is_first = not any(each.site.node is made.site.node for each in state.facts.calls[Role.PROCESS])
@@ -77,11 +82,13 @@ def _process(state: State, made: LibraryCall) -> Value:
     return AbstractObject()
 
 
+@handles(Role.START_METHOD)
 def _start_method(state: State, made: LibraryCall) -> Value:
     state.unit.start_method = made
     return NONE
 
 
+@handles(Role.ONLY_ON)
 def _only_on(state: State, made: LibraryCall) -> Value | None:
     function = made.value("function") or made.value("fn")
     position = made.value("process_index") or made.value("local_process_index")
@@ -96,19 +103,10 @@ def _only_on(state: State, made: LibraryCall) -> Value | None:
     )
 
 
+@handles(Role.EXIT)
 def _exit(state: State, made: LibraryCall) -> Value:
     status = made.value("status") or made.value("code")
     if status is None or is_surely(status, 0, None):
         state.leave("quit", made.site.node)
-    state.live = 0  # Any other status makes the launcher end the whole job.
+    state.when = NEVER  # Any other status makes the launcher end the whole job.
     return AbstractObject()
-
-
-HANDLERS: dict[Role, library_calls.Handler] = {
-    Role.SPAWN: _launch,
-    Role.NOTEBOOK_LAUNCH: _launch,
-    Role.PROCESS: _process,
-    Role.START_METHOD: _start_method,
-    Role.ONLY_ON: _only_on,
-    Role.EXIT: _exit,
-}

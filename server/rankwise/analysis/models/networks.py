@@ -4,33 +4,20 @@ from __future__ import annotations
 
 import ast
 import copy
+from functools import partial
 
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.lanes import EVERY, RANKS
+from rankwise.analysis.domain.memory import now
 from rankwise.analysis.domain.taint import Taint
-from rankwise.analysis.domain.values import (
-    AbstractObject,
-    Value,
-    constants,
-    instance,
-    is_surely,
-    objects,
-    taint_of_all,
-    unknown,
-)
+from rankwise.analysis.domain.unions import constants, is_surely, objects, taint_of_all
+from rankwise.analysis.domain.values import AbstractObject, Value, Wrapper, instance, unknown
 from rankwise.analysis.facts import LibraryCall
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, library_calls, wrappers
-from rankwise.libraries import conventions, types
+from rankwise.analysis.models import collectives, wrappers
+from rankwise.analysis.models.registry import add_traits, handles, new_object
+from rankwise.libraries import transformers, types
 from rankwise.libraries.vocabulary import Role, Trait
-
-
-def is_model(obj: AbstractObject) -> None:
-    """Notes that something was used as only a model is."""
-    if wrappers.is_wrapper(obj):
-        obj.certain = True
-    elif not obj.type and obj.cls is None:
-        obj.type = types.MODULE
 
 
 def notice_assignment(state: State, owner: AbstractObject, name: str, value: Value, node: ast.expr) -> None:
@@ -40,19 +27,22 @@ def notice_assignment(state: State, owner: AbstractObject, name: str, value: Val
         _note_change(state, owner, node)
 
 
+def is_partial(state: State) -> bool:
+    """Whether a rank test keeps some ranks away from here."""
+    return state.live & RANKS not in (0, RANKS) and state.guard is not None and state.guard.is_split
+
+
 def _note_change(state: State, model: AbstractObject, node: ast.AST) -> None:
     is_own = state.frame.function is not None and state.frame.scope.store.values.get("self") is model
-    if state.live & RANKS not in (0, RANKS) and not is_own:
-        earlier = model.changed
-        site = state.site(node)
+    if is_partial(state) and not is_own:
+        # Not through the undo log: a change that the other ranks make on their own path cancels this one.
+        earlier, site = model.changed, state.site(node)
         covered = earlier.lanes | site.lanes if earlier is not None else 0
         model.changed = None if covered & RANKS == RANKS else earlier or site
 
 
-def notice_escape(obj: AbstractObject) -> None:
-    """Unseen code may thaw a model."""
-    if obj.traits & Trait.FROZEN:
-        obj.traits &= ~Trait.FROZEN
+def is_frozen(model: AbstractObject) -> bool:
+    return model.traits & (Trait.FROZEN | Trait.THAWED) == Trait.FROZEN
 
 
 def _set_frozen(state: State, obj: AbstractObject, requires_grad: Value | None) -> None:
@@ -62,64 +52,75 @@ def _set_frozen(state: State, obj: AbstractObject, requires_grad: Value | None) 
             obj.type == types.PARAMETER and state.region is not None and state.guard is not state.region.guard
         )
         if whole is not None and not is_conditional:
-            whole.traits |= Trait.FROZEN
+            whole.update(state.memory, traits=whole.traits & ~Trait.THAWED | Trait.FROZEN)
     else:
-        _thaw(obj)
+        thaw(state, obj)
 
 
-def _thaw(obj: AbstractObject | None) -> None:
+def thaw(state: State, obj: AbstractObject | None) -> None:
+    """Some of a model, and so of the models that it is a part of, may be trained after all."""
     while obj is not None:
-        notice_escape(obj)
+        if obj.traits and obj.traits & Trait.FROZEN:
+            add_traits(state, obj, Trait.THAWED)
         obj = obj.parent
 
 
+@handles(Role.FREEZE)
 def _freeze(state: State, made: LibraryCall) -> Value | None:
     for obj in objects(made.value("self")):
         _set_frozen(state, obj, made.value("requires_grad"))
     return made.value("self")
 
 
+@handles(Role.PARAMETERS)
 def _parameters(state: State, made: LibraryCall) -> Value:
     result = instance(types.PARAMETER)
     result.name = made.title
     for model in objects(made.value("self")):
-        is_model(model)
-        _thaw(model)  # Asking for a frozen model's parameters is how some of them get trained after all.
+        wrappers.note_model(model)
+        thaw(state, model)  # Asking for a frozen model's parameters is how some of them get trained after all.
         result.parent = model
     return result
 
 
+@handles(Role.MODEL)
 def _model(state: State, made: LibraryCall) -> Value:
-    model = library_calls.new(made)
+    model = new_object(made)
     model.holds = tuple(argument.value for argument in made.arguments.every())
-    if any(each in conventions.SPREADING_MAPS for each in constants(made.value("device_map"))):
+    if any(each in transformers.SPREADING_MAPS for each in constants(made.value("device_map"))):
         model.traits |= Trait.HOOKS
     return model
 
 
+@handles(Role.ADAPT)
 def _adapt(state: State, made: LibraryCall) -> Value | None:
     """A new model built around, or copied from, another."""
-    source = library_calls.first(made)
+    source = made.first
     if not made.spec.makes:
-        return join.mapped(source, state.live, _copied)
-    model = library_calls.new(made)
+        return join.mapped(source, state.live, partial(_copied, state))
+    model = new_object(made)
     model.holds = (source,)
     for base in objects(source):
         model.traits |= base.traits & (Trait.HOOKS | Trait.PER_TOKEN)
     return model
 
 
-def _copied(atom: Value) -> Value:
+def _copied(state: State, atom: Value) -> Value:
     if not isinstance(atom, AbstractObject):
         return atom
     twin = copy.copy(atom)
-    twin.wrapper, twin.derived = None, None
+    for name in ("wrapper", "derived", "fields"):
+        vars(twin).pop(name, None)
+    twin.born = now()
     if atom.store is not None:
-        twin.store = copy.copy(atom.store)
-        twin.store.values = dict(atom.store.values)
+        twin.store = state.memory.store(atom.store.keeps_conditions)
+        twin.store.values.update(atom.store.values)
+    if type(twin) is Wrapper:
+        twin.inner = join.mapped(twin.inner, EVERY, partial(_copied, state))
     return twin
 
 
+@handles(Role.TRAIT)
 def _trait(state: State, made: LibraryCall) -> Value:
     model = made.value("module") or made.value("model") or made.value("self") or AbstractObject()
     # A buffer that a layer only may have is most often a fallback for old versions of torch.
@@ -127,19 +128,21 @@ def _trait(state: State, made: LibraryCall) -> Value:
         made.title == "register_buffer" and state.guard is not None and state.guard.decision.frame is state.frame
     )
     for obj in objects(model):
-        is_model(obj)
-        obj.traits |= Trait.NONE if is_optional else made.spec.traits
+        wrappers.note_model(obj)
+        add_traits(state, obj, Trait.NONE if is_optional else made.spec.traits)
     return model
 
 
+@handles(Role.RESHAPE)
 def _reshape(state: State, made: LibraryCall) -> None:
     for model in objects(made.value("self")):
-        is_model(model)
-        _thaw(model)
+        wrappers.note_model(model)
+        thaw(state, model)
         if made.title != "register_to_config":
             _note_change(state, model, made.site.node)
 
 
+@handles(Role.MOVE)
 def _move(state: State, made: LibraryCall) -> Value | None:
     moved = made.value("self")
     if isinstance(moved, AbstractObject) and join.is_plain(moved) and moved.taint.local:
@@ -147,12 +150,14 @@ def _move(state: State, made: LibraryCall) -> Value | None:
     return moved
 
 
+@handles(Role.STATE_DICT)
 def _state_dict(state: State, made: LibraryCall) -> Value:
     for model in objects(made.value("self")):
         collectives.record_state_dict(state, made, model)
     return unknown(Taint(weights=(made,)))
 
 
+@handles(Role.GENERATE)
 def _generate(state: State, made: LibraryCall) -> Value:
     inputs = [argument.value for argument in made.arguments.every()]
     result = unknown(taint_of_all([*inputs, made.arguments.spread or AbstractObject()]))
@@ -162,16 +167,3 @@ def _generate(state: State, made: LibraryCall) -> Value:
     ):
         result.traits = Trait.RAGGED
     return result
-
-
-HANDLERS: dict[Role, library_calls.Handler] = {
-    Role.MODEL: _model,
-    Role.ADAPT: _adapt,
-    Role.TRAIT: _trait,
-    Role.FREEZE: _freeze,
-    Role.PARAMETERS: _parameters,
-    Role.RESHAPE: _reshape,
-    Role.MOVE: _move,
-    Role.STATE_DICT: _state_dict,
-    Role.GENERATE: _generate,
-}

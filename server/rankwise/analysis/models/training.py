@@ -3,34 +3,24 @@
 from __future__ import annotations
 
 import ast
+from functools import partial
 
+from rankwise.analysis import heuristics
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.lanes import RANKS, SOLO
-from rankwise.analysis.domain.values import (
-    NONE,
-    UNCONDITIONAL,
-    AbstractObject,
-    Argument,
-    Value,
-    is_surely,
-    objects,
-    sequence,
-    taint_of,
-    unknown,
-)
+from rankwise.analysis.domain.conditions import on_lanes
+from rankwise.analysis.domain.lanes import RANKS
+from rankwise.analysis.domain.unions import is_surely, objects, sequence, taint_of
+from rankwise.analysis.domain.values import NONE, TUPLE, AbstractObject, Argument, Instance, Value, Wrapper, unknown
 from rankwise.analysis.facts import Backward, DistributedEvidence, LibraryCall, PartialState
 from rankwise.analysis.interpreter import attributes, syntax
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, data, distributed, library_calls, networks, randomness, wrappers
-from rankwise.libraries import conventions, types
+from rankwise.analysis.models import collectives, data, distributed, networks, randomness, wrappers
+from rankwise.analysis.models.registry import add_traits, handles, new_object
+from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
 
 _PREPARED = (types.MODULE, types.OPTIMIZER, types.SCHEDULER, types.LOADER, types.TRAINER)
 _LEAVE_WEIGHTS = ("barrier", "forward", "backward")
-
-
-def type_by_name(name: str) -> str:
-    return next((type_name for pattern, type_name in conventions.PREPARED if pattern.search(name)), "")
 
 
 def kind_of(argument: Argument) -> str:
@@ -39,44 +29,38 @@ def kind_of(argument: Argument) -> str:
     for type_name in _PREPARED:
         if any(obj.is_a(type_name) for obj in found):
             return type_name
-    if all(obj.type or (obj.cls is not None and not obj.cls.is_open) for obj in found):
+    if all(obj.type or (type(obj) is Instance and not obj.cls.is_open) for obj in found):
         return "other"
-    return type_by_name(syntax.last_name(argument.node))
+    return heuristics.type_by_name(syntax.last_name(argument.node))
 
 
+@handles(Role.PREPARE)
 def _prepare(state: State, made: LibraryCall) -> Value:
-    given = made.arguments.positional if not made.spec.makes else [Argument(library_calls.first(made))]
+    given = made.arguments.positional if not made.spec.makes else [Argument(made.first)]
     if made.arguments.spread is not None and not made.spec.makes:
-        targets = _targets(state, made)
+        # The names into which the result is unpacked tell what `prepare(*parts)` was given.
+        targets = [each for each in made.targets or () if not isinstance(each, ast.Starred)]
         if len(targets) <= max(len(given), 1):
-            collectives.record(state, made.site.node, "", "", "opaque")
+            collectives.record_opaque(state, made.site.node)
             return AbstractObject()
         given = [*given, *(Argument(AbstractObject(), target) for target in targets[len(given) :])]
     if made.spec.makes and given:
         given = [made.named.get(made.spec.parameters.partition(" ")[0], given[0])]
-    count = len(state.wrappers)
+    count = len(state.facts.wrappers)
     results = tuple(_prepared(state, made, argument, made.spec.makes or kind_of(argument)) for argument in given)
-    if any(wrapper.certain for wrapper in state.wrappers[count:]):
+    if any(wrapper.certain for wrapper in state.facts.wrappers[count:]):
         collectives.record(state, made.site.node, "`prepare`", "DDP").call = made
-    return results[0] if len(results) == 1 else sequence(types.TUPLE, results)
-
-
-def _targets(state: State, made: LibraryCall) -> list[ast.expr]:
-    """The names into which the result is unpacked. They tell what `prepare(*parts)` was given."""
-    match state.statement:
-        case ast.Assign(targets=[ast.Tuple(elts=names)], value=value) if value is made.site.node:
-            return [] if any(isinstance(name, ast.Starred) for name in names) else names
-    return []
+    return results[0] if len(results) == 1 else sequence(TUPLE, results)
 
 
 def _prepared(state: State, made: LibraryCall, argument: Argument, kind: str) -> Value:
     value = argument.value
     if kind == types.LOADER:
-        return join.mapped(value, state.live, data.prepared)
+        return join.mapped(value, state.live, partial(data.prepared, state))
     if kind not in (types.MODULE, ""):
         for obj in objects(value):
-            obj.traits |= Trait.PREPARED
-            if not obj.type and obj.cls is None and kind in (types.OPTIMIZER, types.SCHEDULER):
+            add_traits(state, obj, Trait.PREPARED)
+            if not obj.type and type(obj) is not Instance and kind in (types.OPTIMIZER, types.SCHEDULER):
                 obj.type = kind
         return value
     evaluation_mode = made.value("evaluation_mode")
@@ -84,22 +68,19 @@ def _prepared(state: State, made: LibraryCall, argument: Argument, kind: str) ->
         return value
     shards = state.unit.shards
     is_fsdp = shards is not None and "fsdp_plugin" in shards.named
-    strategies = state.facts.strategies
-    never_ddp = shards is not None or (
-        any(each.declared for each in strategies) and all(each.name != "ddp" for each in strategies)
-    )
     traits = (
         made.spec.traits
-        | (Trait.FORWARDS_ATTRIBUTES if never_ddp else Trait.NONE)
+        | (Trait.FORWARDS_ATTRIBUTES if shards else Trait.NONE)
         | (Trait.SHARDED if is_fsdp else Trait.NONE)
     )
 
     def wrapped(atom: Value) -> Value:
         # accelerate leaves a model alone if it has nothing to train.
-        if not isinstance(atom, AbstractObject) or atom.traits & Trait.FROZEN or wrappers.is_wrapper(atom):
+        if not isinstance(atom, AbstractObject) or networks.is_frozen(atom) or wrappers.is_wrapper(atom):
             return atom
         if (
-            atom.cls is not None
+            type(atom) is Instance
+            and not atom.is_dynamic
             and not atom.cls.is_open
             and not attributes.find(atom.cls, "forward")
             and not _has_layers(atom)
@@ -110,17 +91,14 @@ def _prepared(state: State, made: LibraryCall, argument: Argument, kind: str) ->
         return wrapper
 
     several = join.mapped(value, state.live & RANKS, wrapped) if state.live & RANKS else value
-    options = [
-        *join.under(several, state.live & RANKS, UNCONDITIONAL),
-        *join.under(value, state.live & SOLO, UNCONDITIONAL),
-    ]
-    return join.union([option for option in options if option.lanes], state.live)
+    return state.narrow(join.choice(on_lanes(RANKS), several, value))
 
 
 def _has_layers(model: AbstractObject) -> bool:
     return model.store is not None and any(objects(value, types.MODULE) for value in model.store.values.values())
 
 
+@handles(Role.BACKWARD)
 def _backward(state: State, made: LibraryCall) -> Value:
     loss = made.value("loss") or made.value("tensor") or made.value("self") or AbstractObject()
     forwards = taint_of(loss).forwards
@@ -136,10 +114,12 @@ def _backward(state: State, made: LibraryCall) -> Value:
         obj
         for forward in forwards
         for obj in objects(forward.model)
-        if obj.inner is not None or obj.traits & Trait.SHARDED
+        if type(obj) is Wrapper or obj.traits & Trait.SHARDED
     ]
     is_accelerate = (
-        made.name.startswith(types.ACCELERATOR) and not forwards and (bool(state.wrappers) or not state.unit.is_script)
+        made.name.startswith(types.ACCELERATOR)
+        and not forwards
+        and (bool(state.facts.wrappers) or not state.unit.is_script)
     )
     communicates = is_accelerate or any(obj.type != types.DATA_PARALLEL for obj in through)
     if communicates and not made.spec.collective and not made.site.within(Trait.NO_SYNC):
@@ -158,7 +138,7 @@ def _backward(state: State, made: LibraryCall) -> Value:
 def _check_replicas(state: State, made: LibraryCall, through: list[AbstractObject]) -> None:
     """DDP copies rank 0's weights once, when it wraps. A checkpoint that only some ranks load later stays with them."""
     for wrapper in through:
-        if wrapper.type != types.DDP or wrapper.made is None:
+        if type(wrapper) is not Wrapper or wrapper.type != types.DDP or wrapper.made is None:
             continue
         replica = {wrapper, *objects(wrapper.inner)}
         loads = [
@@ -176,26 +156,30 @@ def _check_replicas(state: State, made: LibraryCall, through: list[AbstractObjec
             state.facts.partial_state.append(PartialState(made.site, "", site.ranks, "changed", site))
 
 
+@handles(Role.PAD)
 def _pad(state: State, made: LibraryCall) -> Value:
-    padded = unknown(taint_of(library_calls.first(made)))
+    padded = unknown(taint_of(made.first))
     if made.value("dim") is None and len(made.arguments.positional) < 2:
-        padded.traits = next((obj.traits for obj in objects(library_calls.first(made))), Trait.NONE)
+        padded.traits = next((obj.traits for obj in objects(made.first)), Trait.NONE)
     return padded
 
 
+@handles(Role.TRAINER)
 def _trainer(state: State, made: LibraryCall) -> Value:
     state.saw(DistributedEvidence.TRAINER)
     state.unit.may_have_started = True
-    trainer = library_calls.new(made)
+    trainer = new_object(made)
     model = made.value("model")
     for obj in objects(model):
-        networks.is_model(obj)
+        wrappers.note_model(obj)
         state.facts.escaped.add(obj)
     trainer.derived = {
         name: value for name in ("model", "args") if (value := made.value(name)) is not None and objects(value)
     }
     if isinstance(trainer.derived.get("model"), AbstractObject) and model is not None:
         trainer.derived["model"] = wrappers.unwrapped(state, model)
+    for name in ("train_dataset", "eval_dataset"):
+        data.check_shared(state, made, made.value(name) or NONE)
     for settings in objects(made.value("args")):
         if settings.made is not None and any(_is_set(settings.made.value(name)) for name in ("fsdp", "deepspeed")):
             state.unit.shards = settings.made
@@ -209,11 +193,3 @@ def _is_set(value: Value | None) -> bool:
         and all(not isinstance(atom, AbstractObject) or atom.certain for atom in [*objects(value), value])
         and not is_surely(value, None, "", False)
     )
-
-
-HANDLERS: dict[Role, library_calls.Handler] = {
-    Role.PREPARE: _prepare,
-    Role.BACKWARD: _backward,
-    Role.PAD: _pad,
-    Role.TRAINER: _trainer,
-}

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from functools import cache
-from typing import NamedTuple
 
+from rankwise.analysis import heuristics
 from rankwise.analysis.domain.lanes import MAIN, RANKS
-from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, agreed, of_structure
+from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
+from rankwise.analysis.domain.unions import atoms, objects, taint_of
 from rankwise.analysis.domain.values import (
     NONE,
     AbstractObject,
@@ -16,36 +16,20 @@ from rankwise.analysis.domain.values import (
     Const,
     External,
     Function,
+    Instance,
     Value,
-    atoms,
-    objects,
-    taint_of,
+    Wrapper,
     unknown,
 )
-from rankwise.analysis.interpreter import attributes, branches, calls, containers, decisions, parameters, syntax
+from rankwise.analysis.interpreter import attributes, branches, calls, decisions, parameters
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, distributed, files, networks, randomness, wrappers
-from rankwise.libraries import conventions, index, pytorch, types
+from rankwise.analysis.models import collectives, devices, distributed, files, guesses, networks, randomness, tensors
+from rankwise.analysis.summaries.call_graph import node_of
+from rankwise.analysis.summaries.effects import Effect
+from rankwise.libraries import datasets, index, pytorch, types
 from rankwise.libraries.vocabulary import Trait
 
-
-class _Name(NamedTuple):
-    may_communicate: bool
-    may_start: bool
-    may_seed: bool
-    may_unwrap: bool
-    may_test_rank: bool
-
-
-@cache
-def _read(name: str) -> _Name:
-    return _Name(
-        bool(conventions.COLLECTIVE_LIKE.search(name)),
-        bool(conventions.START_LIKE.search(name)),
-        bool(conventions.SEED_LIKE.search(name)),
-        bool(conventions.UNWRAP_LIKE.search(name)),
-        syntax.meaning_of(name).ranks,
-    )
+_LASTING = Topic.AGREED | Topic.MAIN_MODULE | Topic.STRATEGY | Topic.PARALLELISM
 
 
 def call(state: State, callee: Value, arguments: Arguments, node: ast.expr) -> Value:
@@ -59,102 +43,128 @@ def call(state: State, callee: Value, arguments: Arguments, node: ast.expr) -> V
     elif isinstance(callee, AbstractObject):
         name, receiver = callee.name, callee.parent
         is_foreign = receiver is None or not (receiver.taint.local or receiver.is_a(types.MODULE))
-        taint = callee.taint if receiver is None or receiver.cls else attributes.taint_through(receiver, name)
+        taint = (
+            callee.taint if receiver is None or type(receiver) is Instance else tensors.taint_through(receiver, name)
+        )
     elif isinstance(callee, Const):
         return callee if callee.value is not None else AbstractObject()
-    if is_foreign and name in conventions.MEANINGS:
-        return distributed.value_of(state, conventions.MEANINGS[name], node, is_guess=True)
+    if name == "update" and receiver is not None and receiver.name == "__dict__" and receiver.parent is not None:
+        attributes.write_any(state, receiver.parent)
+    if state.facts.files and name not in ("close", "flush"):
+        given = [argument.value for argument in arguments.every()]
+        files.notice_writing([receiver or NONE, *given], given)
+    if is_foreign and name in heuristics.MEANINGS:
+        return distributed.value_of(state, heuristics.MEANINGS[name], node, is_guess=True)
     held: tuple[Value, ...] = ()
     for keyword, argument in (*(("", each) for each in arguments.positional), *arguments.keywords.items()):
         value = argument.value
-        if state.facts.files:
-            files.notice_mention(state, value, node)
+        files.notice_mention(state, value, node)
         if keyword == "device":
-            distributed.use_device(state, argument, node)
+            devices.use_device(state, argument, node)
             continue
         if type(value) is Const and value.taint is CLEAN:
             continue
         taint = taint | taint_of(value)
-        if isinstance(value, External | Function) and syntax.meaning_of(value.name.rpartition(".")[2]).ranks:
+        if isinstance(value, External | Function) and _may_give_rank(state, value):
             taint = taint | DOUBT
         held += _hand_over(state, value, name, is_foreign, node)
     if arguments.spread is not None:
         taint = taint | taint_of(arguments.spread)
     result = AbstractObject()
-    if (
-        name.startswith(("is_", "has_"))
-        and not arguments.every()
-        and receiver is None
-        and not syntax.meaning_of(name).ranks
-    ):
-        return state.answers.setdefault(callee.name if isinstance(callee, External) else callee, unknown(taint))
-    kind = _read(name)
-    if name in pytorch.TYPE_TESTS and receiver is None:
-        taint = of_structure(taint)
+    if heuristics.is_question(name) and not arguments.every() and receiver is None:
+        answer = unknown(taint | (guesses.taint_by_name(name) if is_foreign else CLEAN))
+        return state.constants.remembered(callee.name if isinstance(callee, External) else callee, lambda: answer)
+    if name in pytorch.TYPE_TESTS and receiver is None and not _has_own_size(name, arguments):
+        taint = taint.of_structure()
     elif is_foreign:
-        taint = _foreign_effects(state, kind, arguments, taint, node)
-        if not kind.may_communicate and not kind.may_unwrap and _may_hide_collective(state, receiver, arguments):
-            collectives.record(state, node, "", "", "opaque")
+        taint = _foreign_effects(state, name, arguments, taint, node)
+        if (
+            not heuristics.may_communicate(name)
+            and not heuristics.may_unwrap(name)
+            and _may_hide_collective(state, receiver, arguments)
+        ):
+            collectives.record_opaque(state, node)
     if taint is not CLEAN:
         result.taint = _result_taint(taint, name, is_foreign)
-    if held and (name[:1].isupper() or name in conventions.KEEP_CALLABLES):
+    if held and (name[:1].isupper() or name in heuristics.KEEP_CALLABLES):
         result.holds = held + (receiver.holds if receiver else ())
+    first = receiver or next(iter(objects(arguments.positional[0].value) if arguments.positional else ()), None)
+    if first is not None and (traits := tensors.traits_through(first, name if len(arguments.positional) < 3 else "")):
+        result.traits = traits
     if receiver is not None:
         result.parent, result.name = receiver, name
-        if receiver.traits and receiver.traits & Trait.RAGGED and name in pytorch.KEEP_LENGTH:
-            result.traits = Trait.RAGGED
-        elif receiver.type == types.DATASET and name in conventions.DATASET_METHODS:
-            result.type = types.DATASET
-            result.changed = state.site(node) if state.live & RANKS != RANKS and name != "shuffle" else None
-    elif name in pytorch.KEEP_LENGTH and arguments.positional:
-        if any(obj.traits & Trait.RAGGED for obj in objects(arguments.positional[0].value)):
-            result.traits = Trait.RAGGED
+        _derive_dataset(state, receiver, result, arguments, node)
     elif (name in ("zeros", "ones") and arguments.positional) or (name == "arange" and len(arguments.positional) == 1):
-        containers.with_rows(state, result, arguments.positional[0].value, node)
+        tensors.note_rows(state, result, arguments.positional[0].value, node)
     return result
 
 
+def _may_give_rank(state: State, callback: External | Function) -> bool:
+    if isinstance(callback, Function):
+        return state.facts.graph.reaches(node_of(callback), Effect.RANK)
+    return heuristics.may_be_rank(callback.name.rpartition(".")[2])
+
+
+def _has_own_size(name: str, arguments: Arguments) -> bool:
+    return name in pytorch.SIZES and any(
+        obj.traits & Trait.UNEVEN_ROWS for each in arguments.every() for obj in objects(each.value)
+    )
+
+
+def _derive_dataset(
+    state: State, receiver: AbstractObject, result: AbstractObject, arguments: Arguments, node: ast.expr
+) -> None:
+    """What is mapped or filtered with a function is a dataset, even if it is not known where it came from."""
+    takes_function = result.name in ("map", "filter") and any(
+        type(each.value) is Function for each in arguments.every()
+    )
+    if result.name in datasets.KEEP_DATASET and (
+        receiver.type == types.DATASET or (takes_function and not receiver.type)
+    ):
+        result.type = types.DATASET
+        result.changed = receiver.changed
+        if networks.is_partial(state) and result.name != "shuffle":
+            result.changed = state.site(node)
+
+
 def _result_taint(taint: Taint, name: str, is_foreign: bool) -> Taint:
-    if taint.samples and (name in pytorch.REDUCTIONS or is_foreign or "loss" in name or "entropy" in name):
+    if taint.samples and (name in pytorch.REDUCTIONS or is_foreign or heuristics.is_loss(name)):
         taint = taint._replace(samples=None)
     if taint.length and name not in ("ceil", "floor"):
         taint = taint._replace(length=None)
     if taint.uneven and not name.endswith(("Dataset", "Subset", "tensor", "stack")):
         taint = taint._replace(uneven=None, doubt=taint.doubt or not taint.local)
-    return taint._replace(weights=(), topics=0) if taint.weights or taint.topics else taint
+    return taint._replace(weights=(), topics=taint.topics & _LASTING) if taint.weights or taint.topics else taint
 
 
-def _foreign_effects(state: State, kind: _Name, arguments: Arguments, taint: Taint, node: ast.expr) -> Taint:
+def _foreign_effects(state: State, name: str, arguments: Arguments, taint: Taint, node: ast.expr) -> Taint:
     if taint.forwards:
         for argument in arguments.every():
             state.facts.trained.update(
                 {each: state.facts.trained.get(each, False) for each in taint_of(argument.value).forwards}
             )
-    if kind.may_start:
+    if heuristics.may_start_group(name):
         state.unit.may_have_started = True
-    if kind.may_seed:
+    if heuristics.may_seed(name):
         randomness.forget(state)
-    if kind.may_communicate and state.unit.evidence | bool(taint.may_differ) | (
-        state.guard is not None and state.guard.is_split
+    if heuristics.may_communicate(name) and (
+        state.root.evidence or taint.may_differ or (state.guard and state.guard.is_split)
     ):
-        collectives.record(state, node, "", "", "opaque")
+        collectives.record_opaque(state, node)
         for argument in arguments.every():
             collectives.synchronise(state, argument)
-        return agreed(taint)
-    return taint | DOUBT if kind.may_test_rank else taint
+        return taint.agreed()
+    return taint | guesses.taint_by_name(name)
 
 
 def _may_hide_collective(state: State, receiver: AbstractObject | None, arguments: Arguments) -> bool:
     """Unseen code that is given the means to communicate, or that is what the other ranks run."""
     if receiver is None and state.live & RANKS and not state.live & MAIN:
         return True
-    if not state.unit.evidence:
+    if not state.root.evidence:
         return False
     given = (obj for argument in arguments.every() for obj in objects(argument.value))
-    return any(
-        wrappers.is_wrapper(obj) or obj.type == types.ACCELERATOR or (obj.type == types.LOADER and obj.inner)
-        for obj in given
-    )
+    return any(obj.type == types.ACCELERATOR or (type(obj) is Wrapper and obj.type != types.DEVICE) for obj in given)
 
 
 def _hand_over(state: State, value: Value, name: str, is_foreign: bool, node: ast.expr) -> tuple[Value, ...]:
@@ -164,26 +174,25 @@ def _hand_over(state: State, value: Value, name: str, is_foreign: bool, node: as
         if isinstance(atom, Function | Bound):
             held += (atom,)
             function = atom.function if isinstance(atom, Bound) else atom
-            if "hook" not in name and function.scope.module.is_entry and function.node not in state.accounts:
+            if "hook" not in name and function.scope.module.is_entry and function.node not in state.followed:
                 run_unseen(state, atom, node)
         elif isinstance(atom, AbstractObject):
-            if atom.holds or atom.items or atom.type or atom.parent:
+            if atom.holds or atom.type or atom.parent:
                 held += (atom,)
             if is_foreign and atom.type:
                 state.facts.escaped.add(atom)
-                networks.notice_escape(atom)
+                networks.thaw(state, atom)
     return held
 
 
 def run_unseen(state: State, callback: Value, node: ast.expr) -> Value:
     """Runs a function that was given to unseen code: now, since later the names that it uses may mean other things."""
-    made = decisions.decision(state, node, node, decisions.truth_of(state, unknown(DOUBT)))
+    made = decisions.decide_on(state, unknown(DOUBT), node, node)
     since, recorded = len(state.exits), len(state.facts.collectives)
     result = branches.choose(
         state, made, lambda: calls.call(state, callback, Arguments(spread=parameters.UNSEEN), node), lambda: NONE
     )
     for collective in state.facts.collectives[recorded:]:
         collective.kind = "opaque"  # When and where it runs is up to the unseen code.
-    for departure in reversed(state.take_exits(since, "quit")):
-        state.memory.release(departure.path.snapshot)
+    state.drop_exits(since, "quit")
     return result

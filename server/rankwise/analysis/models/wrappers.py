@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import ast
+from typing import TypeGuard, cast
 
+from rankwise.analysis import heuristics, limits
 from rankwise.analysis.domain import join
+from rankwise.analysis.domain.conditions import NEVER, Condition
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.paths import guards, regions
-from rankwise.analysis.domain.taint import Taint, Topic
+from rankwise.analysis.domain.taint import Taint
+from rankwise.analysis.domain.unions import alternatives, atoms, objects, sequence, taint_of, where
 from rankwise.analysis.domain.values import (
+    FALSE,
+    TRUE,
+    TUPLE,
     AbstractObject,
+    Class,
+    Const,
+    External,
+    GuardedUnion,
+    Instance,
+    Parameter,
     Value,
-    alternatives,
-    atoms,
-    instance,
-    objects,
-    sequence,
-    taint_of,
+    Wrapper,
     unknown,
 )
 from rankwise.analysis.facts import (
@@ -26,31 +34,43 @@ from rankwise.analysis.facts import (
     LibraryCall,
     ModuleAttribute,
     PartialState,
+    Rebinding,
 )
-from rankwise.analysis.interpreter import attributes, syntax
+from rankwise.analysis.interpreter import attributes, decisions, expressions, syntax
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import distributed, library_calls, networks
+from rankwise.analysis.models import distributed
+from rankwise.analysis.models.registry import add_traits, handles
 from rankwise.libraries import index, pytorch, types
-from rankwise.libraries.vocabulary import Role, Trait
+from rankwise.libraries.vocabulary import Role, Strategies, Trait
 
 WRAPPERS = (types.DDP, types.DATA_PARALLEL, types.FSDP, types.ENGINE)
 _MODEL_METHODS = frozenset({"train", "eval", "parameters", "named_parameters"})
+_WRAPS_WITH = {types.DDP: Strategies.DDP, types.FSDP: Strategies.FSDP, types.ENGINE: Strategies.DEEPSPEED}
 
 
-def is_wrapper(obj: AbstractObject) -> bool:
-    return obj.inner is not None and obj.type in WRAPPERS and obj.cls is None
+def is_wrapper(atom: Value) -> TypeGuard[Wrapper]:
+    return type(atom) is Wrapper and atom.type in WRAPPERS
 
 
 def is_prepared(wrapper: AbstractObject) -> bool:
+    """Whether a library chose the wrapper, by the strategy that the job is launched with."""
     return wrapper.made is not None and wrapper.made.spec.role is Role.PREPARE
 
 
-def wrap(state: State, made: LibraryCall, model: Value, type_name: str, traits: Trait) -> AbstractObject:
-    wrapper = instance(type_name)
-    wrapper.made, wrapper.inner, wrapper.traits = made, model, traits
-    state.wrappers.append(wrapper)
+def note_model(obj: AbstractObject) -> None:
+    """Notes that something was used as only a model is."""
+    if is_wrapper(obj):
+        obj.certain = True
+    elif not obj.type and type(obj) is not Instance:
+        obj.type = types.MODULE
+
+
+def wrap(state: State, made: LibraryCall, model: Value, type_name: str, traits: Trait) -> Wrapper:
+    wrapper = Wrapper(type_name, model)
+    wrapper.made, wrapper.traits = made, traits
+    state.facts.wrappers.append(wrapper)
     for inner in objects(model):
-        inner.wrapper = wrapper
+        inner.update(state.memory, wrapper=wrapper)
         changed = inner.changed
         if changed is not None and state.live & RANKS & ~changed.lanes and type_name != types.DATA_PARALLEL:
             name = syntax.last_name(changed.node) if not isinstance(changed.node, ast.Call) else ""
@@ -58,108 +78,115 @@ def wrap(state: State, made: LibraryCall, model: Value, type_name: str, traits: 
     return wrapper
 
 
+@handles(Role.WRAP)
 def _wrap(state: State, made: LibraryCall) -> Value:
     receiver = made.value("self")
     if receiver is not None:
         return receiver  # A subclass of a wrapper, which may well forward attributes.
     model = made.value("module") or made.value("model") or AbstractObject()
     for inner in objects(model):
-        networks.is_model(inner)
-    if made.spec.makes != types.DATA_PARALLEL and state.scope.module.is_entry:
+        note_model(inner)
+    unit = state.unit
+    # A helper's wrapping says nothing of a script that never starts the group which that needs.
+    may_succeed = state.scope.module.is_entry or unit.start or unit.may_have_started or made.spec.makes == types.ENGINE
+    if made.spec.makes != types.DATA_PARALLEL and may_succeed:
         state.saw(DistributedEvidence.DISTRIBUTED)
     if made.spec.traits & Trait.SHARDED:
         state.unit.shards = made
     wrapper = wrap(state, made, model, made.spec.makes, made.spec.traits)
     if wrapper.type == types.ENGINE:
         distributed.begin(state, made)
-        return sequence(types.TUPLE, (wrapper, AbstractObject(), AbstractObject(), AbstractObject()))
+        return sequence(TUPLE, (wrapper, AbstractObject(), AbstractObject(), AbstractObject()))
     return wrapper
 
 
+@handles(Role.SHARD)
 def _shard(state: State, made: LibraryCall) -> Value:
     state.saw(DistributedEvidence.DISTRIBUTED)
     state.unit.shards = made
-    model = library_calls.first(made)
-    for obj in objects(model):
-        networks.is_model(obj)
-        obj.traits |= Trait.SHARDED
-        if not any(each is obj for each in state.wrappers):
-            state.wrappers.append(obj)
-    return model
+    for obj in objects(made.first):
+        note_model(obj)
+        add_traits(state, obj, Trait.SHARDED)
+        state.facts.wrappers.append(obj)
+    return made.first
 
 
-def unwrapped(state: State, model: Value) -> Value:
-    def inner(atom: Value) -> Value:
-        return (
-            unwrapped(state, state.narrow(atom.inner))
-            if isinstance(atom, AbstractObject) and is_wrapper(atom) and atom.inner
-            else atom
-        )
-
-    return join.mapped(model, state.live, inner)
+@handles(Role.UNWRAP)
+def _unwrap(state: State, made: LibraryCall) -> Value:
+    return unwrapped(state, made.first)
 
 
-def hides(wrapper: AbstractObject, name: str) -> bool:
-    if (
-        not is_wrapper(wrapper)
-        or wrapper.traits & Trait.FORWARDS_ATTRIBUTES
-        or wrapper.is_dynamic
-        or (name.startswith("_") and name in pytorch.PRIVATE_ATTRIBUTES)
-    ):
+def unwrapped(state: State, value: Value) -> Value:
+    return join.mapped(
+        value, state.live, lambda atom: unwrapped(state, state.narrow(atom.inner)) if is_wrapper(atom) else atom
+    )
+
+
+def annotated(state: State, value: AbstractObject, type_name: str, is_exact: bool) -> Value:
+    if type_name == types.DDP and type(value) is Parameter and is_exact:
+        state.facts.wrappers.append(Wrapper(type_name, AbstractObject()))
+        return state.facts.wrappers[-1]
+    if type_name and not value.type:
+        # A wrapper that a known caller does not pass, or that is one choice of several, may be the bare model.
+        value.type = types.MODULE if type_name in WRAPPERS else type_name
+    return value
+
+
+def _hides(wrapper: Wrapper, name: str) -> bool:
+    if wrapper.traits & Trait.FORWARDS_ATTRIBUTES or wrapper.is_dynamic or name in pytorch.PRIVATE_ATTRIBUTES:
         return False
     own = pytorch.DDP_ATTRIBUTES if wrapper.type == types.DDP else pytorch.WRAPPER_ATTRIBUTES
     is_set = wrapper.store is not None and name in wrapper.store.values
     return name not in own and not is_set and not name.startswith("__")
 
 
-def check_attribute(state: State, owner: Value, name: str, node: ast.expr) -> HiddenAttribute | None:
-    if isinstance(node, ast.Attribute):
-        expression = node.value
-    elif isinstance(node, ast.Call) and node.args:
-        expression = node.args[0]
-    else:
-        return None
-    hiding = [obj for obj in objects(owner, lanes=state.live) if obj.inner is not None and hides(obj, name)]
-    if (
-        state.facts.rebindings
-        and any(obj.wrapper and hides(obj.wrapper, name) for obj in objects(owner))
-        and not hiding
+def _hiding(state: State, model: Value, name: str) -> tuple[Wrapper | None, Condition]:
+    """A wrapper among the alternatives that hides an attribute here, and the condition under which one does."""
+    first, hidden = None, NEVER
+    for when, atom in alternatives(model, state.live):
+        if is_wrapper(atom) and _hides(atom, name):
+            # The wrappers of the other strategies pass attributes on.
+            when = when & state.facts.uses(Strategies.DDP) if is_prepared(atom) else when
+            if (when & state.when).lanes:
+                first, hidden = first or atom, hidden | when
+    return first, hidden
+
+
+def attribute_read(state: State, owner: Value, name: str, node: ast.expr, value: Value) -> Value:
+    """Records an attribute that a wrapper hides, and `.module` of a model that has no wrapper."""
+    if type(owner) is not GuardedUnion and not (
+        isinstance(owner, AbstractObject) and (owner.wrapper or type(owner) is Wrapper)
     ):
-        state.facts.bare_uses.append(state.site(expression))
-    bare = 0
-    if name == "module" and isinstance(node, ast.Attribute):
-        for each in alternatives(owner, state.live):
-            atom = each.atom
-            if isinstance(atom, AbstractObject) and atom.wrapper is not None and has_attribute(atom, name) is False:
-                bare |= each.lanes & state.live
-    if not (hiding or bare) or _is_checked(state, expression) or (hiding and may_be_bare(state, owner)):
-        return None
-    if not hiding:
-        state.facts.module_attributes.append(ModuleAttribute(state.site(node), owner, bare))
-        return None
-    state.facts.hidden_attributes.append(HiddenAttribute(state.site(node), expression, owner, hiding[0], name))
-    return state.facts.hidden_attributes[-1]
-
-
-def may_be_bare(state: State, model: Value) -> bool:
-    """It is wrapped only under some test, and here another test speaks of parallelism: they may well be the same."""
-    found = objects(model, lanes=state.live & RANKS)
-    if not any(obj.wrapper in found for obj in found):
-        return False
-    tests = (each.decision for each in guards(state.guard) if each.decision.undecided and not each.decision.only_raises)
-    return any(test.truth.taint.topics & Topic.PARALLELISM and not test.truth.taint.ranked for test in tests)
-
-
-def part_of(hidden: HiddenAttribute, value: Value) -> Value:
-    """Marks what may be a layer, so that it shows if it is called later."""
-    may_be_layer = all(
-        join.is_plain(atom) or (isinstance(atom, AbstractObject) and atom.type == types.MODULE) for atom in atoms(value)
-    )
-    if not may_be_layer or hidden.attribute == "config":
         return value
-    part = unknown(Taint(hidden=hidden))
-    part.name = hidden.attribute
+    expression = node.value if isinstance(node, ast.Attribute) else node.args[0] if isinstance(node, ast.Call) else None
+    if expression is None:
+        return value
+    wrapper, when = _hiding(state, owner, name)
+    if wrapper is None:
+        _read_from_bare(state, owner, name, node, expression)
+    if wrapper is None or _is_checked(state, expression):
+        return value
+    hidden = HiddenAttribute(state.site(node), expression, owner, wrapper, name, when)
+    state.facts.hidden_attributes.append(hidden)
+    may_be_layer = all(join.is_plain(atom) or objects(atom, types.MODULE) for atom in atoms(value))
+    if not may_be_layer or name == "config" or any(type(atom) is Instance for atom in atoms(value)):
+        return value
+    part = unknown(Taint(hidden=hidden))  # So that it shows if it is called later.
+    part.name = name
     return part
+
+
+def _read_from_bare(state: State, owner: Value, name: str, node: ast.expr, expression: ast.expr) -> None:
+    around = [obj.wrapper for obj in objects(owner, lanes=state.live) if obj.wrapper and is_wrapper(obj.wrapper)]
+    if state.facts.rebindings and any(_hides(wrapper, name) for wrapper in around):
+        state.facts.bare_uses.append(state.site(expression))
+    if name == "module" and around and isinstance(node, ast.Attribute) and not _is_checked(state, expression):
+        bare = where(
+            owner,
+            lambda atom: isinstance(atom, AbstractObject) and bool(atom.wrapper) and has_attribute(atom, name) is False,
+        )
+        if (bare & state.when).lanes:
+            state.facts.module_attributes.append(ModuleAttribute(state.site(node), owner, around[0], bare))
 
 
 def _is_checked(state: State, model: ast.expr) -> bool:
@@ -171,79 +198,98 @@ def _is_checked(state: State, model: ast.expr) -> bool:
     )
     asked = (inner for each in tests for inner in ast.walk(each.test) if isinstance(inner, ast.Call))
     return any(
-        syntax.last_name(call.func).lstrip("_").startswith(("is_", "has_"))
+        heuristics.is_question(syntax.last_name(call.func))
         and any(ast.dump(each) == ast.dump(model) for each in call.args)
         for call in asked
     )
 
 
-def around_wrapper(state: State, hidden: HiddenAttribute, result: Value) -> Value:
-    """The result of calling something that a wrapper hides, marked so that it shows if it reaches `backward`."""
+def returned(state: State, node: ast.Call, callee: Value, result: Value) -> Value:
+    """The result of calling something that a wrapper hides, tainted so that it shows if it reaches `backward`."""
+    hidden = callee.taint.hidden
+    for recent in state.facts.hidden_attributes[-limits.ALTERNATIVES :]:
+        if recent.site.frame is state.frame and _leads_to(node.func, recent.site.node):
+            hidden = recent
     if (
-        hidden.attribute == "generate"
+        hidden is None
+        or hidden.attribute == "generate"
         or hidden.site.within(Trait.NO_GRAD)
-        or any(obj.is_a(types.MODULE) for obj in objects(result))
+        or objects(result, types.MODULE)
     ):
         return result
     hidden.forward = hidden.forward or Forward(hidden.site, hidden.model, None)
     return unknown(taint_of(result)._replace(hidden=None) | Taint(forwards=(hidden.forward,)))
 
 
+def _leads_to(callee: ast.AST, attribute: ast.AST) -> bool:
+    """Whether the callee is that attribute, or is reached through it."""
+    while callee is not attribute and isinstance(callee, ast.Attribute | ast.Subscript):
+        callee = callee.value
+    return callee is attribute
+
+
 def check_arguments(state: State, made: LibraryCall) -> None:
     wanted = made.spec.needs_bare.split()
-    for parameter, argument in made.named.items():
-        if argument.node is not None and (wanted == ["*"] or parameter in wanted):
-            for wrapper in objects(argument.value):
-                if hides(wrapper, "config"):
-                    site = state.site(argument.node)
-                    state.facts.hidden_attributes.append(
-                        HiddenAttribute(site, argument.node, argument.value, wrapper, "", made)
-                    )
+    for parameter, (value, node) in made.named.items():
+        if node is not None and (wanted == ["*"] or parameter in wanted):
+            wrapper, when = _hiding(state, value, "config")
+            if wrapper is not None:
+                state.facts.hidden_attributes.append(
+                    HiddenAttribute(state.site(node), node, value, wrapper, "", when, made)
+                )
 
 
-def through_wrapper(state: State, owner: AbstractObject, name: str, node: ast.expr) -> Value | None:
+def notice_rebinding(state: State, target: ast.expr, value: Value) -> None:
+    """Records it if a name for a wrapper is given the model inside."""
+    if state.facts.wrappers and isinstance(target, ast.Name | ast.Attribute):
+        around = [obj.wrapper for obj in objects(value) if obj.wrapper is not None]
+        for earlier in atoms(expressions.peek(state, target)) if around else ():
+            if type(earlier) is Wrapper and earlier in around and earlier not in atoms(value):
+                state.facts.rebindings.append(Rebinding(state.site(state.statement), earlier))
+
+
+def through_wrapper(state: State, owner: Wrapper, name: str, node: ast.expr) -> Value | None:
     """An attribute of a wrapper that comes from the model inside, or would if the wrapper did not hide it."""
-    if not is_wrapper(owner) or owner.inner is None:
+    if owner.type not in WRAPPERS:
         return None
     if name in _MODEL_METHODS:
         owner.certain = True
     inner = state.narrow(owner.inner)
-    if name == "module":
-        return inner
-    if name == "forward":
-        return owner
+    if name in ("module", "forward"):
+        return inner if name == "module" else owner
+    method = index.method(owner.type, name)
     if (
         name in pytorch.DDP_ATTRIBUTES
         or index.attribute(owner.type, name)
-        or f"{owner.type}.{name}" == (index.method(owner.type, name) or [""])[0]
+        or (method and method[0] == f"{owner.type}.{name}")
     ):
         return None
     return attributes.read(state, inner, name, ast.copy_location(ast.Constant(None), node))
 
 
-def is_instance(obj: AbstractObject, wanted: str) -> bool | None:
-    if obj.is_a(wanted) and (obj.certain or is_wrapper(obj) or wanted not in WRAPPERS):
-        return True
+def is_instance(state: State, atom: Value, cls: Value) -> Value | None:
+    if type(cls) is Class:
+        return FALSE if is_wrapper(atom) and cls.type not in WRAPPERS else None
+    wanted = index.type_of_class(cls.name) if type(cls) is External else ""
+    if not wanted or not isinstance(atom, AbstractObject):
+        return FALSE if wanted and type(atom) is Const else None
+    if is_wrapper(atom) and is_prepared(atom) and atom.type == types.DDP and wanted in _WRAPS_WITH:
+        return decisions.predicate(state.facts.uses(_WRAPS_WITH[wanted]))
+    if atom.is_a(wanted) and (atom.certain or is_wrapper(atom) or wanted not in WRAPPERS):
+        is_whole_family = index.canonical(cast(External, cls).name) == wanted
+        return TRUE if is_whole_family else None
     # A model that was seen being wrapped is taken not to be a wrapper itself.
-    if is_wrapper(obj) or (wanted in WRAPPERS and (obj.certain or obj.wrapper is not None)):
-        return False
-    return False if obj.certain and obj.type and not obj.is_a(types.MODULE) and not obj.cls else None
+    if is_wrapper(atom) or (wanted in WRAPPERS and (atom.certain or atom.wrapper is not None)):
+        return FALSE
+    return FALSE if atom.certain and atom.type and not atom.is_a(types.MODULE) and type(atom) is not Instance else None
 
 
 def has_attribute(obj: AbstractObject, name: str) -> bool | None:
     if obj.store is not None and name in obj.store.values:
         return True if name == "module" or is_wrapper(obj) else None
     if is_wrapper(obj):
-        return True if name == "module" else False if hides(obj, name) else None
-    if obj.cls is not None and attributes.find(obj.cls, name) is not None:
-        return True
-    if obj.cls is not None and attributes.find(obj.cls, "__getattr__") is not None:
+        return True if name == "module" else False if _hides(obj, name) else None
+    if type(obj) is Instance and attributes.find(obj.cls, "__getattr__") is not None:
         return None
-    return False if name == "module" and (obj.wrapper is not None or (obj.certain and obj.is_a(types.MODULE))) else None
-
-
-HANDLERS: dict[Role, library_calls.Handler] = {
-    Role.WRAP: _wrap,
-    Role.SHARD: _shard,
-    Role.UNWRAP: lambda state, made: unwrapped(state, library_calls.first(made)),
-}
+    is_bare = obj.wrapper is not None or (obj.certain and obj.is_a(types.MODULE) and not obj.is_dynamic)
+    return False if name == "module" and is_bare else None

@@ -3,10 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.paths import Guard
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import Const, is_surely
 from rankwise.analysis.facts import DistributedEvidence, Facts, LibraryCall, Site
+from rankwise.analysis.queries import Const, Guard, Topic, is_surely
 from rankwise.fixes.guard import guard
 from rankwise.fixes.moving import move_under_condition
 from rankwise.libraries.vocabulary import Role, Trait
@@ -20,7 +18,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         site = clip.site
         if (
             not site.loops
-            or site.unit.evidence is DistributedEvidence.NONE
+            or site.evidence is DistributedEvidence.NONE
             or _periodic(site)
             or site.topics & Topic.GRADIENT_SYNC
         ):

@@ -3,9 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import Const, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall, Site
-from rankwise.analysis.models.wrappers import is_prepared, is_wrapper
+from rankwise.analysis.queries import Const, is_prepared, is_surely, is_wrapper, mentions_in, objects
 from rankwise.fixes.expressions import use_accelerator_backward
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -55,7 +54,7 @@ def _may_train(facts: Facts, site: Site) -> bool:
         asks
         or site.within(Trait.ACCUMULATE) is not None
         or bool(facts.calls[Role.STEP])
-        or ".step(" in site.source.text
+        or any("step" in each.attributes for each in mentions_in(site.source))
     )
 
 

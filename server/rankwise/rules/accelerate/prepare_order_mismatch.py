@@ -3,10 +3,8 @@
 import ast
 from collections.abc import Iterator, Sequence
 
-from rankwise.analysis.domain.values import Argument
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.interpreter.syntax import last_name
-from rankwise.analysis.models.training import kind_of, type_by_name
+from rankwise.analysis.queries import Argument, heuristics, kind_of, last_name
 from rankwise.fixes.prepare import reorder_targets
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
@@ -37,7 +35,7 @@ def _swapped(targets: Sequence[ast.expr], given: list[Argument]) -> tuple[str, s
     passed = [ast.unparse(argument.node) if argument.node else "" for argument in given]
     for target, argument, text in zip(targets, given, passed, strict=True):
         name = ast.unparse(target)
-        expected, kind = type_by_name(last_name(target)), kind_of(argument)
+        expected, kind = heuristics.type_by_name(last_name(target)), kind_of(argument)
         is_other_kind = bool(expected) and kind not in ("", "other", expected) and expected in map(kind_of, given)
         if name != text and (name in passed or is_other_kind):
             return name, text or "argument"

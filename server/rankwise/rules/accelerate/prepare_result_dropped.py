@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.models.training import kind_of
+from rankwise.analysis.queries import kind_of
 from rankwise.fixes.prepare import assign_prepared
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import AbstractObject, atoms, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.queries import AbstractObject, atoms, is_surely, objects
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import objects
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import objects
 from rankwise.fixes.prepare import remove_from_prepare
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role

@@ -4,11 +4,21 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.domain.values import AbstractObject, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.queries import (
+    AbstractObject,
+    Instance,
+    Text,
+    Wrapper,
+    contents_of,
+    is_surely,
+    mentions_in,
+    objects,
+    setting_of,
+)
 from rankwise.fixes.collator import drop_collator_model, use_padding_collator
 from rankwise.fixes.fix import Fix
-from rankwise.libraries import conventions, types
+from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.data.workers import pools
 from rankwise.rules.finding import Finding, Severity
@@ -24,10 +34,13 @@ def check(facts: Facts) -> Iterator[Finding]:
             models = _models(collator)
             if not models or given is None:
                 continue
-            has_hooks = any(each.traits & Trait.HOOKS for model in models for each in (model, *objects(model.inner)))
+            has_hooks = any(
+                each.traits & Trait.HOOKS
+                for model in models
+                for each in (model, *objects(model.inner if type(model) is Wrapper else None))
+            )
             has_hooks = has_hooks or any(
-                each.made is not None and is_surely(each.made.value("gradient_checkpointing"), True)
-                for each in objects(pool.call.value("args"))
+                is_surely(setting_of(each, "gradient_checkpointing"), True) for each in objects(pool.call.value("args"))
             )
             fault = (
                 "which fails, since it has hooks"
@@ -39,7 +52,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                 if pool.spawned_by
                 else "Where loader workers are spawned (macOS, Windows, Python 3.14), each pickles"
             )
-            made = collator.made if collator.cls is None else None
+            made = collator.made if type(collator) is not Instance else None
             site = made.site if made else pool.call.site
             yield finding(
                 "collator-holds-model",
@@ -53,15 +66,17 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 
 def _models(collator: AbstractObject) -> list[AbstractObject]:
-    if collator.cls is not None and collator.store is not None:
+    if type(collator) is Instance:
         if collator.cls.defines("__getstate__"):
             return []
-        kept = [model for value in collator.store.values.values() for model in objects(value, types.MODULE)]
+        kept = [model for value in contents_of(collator) for model in objects(value, types.MODULE)]
         return kept or (objects(collator.made.value("model"), types.MODULE) if collator.made else [])
     # Whatever is passed as a library collator's `model` is one, unless it is a name.
     given = objects(collator.made.value("model")) if collator.made and collator.type == types.COLLATOR else []
     return [
-        model for model in given if not model.path and not model.name.endswith(("name", "path", "checkpoint", "_id"))
+        model
+        for model in given
+        if type(model) is not Text and not model.name.endswith(("name", "path", "checkpoint", "_id"))
     ]
 
 
@@ -80,9 +95,14 @@ def _fixes(facts: Facts, made: LibraryCall) -> list[Fix | None]:
 def _hides_labels(facts: Facts) -> bool:
     """The model then cannot make its decoder's inputs, which is what the collator holds it for."""
     if not facts.calls[Role.TRAINER]:
-        return bool(conventions.OWN_LOSS.search(facts.entry.text))
+        return any(
+            {"decoder_input_ids", "cross_entropy", "CrossEntropyLoss"}
+            & {*each.words, *each.attributes, *(chain[0] for chain in each.chains)}
+            or ("labels" in each.words and ("pop" in each.attributes or "[]" in each.assigned))
+            for each in mentions_in(facts.entry)
+        )
     for trainer in facts.calls[Role.TRAINER]:
-        smoothing = [each.made.value("label_smoothing_factor") for each in objects(trainer.value("args")) if each.made]
+        smoothing = [setting_of(each, "label_smoothing_factor") for each in objects(trainer.value("args"))]
         is_subclass = "self" in trainer.named
         if (
             is_subclass

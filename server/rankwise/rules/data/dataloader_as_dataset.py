@@ -3,9 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import AbstractObject, atoms, objects
 from rankwise.analysis.facts import Facts, LibraryCall, Site
-from rankwise.analysis.models.data import setting
+from rankwise.analysis.queries import AbstractObject, Instance, atoms, bindings_of, latent, objects, setting, where
 from rankwise.fixes.expressions import replace_expression, wrap_expression
 from rankwise.fixes.fix import Fix
 from rankwise.libraries import types
@@ -20,7 +19,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         for parameter in ("train_dataset", "eval_dataset", "test_dataset"):
             value, node = trainer.value(parameter), trainer.node(parameter)
             loaders = objects(value, types.LOADER)
-            if loaders and not _makes_own_loaders(trainer):
+            if value and loaders and not _makes_own_loaders(trainer):
                 made = loaders[0].made
                 yield finding(
                     "dataloader-as-dataset",
@@ -32,13 +31,14 @@ def check(facts: Facts) -> Iterator[Finding]:
                     fixes=[
                         _fix(trainer.site, node, loaders[0]) if node and len(loaders) == len(atoms(value)) else None
                     ],
+                    only_if=latent(trainer.site, where(value, loaders.__contains__), made.site if made else None),
                 )
 
 
 def _makes_own_loaders(trainer: LibraryCall) -> bool:
-    classes = [each.cls for each in objects(trainer.value("self")) if each.cls]
+    classes = [each.cls for each in objects(trainer.value("self")) if type(each) is Instance]
     return any(
-        str(name).endswith("_dataloader") for cls in classes for base in cls.lineage for name in base.store.values
+        str(name).endswith("_dataloader") for cls in classes for base in cls.lineage for name in bindings_of(base.node)
     )
 
 

@@ -3,12 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import is_surely, taint_of
-from rankwise.analysis.facts import Facts, Site
-from rankwise.analysis.interpreter.syntax import text_of
-from rankwise.analysis.models.data import setting
+from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import Mentions, heuristics, is_surely, mentions_around, setting, taint_of
 from rankwise.fixes.expressions import rename_method
-from rankwise.libraries import conventions
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import finding, span_of
@@ -22,7 +19,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         loop = next((each for each in site.loops if loader in each.loaders), None)
         if loader is None or loop is None or loop in training or is_surely(setting(loader, "drop_last"), True):
             continue
-        if node is None or "loss" in ast.unparse(node) or _trims(site):
+        # Cutting the result to a length is how the extra samples are dropped by hand.
+        if node is None or heuristics.is_loss(ast.unparse(node)) or _trims(mentions_around(site)):
             continue
         yield finding(
             "gather-duplicates-samples",
@@ -38,8 +36,5 @@ def check(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _trims(site: Site) -> bool:
-    """Whether the function cuts something to a length, which is how the extra samples are dropped by hand."""
-    function = site.frame.function
-    text = text_of(site.source, function.node) if function else site.source.text
-    return bool(conventions.TRIMS.search(text))
+def _trims(mentions: Mentions) -> bool:
+    return mentions.cuts or (("len",) in mentions.chains and any("concat" in chain[-1] for chain in mentions.chains))

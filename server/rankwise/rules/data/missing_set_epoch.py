@@ -4,10 +4,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.domain.paths import Region
-from rankwise.analysis.domain.values import AbstractObject, Const, is_surely, objects
 from rankwise.analysis.facts import Facts, Iteration
-from rankwise.analysis.models.data import setting
+from rankwise.analysis.queries import AbstractObject, Const, Instance, Region, is_surely, objects, setting
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.loaders import add_set_epoch
 from rankwise.libraries import types
@@ -21,7 +19,7 @@ from rankwise.rules.reporting import finding, here, span_of
 def check(facts: Facts) -> Iterator[Finding]:
     told = [obj for call in facts.calls[Role.SET_EPOCH] for obj in objects(call.value("self"))]
     # A call on something unknown may be the one that is looked for.
-    if any(not obj.type and obj.cls is None for obj in told):
+    if any(not obj.type and type(obj) is not Instance for obj in told):
         return
     for iteration, epochs, _, evaluates in passes(facts):
         loader = iteration.loader
@@ -29,7 +27,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             continue
         for sampler in objects(setting(loader, "sampler"), types.DISTRIBUTED_SAMPLER):
             made = sampler.made
-            if made is None or sampler in told or sampler in facts.escaped or sampler.cls is not None:
+            if made is None or sampler in told or sampler in facts.escaped or type(sampler) is Instance:
                 continue
             if sampler.store is not None and "epoch" in sampler.store.values:
                 continue

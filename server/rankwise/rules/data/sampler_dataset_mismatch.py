@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import AbstractObject, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.interpreter.syntax import last_name
-from rankwise.libraries import conventions, types
+from rankwise.analysis.queries import AbstractObject, heuristics, last_name, objects
+from rankwise.libraries import datasets, types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here, quoted
@@ -37,7 +36,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _rows(dataset: AbstractObject) -> AbstractObject:
     """The dataset from which this one has its rows."""
-    while dataset.parent is not None and dataset.name in conventions.SAME_ROWS:
+    while dataset.parent is not None and dataset.name in datasets.KEEP_ROWS:
         dataset = dataset.parent
     return dataset
 
@@ -58,10 +57,10 @@ def _are_named_apart(
     loader: LibraryCall, sampler: LibraryCall, dataset: AbstractObject, counted: AbstractObject
 ) -> bool:
     names = [last_name(call.node("dataset")) for call in (loader, sampler)]
-    is_held_out = [bool(conventions.HELD_OUT.search(name)) for name in names]
+    is_held_out = [heuristics.is_held_out(name) for name in names]
     return (
         _rows(dataset) is not _rows(counted)
         and any(is_held_out)
-        and any("train" in name for name in names)
+        and any(map(heuristics.is_training_set, names))
         and not all(is_held_out)
     )

@@ -3,9 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain import join
-from rankwise.analysis.domain.values import AbstractObject, alternatives, atoms, is_surely, objects
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import AbstractObject, atoms, is_surely, latent, objects, where
 from rankwise.fixes.loaders import move_shuffle
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
@@ -18,14 +17,13 @@ def check(facts: Facts) -> Iterator[Finding]:
         sampler, shuffle = loader.value("sampler"), loader.value("shuffle")
         if sampler is None or shuffle is None:
             continue
-        clashing = [
-            one.atom
-            for one in alternatives(sampler, loader.site.lanes)
-            for other in join.under(shuffle, one.lanes, one.conditions)
-            if isinstance(one.atom, AbstractObject) and one.atom.certain and is_surely(other.atom, True)
-        ]
+        has_sampler = where(sampler, lambda atom: isinstance(atom, AbstractObject) and atom.certain)
+        clash = has_sampler & where(shuffle, lambda atom: is_surely(atom, True))
+        clashing = [each for each in objects(sampler, lanes=loader.site.lanes) if each.certain]
         # Where both vary, they most likely vary together.
-        if not clashing or not (is_surely(shuffle, True) or len(atoms(sampler)) == len(objects(sampler))):
+        if not (clash & loader.site.path).lanes or not (
+            is_surely(shuffle, True) or len(atoms(sampler)) == len(objects(sampler))
+        ):
             continue
         site, made = loader.site, clashing[0].made if clashing[0].is_a(types.DISTRIBUTED_SAMPLER) else None
         own = made.site.node if made and made.site.source is site.source else None
@@ -39,4 +37,5 @@ def check(facts: Facts) -> Iterator[Finding]:
                 if isinstance(site.node, ast.Call) and isinstance(own, ast.Call)
                 else None
             ],
+            only_if=latent(site, clash, made.site if made else None),
         )

@@ -3,11 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.paths import Region
 from rankwise.analysis.facts import Facts, Iteration
-from rankwise.analysis.interpreter.syntax import last_name
-from rankwise.libraries import conventions
+from rankwise.analysis.queries import RANKS, Region, heuristics, last_name
 from rankwise.libraries.vocabulary import Trait
 
 
@@ -27,6 +24,6 @@ def passes(facts: Facts) -> Iterator[Pass]:
         site, loop = iteration.site, iteration.loop
         if iteration.loader.made is not None and site.sure_ranks == RANKS:
             epochs = next((each for each in site.loops if each.count != 1 and not each.over_items), None)
-            is_held_out = conventions.HELD_OUT.search(last_name(iteration.loader.made.node("dataset")))
+            is_held_out = heuristics.is_held_out(last_name(iteration.loader.made.node("dataset")))
             evaluates = loop not in training and bool(loop in running or is_held_out or site.within(Trait.NO_GRAD))
-            yield Pass(iteration, epochs, loop in training, evaluates)
+            yield Pass(iteration, epochs if loop else None, loop is None or loop in training, evaluates)

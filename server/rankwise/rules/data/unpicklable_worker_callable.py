@@ -3,21 +3,19 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import AbstractObject, Function, Partial, Value, atoms
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import AbstractObject, Function, Instance, Partial, Value, atoms, contents_of
 from rankwise.fixes.lifting import lift_callable
 from rankwise.rules.data.workers import pools
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here
-
-_DEEPEST = 7
 
 
 def check(facts: Facts) -> Iterator[Finding]:
     for pool in pools(facts):
         site = pool.call.site
         for parameter, argument in pool.given.items():
-            for function in _local_functions(argument.value, set(), 0):
+            for function in _local_functions(argument.value, set()):
                 is_direct = function in atoms(argument.value) and argument.node is not None
                 what = "a lambda" if isinstance(function.node, ast.Lambda) else f"the local function `{function.name}`"
                 when = (
@@ -42,15 +40,15 @@ def check(facts: Facts) -> Iterator[Finding]:
                 )
 
 
-def _local_functions(value: Value, seen: set[Value], depth: int) -> Iterator[Function]:
+def _local_functions(value: Value, seen: set[Value]) -> Iterator[Function]:
     for atom in atoms(value):
-        if atom in seen or depth > _DEEPEST:
+        if atom in seen:
             continue
         seen.add(atom)
         if isinstance(atom, Function) and not atom.is_picklable:
             yield atom
         for part in _parts(atom):
-            yield from _local_functions(part, seen, depth + 1)
+            yield from _local_functions(part, seen)
 
 
 def _parts(atom: Value) -> list[Value]:
@@ -58,6 +56,6 @@ def _parts(atom: Value) -> list[Value]:
         return [atom.callee, *(argument.value for argument in atom.arguments.every())]
     if not isinstance(atom, AbstractObject):
         return []
-    if atom.cls is not None and atom.cls.defines("__getstate__", "__reduce__"):
+    if type(atom) is Instance and atom.cls.defines("__getstate__", "__reduce__"):
         return []
-    return [*(atom.items or atom.holds), *(atom.store.values.values() if atom.store and atom.certain else ())]
+    return list(contents_of(atom) if atom.certain else atom.holds)

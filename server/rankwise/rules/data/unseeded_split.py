@@ -3,9 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.values import NONE, is_surely, taint_of
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import NONE, RANKS, is_surely, taint_of
 from rankwise.fixes.arguments import set_keyword
 from rankwise.fixes.imports import qualified
 from rankwise.libraries.vocabulary import Role

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rankwise.analysis.domain.values import Argument, Const, Value, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.queries import Argument, Const, Value, is_surely, objects, setting_of
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Related
 from rankwise.rules.reporting import here
@@ -32,11 +32,10 @@ def pools(facts: Facts) -> Iterator[Pool]:
         )
     for trainer in facts.calls[Role.TRAINER]:
         for settings in objects(trainer.value("args"))[:1]:
-            if settings.made is not None:
-                workers, context = (
-                    settings.made.value(f"dataloader_{name}") for name in ("num_workers", "multiprocessing_context")
-                )
-                yield from _pool(trainer, workers, context, ("data_collator", "train_dataset", "eval_dataset"))
+            workers, context = (
+                setting_of(settings, f"dataloader_{name}") for name in ("num_workers", "multiprocessing_context")
+            )
+            yield from _pool(trainer, workers, context, ("data_collator", "train_dataset", "eval_dataset"))
 
 
 def _pool(

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import is_surely, objects
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import is_surely, objects
 from rankwise.fixes.expressions import replace_expression
-from rankwise.libraries import conventions, types
+from rankwise.libraries import transformers, types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules import idioms
 from rankwise.rules.finding import Finding
@@ -30,7 +30,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         if (
             severity is None
             or not site.sure_ranks
-            or not is_surely(load.value("device_map"), *conventions.SPREADING_MAPS)
+            or not is_surely(load.value("device_map"), *transformers.SPREADING_MAPS)
         ):
             continue
         title = "Load onto the rank's own GPU (a model too big for one GPU needs FSDP)"

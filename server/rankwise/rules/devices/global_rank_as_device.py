@@ -3,9 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import by_rank, taint_of
 from rankwise.analysis.facts import DeviceUse, Facts
-from rankwise.analysis.models.distributed import GLOBAL_RANK
+from rankwise.analysis.queries import GLOBAL_RANK, by_rank, taint_of
 from rankwise.fixes.expressions import replace_expression
 from rankwise.fixes.fix import Fix
 from rankwise.rules import idioms

@@ -3,10 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import Const, atoms, is_surely
 from rankwise.analysis.facts import Facts, Site
+from rankwise.analysis.queries import RANKS, Const, Topic, atoms, is_surely
 from rankwise.fixes.expressions import replace_expression
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.imports import qualified

@@ -3,10 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.paths import are_exclusive
-from rankwise.analysis.domain.values import NONE, is_surely, taint_of
 from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.queries import NONE, RANKS, can_both_run, is_surely, taint_of
 from rankwise.fixes.arguments import set_keyword
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
@@ -54,6 +52,6 @@ def _has_alternative(facts: Facts, load: LibraryCall) -> bool:
     return any(
         "map_location" in other.named
         and other.site.frame is load.site.frame
-        and are_exclusive(other.site.guard, load.site.guard)
+        and not can_both_run(other.site, load.site)
         for other in facts.calls[Role.LOAD]
     )

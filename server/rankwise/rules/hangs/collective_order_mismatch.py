@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import RANKS, describe
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import RANKS, describe
 from rankwise.rules.finding import Finding
 from rankwise.rules.hangs.explaining import divergences, hang
 

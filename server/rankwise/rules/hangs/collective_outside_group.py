@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.paths import are_exclusive
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import can_both_run
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding, here
 
@@ -20,7 +20,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                 start is None
                 or start.site.order < site.order
                 or start.site.launch is not site.launch
-                or are_exclusive(site.guard, start.site.guard)
+                or not can_both_run(site, start.site)
             ):
                 continue
             message = (

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.interpreter.syntax import text_of
+from rankwise.analysis.queries import is_surely, items_of, mentions_around, objects
 from rankwise.fixes.expressions import wrap_expression
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules import idioms
@@ -18,7 +17,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         given = gather.named.get("tensor") or gather.named.get("input_data")
         if given is None or is_surely(gather.value("use_gather_object"), True) or not site.ranks:
             continue
-        parts = [part for obj in objects(given.value) for item in (obj.items or (obj,)) for part in objects(item)]
+        parts = [part for obj in objects(given.value) for item in (items_of(obj) or (obj,)) for part in objects(item)]
         if any(part.traits & Trait.UNEVEN_ROWS for part in parts) and not _sizes_its_buffers(gather):
             message = (
                 f"Each rank has its own number of rows here, but `{gather.title}` needs one shape on all ranks, so "
@@ -50,6 +49,5 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _sizes_its_buffers(gather: LibraryCall) -> bool:
     """NCCL's `all_gather` takes unequal tensors if each buffer has its rank's size, which takes more than `*_like`."""
-    function = gather.site.frame.function
-    text = text_of(gather.site.source, function.node) if function else gather.site.source.text
-    return gather.name.startswith("torch.") and "_like(" not in text
+    used = mentions_around(gather.site).attributes
+    return gather.name.startswith("torch.") and not any(name.endswith("_like") for name in used)

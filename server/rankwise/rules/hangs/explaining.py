@@ -3,10 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import RANKS, only
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.matching.causes import Divergence, Kind
-from rankwise.analysis.matching.divergences import matching
+from rankwise.analysis.queries import RANKS, Divergence, Kind, Topic, matching, only
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unguarding import move_out_of_guard
 from rankwise.rules.finding import Finding, Related, Severity
@@ -20,6 +18,8 @@ def divergences(facts: Facts, kind: Kind) -> Iterator[Divergence]:
 def who(divergence: Divergence) -> str:
     """The subject of "... reaches it"."""
     site = divergence.collective.site
+    if site.topics & Topic.HIGHER_RANK:
+        return "Not every rank"
     return (
         only(site.sure_ranks or site.ranks)
         if site.ranks != RANKS or site.sure_ranks not in (0, RANKS)

@@ -3,13 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import MAIN, RANKS, only
-from rankwise.analysis.domain.paths import are_exclusive
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import taint_of
 from rankwise.analysis.facts import DistributedEvidence, Facts, FileAccess, Site
-from rankwise.analysis.interpreter import texts
-from rankwise.analysis.matching.divergences import matching
+from rankwise.analysis.queries import MAIN, RANKS, Topic, can_both_run, is_inside, matching, only, overlap, taint_of
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.statements import insert_before
 from rankwise.libraries.vocabulary import Trait
@@ -46,7 +41,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 def _writers(write: FileAccess) -> int:
     """Of a write that a rank guard or the library limits; `is_main or unknown` counts as rank 0."""
     lanes = write.site.sure_ranks
-    return lanes & MAIN if write.main_only and write.site.unit.evidence is DistributedEvidence.DISTRIBUTED else lanes
+    return lanes & MAIN if write.main_only and write.site.evidence is DistributedEvidence.DISTRIBUTED else lanes
 
 
 def _races(write: FileAccess, use: FileAccess) -> bool:
@@ -54,21 +49,21 @@ def _races(write: FileAccess, use: FileAccess) -> bool:
         not use.site.sure_ranks & ~_writers(write)
         or use.main_only
         or use.action == "upload"
-        or are_exclusive(write.site.guard, use.site.guard)
+        or not can_both_run(write.site, use.site)
     ):
         return False
     if any(taint_of(path).may_differ for path in write.paths):
         return False
     # After a write, only reading it is a race; a folder that is created or deleted races with anything inside it.
     matters = {"write": use.action == "read", "create": use.action == "write", "delete": True}[write.action]
-    return matters and any(texts.contains(written, path) for written in write.paths[-1:] for path in use.paths)
+    return matters and any(is_inside(written, path) for written in write.paths[-1:] for path in use.paths)
 
 
 def _also_creates(access: FileAccess, write: FileAccess, use: FileAccess) -> bool:
     is_before = (
         access.action == "create" == write.action and access.site.order < use.site.order and access.site.ranks == RANKS
     )
-    return is_before and any(texts.overlap(path, write.paths[-1]) for path in access.paths)
+    return is_before and any(overlap(path, write.paths[-1]) for path in access.paths)
 
 
 def _is_ordered(facts: Facts, write: Site, use: Site) -> bool:

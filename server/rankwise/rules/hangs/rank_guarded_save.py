@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.taint import Topic
 from rankwise.analysis.facts import Collective, Facts
-from rankwise.libraries import conventions
+from rankwise.analysis.queries import Topic, strategies_at, strategies_of
 from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.hangs.explaining import divergences, hang, move_out, who
 
@@ -15,14 +14,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         if save.site.topics & Topic.STRATEGY and not save.is_certain:
             continue
         severity, when = _gravity(facts, save)
-        if (
-            severity == "hint"
-            and facts.strategies
-            and (
-                all(each.declared for each in facts.strategies) or any(each.name != "ddp" for each in facts.strategies)
-            )
-        ):
-            continue  # The project says how it is run, and none of those ways hangs.
+        if severity is None:
+            continue
         # Moved out, a call that also writes or uploads would do that on every rank.
         spec = save.call.spec if save.call else None
         can_move = spec is None or spec.main_only or not spec.writes
@@ -36,20 +29,20 @@ def check(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _gravity(facts: Facts, save: Collective) -> tuple[Severity, str]:
+def _gravity(facts: Facts, save: Collective) -> tuple[Severity | None, str]:
+    possible = strategies_at(facts, save.site)
+    hanging = possible & save.strategies
     if save.is_certain:
         return "error", "which needs all of them here, so it waits for ever"
-    # DeepSpeed's checkpoints take all ranks at every stage.
-    is_checkpoint = save.operation in ("save_state", "load_state")
-    hanging = [
-        each
-        for each in facts.strategies
-        if each.name == "fsdp" or (each.name == "deepspeed" and save.model is None and (each.sharded or is_checkpoint))
-    ]
-    if hanging:
-        is_sure = all(each.declared for each in hanging) and len(hanging) == len(facts.strategies)
-        return "error" if is_sure else "warning", f"which hangs under {hanging[0].origin}" + (
-            "" if is_sure else ", though it is fine under DDP"
-        )
-    is_suggested = conventions.SHARDING_CODE.search(save.site.source.text)
-    return "warning" if is_suggested else "hint", "which is fine under DDP but hangs under FSDP or DeepSpeed"
+    configured = [each for each in facts.strategies if strategies_of(each) & hanging]
+    if hanging and hanging == possible:
+        return "error", f"which hangs under {configured[0].origin if configured else 'the strategy that leads here'}"
+    if configured:
+        return "warning", f"which hangs under {configured[0].origin}, though it is fine under DDP"
+    # The program, or the project, says how it is run, and none of those ways hangs.
+    if hanging != save.strategies or any(each.declared or each.name != "ddp" for each in facts.strategies):
+        return None, ""
+    return (
+        "warning" if facts.considered & hanging else "hint",
+        "which is fine under DDP but hangs under FSDP or DeepSpeed",
+    )

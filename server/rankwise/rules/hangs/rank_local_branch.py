@@ -4,10 +4,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.taint import LEFT_BEHIND
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.matching.causes import Divergence
+from rankwise.analysis.queries import LEFT_BEHIND, RANKS, Divergence
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.triggers import use_trigger
 from rankwise.rules import idioms

@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import only
 from rankwise.analysis.facts import Facts, PartialState
+from rankwise.analysis.queries import only
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import call_chain, finding, here, span_of
 

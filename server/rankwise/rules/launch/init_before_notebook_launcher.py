@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.paths import are_exclusive
-from rankwise.analysis.domain.values import is_surely
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import can_both_run, is_surely
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding, here
@@ -20,7 +19,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             if call.site.launch is None
             and call.site.root is launch.site.root
             and call.site.order < launch.site.order
-            and not are_exclusive(call.site.guard, launch.site.guard)
+            and can_both_run(call.site, launch.site)
         ]
         for call in sorted(early, key=lambda each: each.site.order)[:1]:
             what = f"`{call.title}()` is created" if call.spec.role is Role.ACCELERATOR else "CUDA is started"

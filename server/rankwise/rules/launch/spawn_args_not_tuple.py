@@ -3,11 +3,21 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import AbstractObject, Const, Function, Value, atoms, is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.interpreter.syntax import last_name
+from rankwise.analysis.queries import (
+    AbstractObject,
+    Const,
+    Function,
+    Instance,
+    Options,
+    Series,
+    Value,
+    atoms,
+    is_surely,
+    last_name,
+    objects,
+)
 from rankwise.fixes.expressions import add_tuple_comma
-from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding
@@ -31,7 +41,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         is_parenthesised = source.lines[span.line - 1][: span.column].replace(" ", "").endswith(("=(", ",("))
         is_parenthesised = is_parenthesised and _takes_one(launch)
         if (is_single or is_parenthesised or _is_number(value, node)) and not any(
-            obj.cls and obj.cls.is_open for obj in objects(value)
+            type(obj) is Instance and obj.cls.is_open for obj in objects(value)
         ):
             yield finding(
                 "spawn-args-not-tuple",
@@ -45,12 +55,12 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 
 def _may_be_sequence(obj: AbstractObject) -> bool:
-    return obj.type in (types.LIST, types.TUPLE)
+    return type(obj) is Series
 
 
 def _is_number(value: Value, node: ast.expr) -> bool:
     return last_name(node) in ("world_size", "nprocs", "n_gpus", "num_gpus") or any(
-        obj.name == "parse_args" for obj in objects(value)
+        type(obj) is Options for obj in objects(value)
     )
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import AbstractObject, Bound, Function
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import Bound, Function, items_of
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import finding, span_of
@@ -12,7 +12,7 @@ from rankwise.rules.reporting import finding, span_of
 def check(facts: Facts) -> Iterator[Finding]:
     for launch in (*facts.calls[Role.SPAWN], *facts.calls[Role.NOTEBOOK_LAUNCH]):
         target, packed = launch.value("fn") or launch.value("function"), launch.value("args")
-        items = () if packed is None else packed.items if isinstance(packed, AbstractObject) else None
+        items = () if packed is None else items_of(packed)
         function = target.function if isinstance(target, Bound) else target
         if (
             not isinstance(function, Function)

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import Const, is_surely
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import Const, Topic, is_surely
 from rankwise.fixes.statements import add_main_guard
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding

@@ -1,25 +1,37 @@
 """All ranks start a tracker's run, or log to one that only some have started."""
 
 import ast
+import operator
 from collections.abc import Iterator
+from functools import reduce
 
-from rankwise.analysis.domain.lanes import LOCAL_MAIN, MAIN, RANKS, only
-from rankwise.analysis.domain.values import Value, constants, taint_of
 from rankwise.analysis.facts import Facts, LibraryCall, Site
+from rankwise.analysis.queries import (
+    LOCAL_MAIN,
+    MAIN,
+    RANKS,
+    Value,
+    constants,
+    is_driven_by_trainer,
+    mentions_in,
+    mentions_of,
+    only,
+    taint_of,
+)
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.guard import guard, guard_tracker
-from rankwise.libraries import services
+from rankwise.libraries import services, types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules import idioms
 from rankwise.rules.finding import Finding
 from rankwise.rules.guarding import must_run_everywhere, on_every_rank
-from rankwise.rules.reporting import call_chain, finding, here
+from rankwise.rules.reporting import call_chain, finding, here, weight
 
 
 def check(facts: Facts) -> Iterator[Finding]:
     for start in facts.calls[Role.TRACKER]:
-        severity = on_every_rank(start.site)
-        if severity is not None and not _is_per_rank(start):
+        severity = on_every_rank(facts, start.site)
+        if severity is not None and not _is_per_rank(facts, start):
             who = "One rank per node" if start.site.sure_ranks == LOCAL_MAIN else "Every rank"
             yield finding(
                 "tracker-on-every-rank",
@@ -32,36 +44,50 @@ def check(facts: Facts) -> Iterator[Finding]:
                 fixes=[_guard_start(facts, start) if start.site.sure_ranks == RANKS else None],
             )
     for use in facts.calls[Role.TRACK]:
-        starts = _starts(facts, use)
-        having = 0
-        for start in starts:
-            having |= start.site.ranks
-        site = use.site
-        if having and site.sure_ranks & ~having and use.name.startswith("wandb.") and not _tests_run(site):
-            test = idioms.main_test(facts, site)
+        site, starts = use.site, _starts(facts, use)
+        having = reduce(operator.or_, (start.site.ranks for start in starts), 0)
+        severity = "hint" if site.root.assumed_call else "warning"
+        if use.name.startswith(types.TRACKER):
+            having, severity = MAIN, "warning"
+            fault = f"Only rank 0 gets a real tracker, so `.{use.title}` raises on the other ranks"
+        elif not use.name.startswith("wandb."):
+            continue
+        elif starts:
+            fault = f"{only(having)} has called `wandb.init`, so `{use.name}` raises on the other ranks"
+        elif _is_started_by_library(facts, site):
+            having, severity = MAIN, weight(site)
+            fault = f"The library starts the run on rank 0 only, so `{use.name}` raises on the other ranks"
+        if having and severity and site.sure_ranks & ~having and not _tests_run(site):
+            everywhere = must_run_everywhere(facts, site.source)
             yield finding(
                 "tracker-on-every-rank",
                 site,
-                f"{only(having)} has called `wandb.init`, so `{use.name}` raises on the other ranks. Guard it in the "
-                "same way.",
-                severity="hint" if site.root.assumed_call else None,
-                related=[here("the run is started here", starts[0].site), *call_chain(site)],
-                fixes=[
-                    guard(site.source, site.node, test, must_run_everywhere=must_run_everywhere(facts, site.source))
-                ],
+                f"{fault}. Guard it in the same way.",
+                severity=severity,
+                related=[here("the run is started here", starts[0].site) if starts else None, *call_chain(site)],
+                fixes=[guard(site.source, site.node, idioms.main_test(facts, site), must_run_everywhere=everywhere)],
             )
+
+
+def _is_started_by_library(facts: Facts, site: Site) -> bool:
+    """By `init_trackers` or by `Trainer`, unless the program starts a run of its own somewhere."""
+    if any(chain[-2:] == ("wandb", "init") for each in mentions_in(site.source) for chain in each.chains):
+        return False
+    starts = (*facts.calls[Role.LIBRARY_TRACKER], *facts.calls[Role.TRAINER])
+    methods = (function for function in (site.frame.function, *(each for _, _, each in site.callers())) if function)
+    return any(each.site.unit is site.unit for each in starts) or any(
+        each.owner is not None and is_driven_by_trainer(each.owner.type) for each in methods
+    )
 
 
 def _spelled(start: LibraryCall) -> str:
     return start.title if start.title[0].isupper() else start.name
 
 
-def _is_per_rank(start: LibraryCall) -> bool:
+def _is_per_rank(facts: Facts, start: LibraryCall) -> bool:
     given = [start.arguments.spread, *(argument.value for name, argument in start.named.items() if name != "config")]
     is_unknown = start.arguments.spread is not None or "disabled" in constants(start.value("mode"))
-    is_unknown = is_unknown or (
-        start.name.startswith("wandb.") and bool(services.SWITCHED_OFF.search(start.site.source.text))
-    )
+    is_unknown = is_unknown or (start.name.startswith("wandb.") and facts.switches_trackers_off)
     return (
         is_unknown
         or any(name in start.named for name in services.PER_RANK_RUNS)
@@ -83,7 +109,7 @@ def _starts(facts: Facts, use: LibraryCall) -> list[LibraryCall]:
 
 def _tests_run(site: Site) -> bool:
     return any(
-        isinstance(each.decision.test, ast.expr) and "wandb.run" in ast.unparse(each.decision.test)
+        isinstance(each.decision.test, ast.expr) and "run" in mentions_of(each.decision.test).attributes
         for each in site.guards
     )
 
@@ -91,7 +117,12 @@ def _tests_run(site: Site) -> bool:
 def _guard_start(facts: Facts, start: LibraryCall) -> Fix | None:
     site = start.site
     uses = [use.site for use in facts.calls[Role.TRACK] if start in _starts(facts, use) and use.site.ranks != MAIN]
-    reads_run = start.name.startswith("wandb.") and services.READS_RUN.search(site.source.text)
+    read = (
+        chain[1:3] for each in mentions_in(site.source) for chain in each.chains if chain[0] == "wandb" and chain[1:]
+    )
+    reads_run = start.name.startswith("wandb.") and any(
+        each[0] in services.READS_RUN and each != ("config", "update") for each in read
+    )
     if reads_run or any(use.source is not site.source for use in uses):
         return None
     also = {use.node: idioms.main_test(facts, use) for use in uses}

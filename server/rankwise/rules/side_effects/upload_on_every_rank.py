@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import LOCAL_MAIN
-from rankwise.analysis.domain.values import is_surely
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import LOCAL_MAIN, is_surely
 from rankwise.rules.finding import Finding
 from rankwise.rules.guarding import guard_write, repeated_writes
 from rankwise.rules.reporting import call_chain, finding

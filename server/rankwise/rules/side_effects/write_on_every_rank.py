@@ -3,10 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import LOCAL_MAIN
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import constants
 from rankwise.analysis.facts import Facts, FileAccess, Site
+from rankwise.analysis.queries import LOCAL_MAIN, Topic, constants
 from rankwise.fixes.arguments import set_keyword
 from rankwise.fixes.fix import Fix
 from rankwise.libraries.vocabulary import Role
@@ -46,8 +44,7 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _is_rare(site: Site) -> bool:
     """It takes both an option of the script and losing a short race, between a test for the path and its creation."""
-    tests = [each.decision for each in site.guards if each.decision.undecided and not each.decision.only_raises]
-    topics = [each.truth.taint.topics for each in tests if not each.truth.taint.topics & Topic.MAIN_MODULE]
+    topics = [each.decision.truth.taint.topics for each in site.guards if each.decision.is_open]
     return len(topics) > 1 and any(each & Topic.EXISTENCE for each in topics)
 
 

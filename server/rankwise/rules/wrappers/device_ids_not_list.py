@@ -3,8 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import AbstractObject, Const, Value, atoms, is_surely
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import AbstractObject, Const, Value, atoms, is_surely
 from rankwise.fixes.expressions import wrap_in_list
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role

@@ -4,10 +4,8 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.domain.lanes import SOLO
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import objects
 from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import SOLO, Topic
 from rankwise.fixes.unwrap import replace_module
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding
@@ -23,19 +21,19 @@ def check(facts: Facts) -> Iterator[Finding]:
             or (guard.decision.undecided and guard.decision.truth.taint.topics & (Topic.PARALLELISM | Topic.STRATEGY))
             for guard in site.guards
         )
-        if is_tested or not isinstance(node, ast.Attribute):
+        bare = (read.bare & site.path).lanes
+        if is_tested or not bare or not isinstance(node, ast.Attribute):
             continue
-        wrapper = next(obj.wrapper for obj in objects(read.model, lanes=read.bare) if obj.wrapper)
         when = (
             "In a run with one process the model is not wrapped"
-            if read.bare == SOLO
+            if bare == SOLO
             else "The model is not always wrapped here"
         )
         yield finding(
             "module-on-unwrapped",
             site,
             f"{when}, so `.module` raises AttributeError. Unwrap it in a way that works either way.",
-            related=[wrapped_here(wrapper), *call_chain(site)],
+            related=[wrapped_here(read.wrapper), *call_chain(site)],
             fixes=[
                 replace_module(site.source, node, replace(unwrapper(facts, site, read.model), always_wrapped=False))
             ],

@@ -3,10 +3,8 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.paths import are_exclusive
-from rankwise.analysis.domain.values import objects
 from rankwise.analysis.facts import Backward, Facts, Forward, Site
-from rankwise.analysis.interpreter.syntax import text_of
+from rankwise.analysis.queries import can_both_run, latent, mentions_around, objects
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unwrap import unwrap_at_uses
 from rankwise.libraries import types
@@ -49,6 +47,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                     "unwrap it only where that is needed.",
                     related=[wrapped_here(wrapper), here("the training step uses it here", forward.site)],
                     fixes=[_keep_wrapper(facts, rebinding)],
+                    only_if=latent(forward.site, rebinding.when.of_job(), rebinding),
                 )
             else:
                 yield finding(
@@ -73,7 +72,7 @@ def _bypassed(forward: Forward) -> bool:
     ):
         return False
     made = wrapper.made.site
-    is_same_run = made.unit is forward.site.unit and not are_exclusive(made.guard, forward.site.guard)
+    is_same_run = made.unit is forward.site.unit and can_both_run(made, forward.site)
     return is_same_run and not wrapper.made.is_dropped and bool(forward.site.sure_ranks)
 
 
@@ -81,9 +80,8 @@ def _reduces_by_hand(facts: Facts, backward: Backward) -> bool:
     return any(
         each.operation == "all_reduce"
         and each.site.order > backward.site.order
-        and "grad" in text_of(each.site.source, each.site.node)
+        and "grad" in mentions_around(each.site).attributes
         for each in facts.collectives
-        if isinstance(each.site.node, ast.expr)
     )
 
 

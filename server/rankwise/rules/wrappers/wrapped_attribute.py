@@ -2,14 +2,22 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.taint import Topic
-from rankwise.analysis.domain.values import AbstractObject, objects
 from rankwise.analysis.facts import Facts, HiddenAttribute
-from rankwise.analysis.models.wrappers import is_prepared
+from rankwise.analysis.queries import (
+    ALWAYS,
+    AbstractObject,
+    Latent,
+    Topic,
+    heuristics,
+    is_possible,
+    is_prepared,
+    latent,
+    objects,
+)
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unwrap import unwrap
-from rankwise.libraries import conventions, types
+from rankwise.libraries import frameworks, types
+from rankwise.libraries.vocabulary import Strategies
 from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.guarding import guard_write, repeated_writes
 from rankwise.rules.reporting import call_chain, finding, quoted
@@ -21,12 +29,11 @@ def check(facts: Facts) -> Iterator[Finding]:
     trained.update(forward for forward, is_sure in facts.trained.items() if is_sure)
     for hidden in facts.hidden_attributes:
         site, wrapper = hidden.site, hidden.wrapper
-        if not _is_model(hidden) or not site.lanes & RANKS or (is_prepared(wrapper) and site.topics & Topic.STRATEGY):
+        if not _is_model(hidden) or not is_possible(site, hidden.when):
             continue
-        # It was unwrapped under a test that is not understood, and that most likely tests for the wrapper.
-        if any(each.wrapper is wrapper for each in facts.rebindings) and any(
-            each.wrapper is wrapper for each in objects(hidden.model)
-        ):
+        assumed = facts.uses(Strategies.DDP) if is_prepared(wrapper) else ALWAYS
+        only_if = latent(site, hidden.when, wrapper.made.site if wrapper.made else None, assumed)
+        if _may_be_tested_for(facts, hidden, only_if):
             continue
         subject = f"{quoted(site.source, hidden.expression, 'This')} is a {wrapper_name(wrapper)} wrapper"
         if is_prepared(wrapper):
@@ -49,14 +56,31 @@ def check(facts: Facts) -> Iterator[Finding]:
             severity=_severity(facts, wrapper),
             related=[wrapped_here(wrapper), *call_chain(site)],
             fixes=[] if feeds_backward else [_fix(facts, hidden)],
+            only_if=only_if,
         )
+
+
+def _may_be_tested_for(facts: Facts, hidden: HiddenAttribute, only_if: Latent | None) -> bool:
+    """Whether a test that is not understood may be the one that tells this wrapper from what has the attribute."""
+    site, wrapper = hidden.site, hidden.wrapper
+    topics = [each.decision.truth.taint.topics for each in site.guards if each.decision.is_open]
+    if topics and hidden.attribute in frameworks.OF_OTHER_WRAPPERS:
+        return True
+    if any(each & Topic.STRATEGY for each in topics) and (is_prepared(wrapper) or only_if is not None):
+        return True
+    if only_if is None:
+        return False
+    was_unwrapped = any(
+        each.wrapper is wrapper and each.site.order < site.order and each.site.guards for each in facts.rebindings
+    )
+    return was_unwrapped or any(each & Topic.PARALLELISM for each in topics)
 
 
 def _severity(facts: Facts, wrapper: AbstractObject) -> Severity:
     """`prepare` uses DDP unless it is launched with DeepSpeed or FSDP, whose wrappers pass attributes on."""
     if not is_prepared(wrapper):
         return "error"
-    if conventions.SHARDING.search(facts.entry.path.stem):
+    if heuristics.is_sharded_script(facts.entry.path.stem):
         return "hint"
     return "warning" if facts.strategies and all(each.name != "ddp" for each in facts.strategies) else "error"
 
@@ -65,7 +89,7 @@ def _is_model(hidden: HiddenAttribute) -> bool:
     """`prepare` also takes objects of which nothing is known, and returns most of them as they are."""
     inner = hidden.wrapper.inner
     return (
-        hidden.wrapper.certain or bool(objects(inner, types.MODULE)) or hidden.attribute in conventions.MODEL_ATTRIBUTES
+        hidden.wrapper.certain or bool(objects(inner, types.MODULE)) or hidden.attribute in heuristics.MODEL_ATTRIBUTES
     )
 
 

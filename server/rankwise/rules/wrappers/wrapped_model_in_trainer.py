@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import is_surely, objects
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.models.wrappers import is_wrapper
+from rankwise.analysis.queries import is_surely, is_wrapper, latent, objects, setting_of, where
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -35,11 +34,9 @@ def check(facts: Facts) -> Iterator[Finding]:
                 severity="hint" if _keeps_columns(trainer) else None,
                 related=[wrapped_here(wrapper), *call_chain(site)],
                 fixes=[unwrap(site.source, node, unwrapper(facts, site, model)) if node else None],
+                only_if=latent(site, where(model, is_wrapper), wrapper.made.site if wrapper.made else None),
             )
 
 
 def _keeps_columns(trainer: LibraryCall) -> bool:
-    return any(
-        each.made and is_surely(each.made.value("remove_unused_columns"), False)
-        for each in objects(trainer.value("args"))
-    )
+    return any(is_surely(setting_of(each, "remove_unused_columns"), False) for each in objects(trainer.value("args")))

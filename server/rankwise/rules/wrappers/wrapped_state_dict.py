@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.domain.values import AbstractObject, objects, taint_of
 from rankwise.analysis.facts import Facts, FileAccess, LibraryCall, Site
-from rankwise.analysis.models.wrappers import is_wrapper
+from rankwise.analysis.queries import Wrapper, is_wrapper, mentions_in, objects, taint_of
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -36,7 +35,7 @@ def _weights(access: FileAccess) -> list[LibraryCall]:
     return [state for argument in access.call.arguments.every() for state in taint_of(argument.value).weights]
 
 
-def _wrapper(call: LibraryCall) -> AbstractObject | None:
+def _wrapper(call: LibraryCall) -> Wrapper | None:
     prefixed = (
         each for each in objects(call.value("self")) if is_wrapper(each) and not each.traits & Trait.FORWARDS_ATTRIBUTES
     )
@@ -51,4 +50,4 @@ def _wrapper(call: LibraryCall) -> AbstractObject | None:
 
 
 def _handles_prefix(site: Site) -> bool:
-    return any(spelling in site.source.text for spelling in ('"module."', "'module.'"))
+    return any("module." in each.words for each in mentions_in(site.source))

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Callable
+from functools import reduce
 
 from rankwise.analysis.domain import join
+from rankwise.analysis.domain.conditions import NEVER
 from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.paths import Decision, Exit, Guard, Outcome, PathState, Region, Truth, regions
-from rankwise.analysis.domain.values import AbstractObject, Arguments, Value, atoms, objects
-from rankwise.analysis.interpreter import assignments, attributes, calls, expressions, statements, syntax
+from rankwise.analysis.domain.memory import now
+from rankwise.analysis.domain.paths import Decision, Exit, Guard, PathState, Region, Truth, regions
+from rankwise.analysis.domain.unions import atoms, objects
+from rankwise.analysis.domain.values import AbstractObject, Arguments, Instance, Value
+from rankwise.analysis.interpreter import assignments, attributes, calls, expressions, merging, statements, syntax
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives
-from rankwise.libraries.vocabulary import Trait
 
 # These say nothing about a rank's own data, so all ranks catch them alike.
 _SHARED = frozenset(
@@ -30,7 +33,6 @@ _SHARED = frozenset(
     }
 )
 _EXPECTING = frozenset({"raises", "assertRaises", "assertRaisesRegex"})
-_REGIONS = Trait.NO_GRAD | Trait.NO_SYNC | Trait.MAIN_FIRST | Trait.JOIN | Trait.ACCUMULATE | Trait.LOCKED
 
 
 def execute_with(state: State, node: ast.With | ast.AsyncWith, position: int = 0) -> None:
@@ -51,18 +53,16 @@ def execute_with(state: State, node: ast.With | ast.AsyncWith, position: int = 0
     only = found[0] if len(found) == 1 else None
     if isinstance(only, calls.Suspended):
         _with_generator(state, only, item.context_expr, body)
-    elif isinstance(only, AbstractObject) and only.cls is not None and attributes.find(only.cls, "__enter__"):
+    elif type(only) is Instance and attributes.find(only.cls, "__enter__"):
         entered = calls.call_method(state, only, "__enter__", Arguments(), item.context_expr)
         leaving = Arguments(spread=AbstractObject())
         _finally(
             state, lambda: body(entered), lambda: calls.call_method(state, only, "__exit__", leaving, item.context_expr)
         )
     else:
-        traits = Trait.NONE
-        for obj in objects(manager):
-            traits |= obj.traits & _REGIONS
+        traits = reduce(operator.or_, (obj.traits for obj in objects(manager)), AbstractObject.traits)
         if any(isinstance(atom, calls.Suspended) for atom in found):
-            collectives.record(state, item.context_expr, "", "", "opaque")
+            state.models.not_followed(state, item.context_expr)
         outer = state.region
         if isinstance(item.context_expr, ast.Call) and syntax.last_name(item.context_expr.func) == "suppress":
             state.region = Region(
@@ -86,7 +86,7 @@ class _Detour:
     def __init__(self, state: State) -> None:
         self.state = state
         self.exits: list[Exit] = []
-        self.lanes = 0
+        self.when = NEVER
         self.guard: Guard | None = None
 
     def through(self, body: Callable[[], None]) -> None:
@@ -94,10 +94,9 @@ class _Detour:
         since = len(state.exits)
         body()
         exits = state.take_exits(since, "return", "break", "continue")
-        self.lanes, self.guard = self.lanes | state.live, state.guard
-        if exits:
-            self.exits += exits
-            state.join([*(departure.path for departure in exits), state.set_aside()])
+        self.when, self.guard = self.when | state.when, state.guard
+        self.exits += exits
+        merging.rejoin(state, exits)
 
     def resume(self) -> None:
         state = self.state
@@ -106,9 +105,9 @@ class _Detour:
         live = state.live
         for departure in self.exits:
             path = departure.path
-            departure.path = PathState(state.memory.snapshot(), path.lanes & live, path.guard, path.value)
+            departure.path = PathState(state.memory.snapshot(), path.when.on(live), path.guard, path.value)
             state.add_exit(departure)
-        state.live, state.guard = self.lanes & live, self.guard
+        state.resume(self.when.on(live), self.guard)
 
 
 def _finally(state: State, body: Callable[[], None], after: Callable[[], object]) -> None:
@@ -132,10 +131,10 @@ def _with_generator(state: State, manager: calls.Suspended, node: ast.expr, body
         detour.through(lambda: body(value))
         state.frame, state.scope, state.statement = inside
 
-    live = state.live
+    when = state.when
     calls.follow(state, manager.function, manager.arguments, node, on_yield)
     if not entered:
-        state.live = live
+        state.when = when
         body(AbstractObject())
     detour.resume()
 
@@ -151,7 +150,7 @@ def _handled(state: State, node: ast.Try) -> None:
     if not node.handlers:
         statements.block(state, node.body)
         return
-    live, base = state.live, state.guard
+    when, base = state.when, state.guard
     region = state.region = Region(state.region, "try", node, state.frame, base)
     caught = [_caught(handler) for handler in node.handlers]
     region.catches_attribute_error = any("AttributeError" in names for names in caught)
@@ -162,9 +161,9 @@ def _handled(state: State, node: ast.Try) -> None:
     paths = [state.set_aside()]
     for handler, names in zip(node.handlers, caught, strict=True):
         state.memory.restore(start)
-        made = Decision(handler, node, state.frame, Truth(Outcome(live), Outcome(live)), doubt=False)
+        made = Decision(handler, node, state.frame, Truth(when, when))
         made.is_handler = True
-        state.live, state.guard = live, Guard(base, made, True)
+        state.resume(when, Guard(base, made, True))
         if handler.name:
             assignments.bind(state, handler.name, AbstractObject())
         since, recorded = len(state.exits), len(state.facts.collectives)
@@ -174,9 +173,9 @@ def _handled(state: State, node: ast.Try) -> None:
             region.swallows = region.swallows or handler
             loop = next((each for each in regions(state.region) if each.kind == "loop"), None)
             if skips and loop is not None:
-                loop.skipping.append((state.order, region))
+                loop.skipping.append((now(), region))
         paths.append(state.set_aside())
-    state.join(paths)
+    merging.merge(state, paths)
     state.memory.release(start)
 
 

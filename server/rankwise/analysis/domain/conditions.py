@@ -1,0 +1,269 @@
+"""Conditions: on which lanes, and for which values of the unknowns, something holds.
+
+A condition is an ordered decision diagram. Each node looks at one variable, cuts the line of its possible values into
+intervals, and has a child for each interval. For `k > 1 and mode == "a"`:
+
+    mode:  ... "a" ...        k:  ... 1 | ... inf | ...
+          NEVER  k  NEVER        NEVER   ALWAYS    NEVER
+
+Neighbouring intervals with the same child are merged, a node with one interval is its child, and equal nodes are one
+object. So two conditions mean the same exactly when they are the same object, and nothing needs a solver:
+
+    (k > 1) & (k <= 1)             is NEVER, since the intervals do not overlap
+    (mode == "a") & (mode == "c")  is NEVER, for the same reason
+    (a & b) | (a & ~b)             is a
+
+All constants lie on one line: None, then the empty containers, the numbers, the texts and any other name. An unknown is
+false where it is None, empty, 0 or "". That makes `x is None` exclude `if x`.
+
+Two variables have a few fixed values: the lane, and the strategy. They come first in every diagram, so
+`is_main or strategy is DeepSpeed` says at once what holds for each rank. The other variables follow from the newest to
+the oldest, so that adding a fresh test to a long path takes one step.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import sys
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, reduce
+from typing import Any
+
+from rankwise.analysis import limits
+from rankwise.analysis.domain.lanes import EVERY, RANKS, Lanes
+from rankwise.analysis.domain.taint import CLEAN, Taint
+
+Cut = tuple[Any, ...]
+"""A place on the line of values: (kind, value, 0) is just before a constant, and (kind, value, 1) just after it."""
+
+_LANE_ORDER, _STRATEGY_ORDER = sys.maxsize, sys.maxsize - 1
+_NONE, _EMPTY, _NUMBER, _TEXT, _NAME = range(5)
+
+
+class Diagrams:
+    """The nodes of one analysis and the results of operations on them, which are all freed together."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[object, Condition] = {}
+        self.conjunctions: dict[object, Condition] = {}
+        self.simplifications: dict[object, Condition] = {}
+        self.strategy = Variable(self, _STRATEGY_ORDER, CLEAN)
+        self._orders = itertools.count()
+
+    def variable(self, taint: Taint = CLEAN) -> Variable:
+        return Variable(self, next(self._orders), taint)
+
+    def either_way(self, taint: Taint = CLEAN) -> Condition:
+        """A new condition that has nothing to do with any other."""
+        return one_of(self.variable(taint), 0b10, 2)
+
+
+class Variable:
+    __slots__ = ("diagrams", "order", "taint")
+
+    def __init__(self, diagrams: Diagrams, order: int, taint: Taint) -> None:
+        self.diagrams = diagrams
+        self.order = order
+        self.taint = taint
+        """Whether the ranks may disagree on its value."""
+
+
+class Condition:
+    __slots__ = ("_negation", "_size", "_taint", "children", "cuts", "diagrams", "lanes", "variable")
+
+    def __init__(self, variable: Variable, cuts: tuple[Cut, ...], children: tuple[Condition, ...]) -> None:
+        self.variable = variable
+        self.cuts = cuts
+        self.children = children
+        self.diagrams = variable.diagrams
+        self.lanes: Lanes = EVERY
+        """The lanes on which it can hold."""
+        self._negation: Condition | None = None
+        self._taint: Taint | None = None
+        self._size = 1
+        """No less than the number of its nodes."""
+        for child in children:
+            self._size += child._size
+
+    def __invert__(self) -> Condition:
+        if self._negation is None:
+            self._negation = _node(self.variable, self.cuts, [~child for child in self.children])
+            self._negation._negation = self
+        return self._negation
+
+    def __and__(self, other: Condition) -> Condition:
+        if self is other or other is ALWAYS or self is NEVER:
+            return self
+        if self is ALWAYS or other is NEVER:
+            return other
+        known = (other.diagrams if self.diagrams is _SHARED else self.diagrams).conjunctions
+        found = known.get((self, other))
+        if found is None:
+            variable, cuts, pairs = _aligned(self, other)
+            found = known[self, other] = _node(variable, cuts, [a & b for a, b in pairs])
+        return found
+
+    def __or__(self, other: Condition) -> Condition:
+        if self is other or other is NEVER:
+            return self
+        return other if self is NEVER else ~(~self & ~other)
+
+    def on(self, lanes: Lanes) -> Condition:
+        """This condition, on some lanes only."""
+        return self if self.lanes & lanes == self.lanes else self & _ON[lanes & EVERY]
+
+    def implies(self, other: Condition) -> bool:
+        return self & ~other is NEVER
+
+    def given(self, known: Condition) -> Condition:
+        """A simpler condition that agrees with this one wherever `known` holds: `a & b` given `a` is `b`."""
+        if not (self.children and known.children):
+            return self
+        if self is known:
+            return ALWAYS
+        results = (known.diagrams if self.diagrams is _SHARED else self.diagrams).simplifications
+        found = results.get((self, known))
+        if found is None:
+            if known.variable.order > self.variable.order:
+                found = self.given(any_of(known.children))
+            else:
+                variable, cuts, pairs = _aligned(self, known)
+                # An interval that cannot occur takes its neighbour's child, and so disappears.
+                possible = [(at, a.given(b)) for at, (a, b) in enumerate(pairs) if b is not NEVER]
+                found = _node(variable, [cuts[at - 1] for at, _ in possible[1:]], [child for _, child in possible])
+            results[self, known] = found
+        return found
+
+    def without(self, forgets: Callable[[Variable], bool]) -> Condition:
+        """What is left when some variables may have any value."""
+
+        @cache
+        def rest(node: Condition) -> Condition:
+            children = [rest(child) for child in node.children]
+            if not children:
+                return node
+            return any_of(children) if forgets(node.variable) else _node(node.variable, node.cuts, children)
+
+        return rest(self)
+
+    def of_job(self, lanes: Lanes = RANKS) -> Condition:
+        """What must be true of a job, in the unknowns that all ranks share, for this to hold on one of these lanes."""
+        here = self.on(lanes)
+        if here.variable is _LANE:
+            here = any_of(here.children)
+        return here.without(lambda variable: variable.taint.may_differ) if here.taint.may_differ else here
+
+    def of_strategy(self) -> Condition:
+        """What it says of the lane and the strategy alone."""
+        if self.variable.order < _STRATEGY_ORDER:
+            return NEVER if self is NEVER else ALWAYS
+        return _node(self.variable, self.cuts, [child.of_strategy() for child in self.children])
+
+    @property
+    def taint(self) -> Taint:
+        """That of all the variables on which it depends."""
+        if self._taint is None:
+            self._taint = reduce(operator.or_, (child.taint for child in self.children), self.variable.taint)
+        return self._taint
+
+    def bounded(self) -> Condition:
+        """This condition; or, if it has grown too large, a weaker one that has forgotten its older variables."""
+        if self._size <= limits.CONDITION_NODES:
+            return self
+        nodes, waiting = {self}, [self]
+        while waiting and len(nodes) <= limits.CONDITION_NODES:
+            fresh = set(waiting.pop().children) - nodes
+            nodes |= fresh
+            waiting += fresh
+        if len(nodes) <= limits.CONDITION_NODES:
+            self._size = len(nodes)
+            return self
+        orders = sorted(self._orders() - {_LANE_ORDER, _STRATEGY_ORDER})
+        return self.without(lambda variable: variable.order <= orders[len(orders) // 2]).bounded()
+
+    def _orders(self) -> set[int]:
+        nodes, level = {self}, {self}
+        while level := {child for node in level for child in node.children} - nodes:
+            nodes |= level
+        return {node.variable.order for node in nodes if node.children}
+
+
+def _aligned(a: Condition, b: Condition) -> tuple[Variable, Sequence[Cut], Iterable[tuple[Condition, Condition]]]:
+    """The first variable of the two, its intervals, and what each of them is in each interval."""
+    if a.variable.order > b.variable.order:
+        return a.variable, a.cuts, [(child, b) for child in a.children]
+    if a.variable.order < b.variable.order:
+        return b.variable, b.cuts, [(a, child) for child in b.children]
+    if a.cuts == b.cuts:
+        return a.variable, a.cuts, zip(a.children, b.children, strict=True)
+    cuts = sorted({*a.cuts, *b.cuts})
+    later = [(a.children[bisect_right(a.cuts, cut)], b.children[bisect_right(b.cuts, cut)]) for cut in cuts]
+    return a.variable, cuts, [(a.children[0], b.children[0]), *later]
+
+
+def _node(variable: Variable, cuts: Sequence[Cut], children: Sequence[Condition]) -> Condition:
+    """The one object for a node."""
+    kept_cuts, kept = [], [children[0]]
+    for cut, child in zip(cuts, children[1:], strict=True):
+        if child is not kept[-1]:
+            kept_cuts.append(cut)
+            kept.append(child)
+    if not kept_cuts:
+        return kept[0]
+    diagrams = variable.diagrams
+    if diagrams is _SHARED:
+        diagrams = next((child.diagrams for child in kept if child.diagrams is not _SHARED), _SHARED)
+    key = (variable, tuple(kept_cuts), tuple(kept))
+    node = diagrams.nodes.get(key)
+    if node is None:
+        node = diagrams.nodes[key] = Condition(*key)
+        node.diagrams = diagrams
+        if variable is _LANE:
+            starts = [0, *(cut[0] for cut in kept_cuts), EVERY.bit_length()]
+            spans = ((1 << starts[at + 1]) - (1 << starts[at]) for at, child in enumerate(kept) if child is not NEVER)
+            node.lanes = sum(spans)
+    return node
+
+
+def any_of(conditions: Iterable[Condition]) -> Condition:
+    return reduce(operator.or_, conditions, NEVER)
+
+
+def one_of(variable: Variable, mask: int, count: int) -> Condition:
+    """A variable with the values 0 to `count` - 1 has one of those whose bit is set."""
+    cuts = [(value,) for value in range(1, count)]
+    return _node(variable, cuts, [ALWAYS if mask >> value & 1 else NEVER for value in range(count)])
+
+
+def on_lanes(lanes: Lanes) -> Condition:
+    return _ON[lanes]
+
+
+def equals(variable: Variable, constant: object) -> Condition:
+    kind = {type(None): _NONE, bool: _NUMBER, int: _NUMBER, float: _NUMBER, str: _TEXT}.get(type(constant), _NAME)
+    place = (kind, constant if kind in (_NUMBER, _TEXT) else repr(constant))
+    return _between(variable, (*place, 0), (*place, 1))
+
+
+def above(variable: Variable, number: float, or_equal: bool) -> Condition:
+    return _between(variable, (_NUMBER, number, int(not or_equal)), (_NUMBER, math.inf, 2))
+
+
+def is_true(variable: Variable) -> Condition:
+    return _node(variable, _TRUTH_CUTS, (NEVER, ALWAYS, NEVER, ALWAYS, NEVER, ALWAYS))
+
+
+def _between(variable: Variable, start: Cut, end: Cut) -> Condition:
+    return _node(variable, (start, end), (NEVER, ALWAYS, NEVER))
+
+
+_TRUTH_CUTS = ((_EMPTY, "", 1), (_NUMBER, 0, 0), (_NUMBER, 0, 1), (_TEXT, "", 0), (_TEXT, "", 1))
+_SHARED = Diagrams()
+"""Holds the conditions on the lane alone, which all analyses share."""
+_LANE, _END = Variable(_SHARED, _LANE_ORDER, CLEAN), Variable(_SHARED, -1, CLEAN)
+ALWAYS, NEVER = Condition(_END, (), ()), Condition(_END, (), ())
+ALWAYS._negation, NEVER._negation, NEVER.lanes = NEVER, ALWAYS, 0
+_ON = [one_of(_LANE, lanes, EVERY.bit_length()) for lanes in range(EVERY + 1)]

@@ -1,0 +1,35 @@
+"""Every limit of the analysis. docs/architecture.md lists them too.
+
+A program can reach the first three. Some code is then not followed, and the user is told which. The others bound how
+finely values are told apart: past them a value is known less exactly, and all code is still followed.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+CALL_DEPTH = 48
+STATEMENTS = 100_000
+"""Executions of statements, from one entry point. After that, the rest runs without following calls."""
+STAR_IMPORTS = 64
+"""In one module. A search through more would parse a whole library for one name."""
+
+ALTERNATIVES = 16
+"""Of one value, and of what one container is known to hold. Wrappers and ranks are kept first."""
+CONDITION_NODES = 300
+"""In the diagram of one condition. Beyond that, its oldest tests are forgotten."""
+UNROLLED_ITEMS = 6
+UNROLLED_PASSES = 64
+"""Of loops that are unrolled inside each other. Any other loop runs once for all of its items."""
+LOOP_PASSES = 3
+TEXT_LENGTH = 500
+"""A longer text is not compared with other paths."""
+MATCHING_WINDOW = 6
+"""How many rank tests are considered together when collectives are paired, and how many open tests between them."""
+
+
+class LimitHit(NamedTuple):
+    """A place from which some code was not followed."""
+
+    path: Path
+    line: int
+    text: str

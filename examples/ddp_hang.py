@@ -7,9 +7,9 @@ from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 
 def mean_over_ranks(value):
-    total = value.detach().clone()
-    dist.all_reduce(total)
-    return total.item() / dist.get_world_size()
+    sum_and_count = torch.tensor([value.item(), 1.0])
+    dist.all_reduce(sum_and_count)
+    return (sum_and_count[0] / sum_and_count[1]).item()
 
 
 def report(epoch, loss):

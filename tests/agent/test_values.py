@@ -7,8 +7,10 @@ from multiprocessing.reduction import dump
 
 import pytest
 
-from rankwise.agent import fingerprint, pickling, stacks, tensors
+from rankwise.agent import pickling, stacks, tensors
+from rankwise.agent.debug import fingerprint
 from rankwise.dap.comparison import compare
+from rankwise.runtime.protocol.snapshot import Unpicklable
 
 torch = pytest.importorskip("torch")
 
@@ -101,4 +103,4 @@ class Careful(Holder):
 def test_the_path_to_what_cannot_be_pickled(value, path, what, tmp_path):
     with (tmp_path / "pickle").open("wb") as file, pytest.raises(Exception, match=r"pickle|local object") as caught:
         dump(value, file)
-    assert pickling.find_culprit(caught.value, stacks.from_traceback(caught.tb)) == {"path": path, "what": what}
+    assert pickling.find_culprit(caught.value, stacks.from_traceback(caught.tb)) == Unpicklable(path, what)

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from pathlib import Path
 
-from tests.job.processes import Marked, row_of
+from tests.runtime.processes import Marked, row_of
 from tests.waiting import PATIENCE
 
 SCRIPTS = Path(__file__).parent / "scripts"

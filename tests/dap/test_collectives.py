@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from rankwise.agent.torch_hooks import free_port
+from rankwise.runtime.protocol.settings import free_port
 from tests.dap.client import SCRIPTS, RefusedError
-from tests.job.processes import row_of
+from tests.runtime.processes import row_of
 
 pytest.importorskip("torch")
 

@@ -1,6 +1,5 @@
 """However a session ends or fails to start, it says why and leaves nothing behind."""
 
-import json
 import os
 import signal
 import socket
@@ -10,6 +9,8 @@ import venv
 
 import pytest
 
+from rankwise.runtime.protocol.codec import VERSION
+from rankwise.runtime.protocol.messages import Hello, Notice, ProcessId, to_line
 from tests.dap.client import SCRIPTS, RefusedError
 from tests.dap.plain import launch
 from tests.waiting import PATIENCE, until
@@ -23,7 +24,7 @@ def test_no_process_is_left(client, ending, tmp_path):
     command = f"(trap '' TERM; setsid sleep 3600 &); python {SCRIPTS / 'start.py'} 2 {PLAIN} native"
     client.launch("plain.py", ["sleep"], command=command, python=sys.executable, syncTimeout=0.2)
     client.next_stop(ranks=1)
-    folder = client.watch("json.loads(os.environ['RANKWISE_JOB'])[2]", 0).strip("'")
+    folder = client.watch("json.loads(os.environ['RANKWISE_JOB'])['folder']", 0).strip("'")
     client.wait(lambda: client.output.count("ready") == 2, "both ranks")
     assert len(client.processes.pids()) >= 6
     if ending.startswith("SIG"):
@@ -40,10 +41,10 @@ def test_nobody_else_can_get_in(client, tmp_path):
     launch(client, tmp_path, "count", ["print"])
     client.next_stop()
     assert [port for pid in client.processes.pids() for port in client.processes.listening_ports(pid)] == []
-    address = client.watch("json.loads(os.environ['RANKWISE_JOB'])[0]", 0).strip("'")
+    address = client.watch("json.loads(os.environ['RANKWISE_JOB'])['address']", 0).strip("'")
     assert stat.S_IMODE(os.stat(os.path.dirname(address)).st_mode) == 0o700
-    notice = {"token": "guess", "channel": "event", "pid": 1, "event": "notice", "text": "intruder"}
-    for greeting in (json.dumps(notice), "[]", "\xff"):
+    notice = to_line(Hello(VERSION, "guess", "event", ProcessId("here", 1))) + to_line(Notice("intruder"))
+    for greeting in (notice.decode(), "[]", "\xff"):
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(address)
             connection.sendall(greeting.encode() + b"\n")

@@ -1,7 +1,7 @@
 import pytest
 
-from rankwise.dap.moves import rejoin_depth, to_tow
-from rankwise.job.status import Frame
+from rankwise.dap.moves import rejoin_depth, to_catch_up
+from rankwise.runtime.protocol.frames import Frame
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ from rankwise.job.status import Frame
     ],
 )
 def test_who_is_moved_along_when_rank_0_has_the_focus(why, movers, held, awaited, towed):
-    assert to_tow(0, movers, held, awaited) == towed, why
+    assert to_catch_up(0, movers, held, awaited) == towed, why
 
 
 def stack(*functions):

@@ -9,7 +9,7 @@ import pytest
 
 from tests.dap.client import RefusedError
 from tests.dap.plain import launch
-from tests.job.processes import row_of
+from tests.runtime.processes import row_of
 from tools.pythons import at_hand
 
 PYTHONS = at_hand()

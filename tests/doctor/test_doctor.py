@@ -11,7 +11,7 @@ from rankwise.doctor import all_reduce, machine
 from rankwise.doctor.all_reduce import Attempt
 from rankwise.doctor.checks import quick_warnings
 from tests.doctor.machines import two_gpus
-from tests.job.processes import Marked
+from tests.runtime.processes import Marked
 
 
 def doctor(*arguments, variables, prefix=()):
@@ -56,8 +56,35 @@ def test_an_all_reduce_that_hangs_is_given_up_and_leaves_no_process(tmp_path):
     )
     processes = Marked()
     attempt = all_reduce.attempt(sys.executable, {"PYTHONPATH": str(tmp_path), **processes.variables}, 0.2)
-    assert attempt == Attempt("gloo", "did not finish in 0.2 s")
+    assert attempt == Attempt("gloo", "did not finish in 0.2 s", too_slow=True)
     assert processes.pids() == []
+
+
+@pytest.mark.parametrize(
+    ("source", "within", "status", "reinstall"),
+    [("import time; time.sleep(3600)", 0.2, "warning", False), ("raise OSError('no libcudnn')", 200, "error", True)],
+    ids=["slow", "broken"],
+)
+def test_only_a_broken_torch_is_to_be_installed_again(tmp_path, source, within, status, reinstall):
+    (tmp_path / "torch.py").write_text(source)
+    variables = {"PYTHONPATH": str(tmp_path)}
+    [check] = all_reduce.check(lambda each: all_reduce.attempt(sys.executable, each, 1, within), variables)
+    assert (check.status, "Install torch again" in check.remedy) == (status, reinstall)
+
+
+def test_a_failed_ranks_error_is_quoted_and_not_the_warning_after_it():
+    log = (
+        "[rank1]: Traceback (most recent call last):\n"
+        "[rank1]: torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled system error\n"
+        "[rank1]: ncclSystemError: System call failed.\n"
+        "[rank1]: Last error:\n"
+        "[rank1]: Call to ibv_reg_mr failed with error Cannot allocate memory\n"
+        "[rank1]:[W101 10:00:00.1 ProcessGroupNCCL.cpp:1] Warning: WARNING: destroy_process_group() was not called\n"
+    )
+    [check] = all_reduce.check(lambda _: Attempt("nccl", f"failed: {all_reduce.error_in(log)}"), {})
+    assert "DistBackendError" in check.message
+    assert "destroy_process_group" not in check.message
+    assert "ulimit -l" in check.remedy
 
 
 @pytest.mark.parametrize(("cured", "said"), [(True, "NCCL_P2P_DISABLE=1"), (False, "NCCL_DEBUG=INFO")])
@@ -86,6 +113,8 @@ def test_nccl_is_tried_again_without_peer_to_peer(cured, said):
         (machine.nccl_variables({"NCCL_P2P_DISABLE": "1"}, []), "warning"),
         (machine.libraries("python", (3, 12, 0), {"torch": "2.1.2+cu121"}), "warning"),
         (machine.libraries("python", (3, 12, 0), {"torch": "2.10.0", "transformers": "5.0.0"}), "warning"),
+        (machine.libraries("python", (3, 12, 0), {"torch": "2.4.0", "accelerate": "0.34.0"}), "ok"),
+        (machine.libraries("python", (3, 12, 0), {"torch": "2.4.0", "accelerate": "0.33.0"}), "warning"),
         (machine.libraries("python", (3, 12, 0), {"torch": ""}), "ok"),
         (machine.accelerate_config(Path(), {"distributed_type": "MULTI_GPU", "num_processes": "4"}), "ok"),
     ],

@@ -1,41 +1,56 @@
 """Describes an exception that ends a process."""
 
-import contextlib
 import traceback
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from . import pickling, recorder, stacks
+from ..runtime.protocol.activity import activity_of
+from ..runtime.protocol.collectives import Collective, Record
+from ..runtime.protocol.messages import Failure
+from ..runtime.protocol.snapshot import Look, Raised
+from . import groups, pickling, stacks
 
 
-def describe(error: BaseException) -> dict[str, Any]:
+def describe(error: BaseException, look: Look, unwinding: bool, notify: Callable[[str], None]) -> Failure:
     stack = stacks.from_traceback(error.__traceback__)
-    described: dict[str, Any] = {
-        "kind": type(error).__name__,
-        "message": "".join(traceback.format_exception_only(error)).strip(),
-        "traceback": _format(error),
-        "stack": stacks.describe(stack),
-        "exit_codes": _exit_codes(error),
-        "sources": stacks.sources(),
-    }
+    message = "".join(traceback.format_exception_only(error)).strip()
+    raised = Raised(type(error).__name__, message, _format(error, unwinding), stacks.describe(stack))
+    raised = replace(raised, unwinding=unwinding)
     # Extras, read from a process that is in a bad way.
-    with contextlib.suppress(Exception):
-        described["unpicklable"] = pickling.find_culprit(error, stack)
-    with contextlib.suppress(Exception):
-        described["last_collective"] = recorder.Recorder().read().recent[-1]
-    return described
+    try:
+        raised = replace(raised, collective=_raised_in(stack, look.record))
+        raised = replace(raised, unpicklable=pickling.find_culprit(error, stack))
+    except Exception as problem:
+        notify(f"Could not look into a {raised.kind} any further: {problem!r}")
+    return Failure(raised, look, stacks.sources(), _exit_codes(error))
 
 
-def _format(error: BaseException) -> str:
+def _raised_in(stack: stacks.Stack, record: Record | None) -> Collective | None:
+    if not stack:
+        return None
+    call = groups.call_in(stack) if groups.exist() else None
+    line = "".join(traceback.StackSummary.extract(iter(stack[:1])).format())
+    if call is None and activity_of(stacks.describe(stack), line) not in ("collective", "handle", "backward"):
+        return None
+    latest = [each for each in (record.history if record else ()) if call is None or each.queue == call.queue][-1:]
+    return latest[0] if latest and (call is None or call.name == latest[0].name) else call
+
+
+def _format(error: BaseException, unwinding: bool) -> str:
+    stacks.hide_own_frames(error)
     summary = traceback.TracebackException.from_exception(error)
-    summary.stack[:] = [frame for frame in summary.stack if not frame.filename.startswith(tuple(stacks.hidden_folders))]
+    if unwinding and error.__traceback__:  # It has yet to pass through its callers.
+        callers = stacks.from_frame(error.__traceback__.tb_frame.f_back)
+        summary.stack[:0] = traceback.StackSummary.extract(reversed(callers))
     return "".join(summary.format())
 
 
-def _exit_codes(error: Any) -> list[tuple[int, int | None]] | None:
-    """If this is a launcher's way of saying that ranks have failed: their process ids and exit codes."""
+def _exit_codes(error: Any) -> dict[str, int | None] | None:
+    """If this is a launcher's way of saying that ranks have failed: their exit codes, by process id."""
     kind = type(error).__name__
     if kind == "ChildFailedError":
-        return [(failure.pid, failure.exitcode) for failure in error.failures.values()]
+        return {str(failure.pid): failure.exitcode for failure in error.failures.values()}
     if kind in ("ProcessExitedException", "ProcessRaisedException"):
-        return [(getattr(error, "error_pid", None) or error.pid, getattr(error, "exit_code", 1))]
-    return [] if kind == "SignalException" else None
+        return {str(getattr(error, "error_pid", None) or error.pid): getattr(error, "exit_code", 1)}
+    return {} if kind == "SignalException" else None

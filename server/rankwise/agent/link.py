@@ -1,26 +1,28 @@
-"""The agent's connections to the job. It only ever connects out, and each line is one JSON object."""
+"""The agent's connections to the watcher. It only ever connects out."""
 
 import _thread
 import contextlib
-import json
 import os
 import queue
 import socket
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
-from .settings import Settings
+from ..runtime.protocol import codec
+from ..runtime.protocol.messages import Answer, Event, Hello, Message, ProcessId, Receipt, Request, from_line, to_line
+from ..runtime.protocol.settings import Settings
 
-Message = dict[str, Any]
-Handlers = Mapping[str, Callable[..., Any]]
+Handlers = Mapping[type[Request], Callable[[Any], Any]]
+"""Each takes a request of its type."""
 
 _PATIENCE = 5.0
 # A script may have restored SIGPIPE's default action, and must survive our going away.
 _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+_HOST = socket.gethostname()
 
 
-def connect(settings: Settings, channel: str, **details: Any) -> socket.socket:
+def connect(settings: Settings, channel: Literal["event", "rank", "worker", "debugger"]) -> socket.socket:
     address = settings.address
     connection = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
     try:
@@ -30,25 +32,25 @@ def connect(settings: Settings, channel: str, **details: Any) -> socket.socket:
         else:
             connection.connect(("127.0.0.1", address))
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        _send(connection, {"token": settings.token, "channel": channel, "pid": os.getpid(), **details})
+        send(connection, Hello(codec.VERSION, settings.token, channel, ProcessId(_HOST, os.getpid())))
     except BaseException:
         connection.close()
         raise
     return connection
 
 
-def tell(settings: Settings, event: str, **details: Any) -> Message:
-    """Sends one event and returns the answer, which is empty if nobody listens any more."""
+def tell(settings: Settings, event: Event) -> Receipt | None:
+    """None if nobody listens any more."""
     try:
-        with connect(settings, "event", event=event, **details) as connection, connection.makefile("rb") as lines:
-            answer: Message = json.loads(lines.readline())
-            return answer
-    except (OSError, ValueError):
-        return {}
+        with connect(settings, "event") as connection, connection.makefile("rb") as lines:
+            send(connection, event)
+            return from_line(lines.readline(), Receipt)[0]
+    except (OSError, codec.ProtocolError):
+        return None
 
 
-def _send(connection: socket.socket, message: Message) -> None:
-    connection.sendall(json.dumps(message).encode() + b"\n", _NO_SIGNAL)
+def send(connection: socket.socket, message: Message, number: int = 0) -> None:
+    connection.sendall(to_line(message, number), _NO_SIGNAL)
 
 
 def _start_untraced(name: str, target: Callable[[], None]) -> None:
@@ -58,7 +60,7 @@ def _start_untraced(name: str, target: Callable[[], None]) -> None:
 
 
 class Responder:
-    """Answers the job's requests from threads of its own, so it works while the program waits in native code.
+    """Answers the watcher's requests from threads of its own, so it works while the program waits in native code.
 
     `slow` handlers run the program's code, which may never return. They get a second thread, and exist only
     in a debug session.
@@ -68,7 +70,7 @@ class Responder:
         connection.settimeout(None)
         self._connection = connection
         self._quick, self._slow, self._on_close = quick, slow, on_close
-        self._backlog: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._backlog: queue.SimpleQueue[tuple[Request, int]] = queue.SimpleQueue()
         self._sending = threading.Lock()
         if slow:
             _start_untraced("rankwise", self._read)
@@ -91,22 +93,22 @@ class Responder:
         with contextlib.suppress(OSError):
             while received := self._connection.recv(1 << 16):
                 *lines, unread = (unread + received).split(b"\n")
-                for request in map(json.loads, lines):
-                    if request["command"] in self._slow:
-                        self._backlog.put(request)
+                for request, number in (from_line(line, Request) for line in lines):
+                    if type(request) in self._slow:
+                        self._backlog.put((request, number))
                     else:
-                        self._answer(request, self._quick)
+                        self._answer(request, number, self._quick)
         self._on_close()
 
     def _work(self) -> None:
         with contextlib.suppress(OSError):
             while True:
-                self._answer(self._backlog.get(), self._slow)
+                self._answer(*self._backlog.get(), self._slow)
 
-    def _answer(self, request: Message, handlers: Handlers) -> None:
+    def _answer(self, request: Request, number: int, handlers: Handlers) -> None:
         try:
-            answer = {"result": handlers[request["command"]](**request["arguments"])}
+            answer = Answer(codec.encode(handlers[type(request)](request)))
         except BaseException as error:
-            answer = {"error": f"{type(error).__name__}: {error}"}
+            answer = Answer(error=f"{type(error).__name__}: {error}")
         with self._sending:
-            _send(self._connection, {"id": request["id"], **answer})
+            send(self._connection, answer, number)

@@ -8,6 +8,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from ..runtime.protocol.snapshot import Unpicklable
 from . import stacks, tensors
 from .stacks import Stack
 
@@ -37,7 +38,7 @@ def _fails(value: Any, ancestors: set[int]) -> bool:
     return False
 
 
-def find_culprit(error: BaseException, stack: Stack) -> dict[str, str] | None:
+def find_culprit(error: BaseException, stack: Stack) -> Unpicklable | None:
     if "pickle" not in f"{type(error).__module__} {error}".lower() and "local object" not in str(error):
         return None
     deadline = time.monotonic() + _BUDGET
@@ -51,7 +52,7 @@ def find_culprit(error: BaseException, stack: Stack) -> dict[str, str] | None:
         path, culprit = path + found[0], found[1]
         ancestors.add(id(culprit))
         candidates = itertools.islice(_children(culprit), _MOST_CHILDREN)
-    return {"path": path, "what": _name(culprit)} if path else None
+    return Unpicklable(path, _name(culprit)) if path else None
 
 
 def _roots(stack: Stack) -> Iterator[tuple[str, Any]]:

@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import datetime
 import faulthandler
 import functools
 import os
@@ -12,16 +13,23 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
-from . import link, multiprocessing_hooks, recorder, stacks, torch_hooks
-from .imports import ImportWatcher
-from .settings import JOB_VARIABLE, OWNER_VARIABLE, Settings, rank_variables
-from .snapshot import Observer
+from ..runtime.protocol import messages
+from ..runtime.protocol.frames import STDLIB
+from ..runtime.protocol.settings import JOB_VARIABLE, OWNER_VARIABLE, Settings, rank_variables
+from ..runtime.protocol.snapshot import Look, Raised
+from . import groups, link, recorder, stacks
+from .hooks import processes, pytorch
+from .hooks.imports import ImportWatcher
+from .observer import Observer, look_at_worker
 
 if TYPE_CHECKING:
-    from .debugger import Debugger
+    from .debug.debugger import Debugger
 
 _LAUNCHERS = {"torchrun", "accelerate", "accelerate-launch", "deepspeed"}
 _LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.", "deepspeed.launcher.")
+_SIGNS_OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "RAY_JOB_ID")
+_LAST_COLLECTIVES = 500
+"""How much of its recorder a rank leaves behind. More would make the end of a healthy job noticeably slower."""
 _Arguments = ParamSpec("_Arguments")
 
 
@@ -43,6 +51,12 @@ def _number(variable: str) -> int | None:
     return int(text) if text.isdecimal() else None
 
 
+def _has_launcher() -> bool:
+    """For a process that is first known as a rank when it joins a group."""
+    parent = getattr(sys.modules.get("multiprocessing"), "parent_process", bool)()
+    return bool(parent) or any(name in os.environ for name in _SIGNS_OF_A_LAUNCHER)
+
+
 def _harmless(
     method: Callable[Concatenate["Process", _Arguments], None],
 ) -> Callable[Concatenate["Process", _Arguments], None]:
@@ -55,7 +69,7 @@ def _harmless(
         except Exception as error:
             if stacks.is_raised_by_program(error):  # By a signal handler.
                 raise
-            self.notify(f"Internal error in process {os.getpid()} ({method.__name__}): {error!r}")
+            self.notify(f"Internal error in the agent ({method.__name__}), which leaves the job untouched: {error!r}")
 
     return guarded
 
@@ -68,6 +82,11 @@ class Process:
         # A rank that calls `exec` is still that rank.
         self._is_worker = os.environ.get(OWNER_VARIABLE, str(os.getpid())) != str(os.getpid())
         """It descends from a rank."""
+        self._is_loader_worker = False
+        self._streams = list(settings.streams)
+        self._recorder = recorder.Recorder(self.notify)
+        self._last_look: Look | None = None
+        """As it was when the default group was destroyed."""
         self._responder: link.Responder | None = None
         self._debugger: Debugger | None = None
         self._reported: BaseException | None = None
@@ -77,7 +96,8 @@ class Process:
     def start(self) -> None:
         if self.settings.debugging:
             sys.breakpointhook = _ignore_breakpoint
-        patches = multiprocessing_hooks.patches(self) | ({} if self._is_worker else torch_hooks.patches(self))
+        patches = processes.patches(self) | pytorch.worker_patches(self)
+        patches |= {} if self._is_worker else pytorch.patches(self)
         ImportWatcher(patches, self._cannot_patch).install()
         if self._is_worker:
             return
@@ -100,50 +120,40 @@ class Process:
         return self._rank is not None
 
     def notify(self, text: str) -> None:
-        link.tell(self.settings, "notice", text=text)
+        link.tell(self.settings, messages.Notice(text))
 
     def _cannot_patch(self, module: str, error: Exception) -> None:
         self.notify(f"This version of {module} is not as Rankwise expects, so it may see less: {error!r}")
 
     @_harmless
-    def become_rank(self, rank: int) -> None:
+    def become_rank(self, rank: int, launched: bool = True) -> None:
         if self._rank is not None or self._is_worker:
             return
         self._rank = rank
         os.environ[OWNER_VARIABLE] = str(os.getpid())
         debugging = self.settings.debugging
         debugged = debugging is not None and (debugging.ranks is None or rank in debugging.ranks)
-        streams = link.tell(
-            self.settings,
-            "arrival",
-            parent=os.getppid(),
-            rank=rank,
-            world_size=_number("WORLD_SIZE"),
-            local_size=_number("LOCAL_WORLD_SIZE"),
-            stdlib=stacks.STDLIB,
-            debugged=debugged,
-        )
-        if not streams:
+        sizes = _number("WORLD_SIZE"), _number("LOCAL_WORLD_SIZE")
+        receipt = link.tell(self.settings, messages.Arrival(os.getppid(), rank, *sizes, STDLIB, debugged, launched))
+        if receipt is None:
             return
-        self._redirect(streams["paths"])
+        self._redirect(receipt.pipes)
         self._record_crashes()
-        observer = Observer()
-        quick: dict[str, Callable[..., Any]] = {
-            "pulse": observer.pulse,
-            "snapshot": observer.snapshot,
-            "sources": stacks.sources,
+        quick: dict[type[messages.Request], Callable[[Any], Any]] = {
+            messages.TakeLook: Observer(self._recorder).look,
+            messages.ListSources: lambda _: stacks.sources(),
         }
         slow: link.Handlers = {}
         if debugging:
-            from .inspector import Inspector
+            from .debug.inspector import Inspector
 
             slow = Inspector().handlers()
         self._responder = link.Responder(link.connect(self.settings, "rank"), quick, slow, self._on_job_gone)
         if debugging and debugged:
-            from . import debugpy_loader
+            from .debug import debugpy_loader
 
             debugpy_loader.load(debugging.debugpy)
-            from .debugger import Debugger
+            from .debug.debugger import Debugger
 
             self._debugger = Debugger(debugging, rank, self._report)
             quick |= self._debugger.handlers()
@@ -155,18 +165,51 @@ class Process:
         known = rank if rank >= 0 else _number("RANK")
         if known is None or self._is_worker:
             return
-        self.become_rank(known)
-        self._rank, self._in_group = known, True
+        self.become_rank(known, _has_launcher())
+        self._rank, self._in_group, self._last_look = known, True, None
+        self._recorder.reopen()
         if self._debugger:
             self._debugger.renumber(known)
         size = world_size if world_size > 0 else _number("WORLD_SIZE")
-        link.tell(self.settings, "group", rank=known, world_size=size, gloo=recorder.only_gloo())
+        link.tell(self.settings, messages.JoinedGroup(known, size, groups.describe()))
+
+    @_harmless
+    def create_group(self, name: str, timeout: datetime.timedelta | None) -> None:
+        recorder.turn_on(self.settings.recorder_is_ours)
+        if timeout:
+            groups.timeouts[name] = timeout.total_seconds()
+
+    @_harmless
+    def leave_group(self, error: Exception | None) -> None:
+        if self._rank is None:
+            return
+        self._last_look = Look(groups=groups.describe(), record=self._recorder.close(_LAST_COLLECTIVES))
+        if error is not None and error is not self._reported:
+            from . import failure
+
+            link.tell(self.settings, failure.describe(error, self._last_look, True, self.notify))
+            self.stop_at(error)
+
+    def _final_look(self) -> Look:
+        if self._last_look is None and self._rank is not None and groups.exist():
+            return Look(groups=groups.describe(), record=self._recorder.read(_LAST_COLLECTIVES, fresh=True))
+        return self._last_look or Look()
+
+    @_harmless
+    def become_worker(self, index: int) -> None:
+        """A rank that waits for its DataLoader is shown with the stacks of the loader's workers."""
+        self._is_loader_worker = True
+        if (owner := _number(OWNER_VARIABLE)) is not None:
+            with contextlib.suppress(OSError):  # The watcher has gone.
+                connection = link.connect(self.settings, "worker")
+                link.send(connection, messages.WorkerArrival(owner, index))
+                self._responder = link.Responder(connection, {messages.TakeLook: look_at_worker}, {}, lambda: None)
 
     @_harmless
     def become_launcher(self, children: int) -> None:
         """A script that spawns the ranks may have been given `RANK` as the number of its node."""
         if self._rank is not None and not self._in_group and "LOCAL_RANK" not in os.environ:
-            link.tell(self.settings, "resignation")
+            link.tell(self.settings, messages.Deregister())
             if self._debugger:
                 self._debugger.detach()
             if self._responder:
@@ -174,15 +217,15 @@ class Process:
             self._rank = self._debugger = self._responder = None
             del os.environ[OWNER_VARIABLE]
         if self._rank is None and not self._is_worker:
-            link.tell(self.settings, "spawn", children=children)
+            link.tell(self.settings, messages.Spawning(children))
 
     def _is_jobs_stream(self, descriptor: int) -> bool:
         with contextlib.suppress(OSError):
             status = os.fstat(descriptor)
-            return [status.st_dev, status.st_ino] == self.settings.streams[descriptor - 1]
+            return (status.st_dev, status.st_ino) == self._streams[descriptor - 1]
         return False
 
-    def _redirect(self, paths: list[str]) -> None:
+    def _redirect(self, paths: tuple[str, ...]) -> None:
         """Gives the rank pipes of its own, which native code and its workers write to as well."""
         for descriptor, path in enumerate(paths, start=1):
             if self._is_jobs_stream(descriptor):
@@ -190,7 +233,7 @@ class Process:
                 os.dup2(pipe, descriptor)
                 os.close(pipe)
                 status = os.fstat(descriptor)
-                self.settings.streams[descriptor - 1] = [status.st_dev, status.st_ino]
+                self._streams[descriptor - 1] = (status.st_dev, status.st_ino)
 
     def _record_crashes(self) -> None:
         """An abort in native code leaves no traceback, and no time to ask."""
@@ -216,7 +259,8 @@ class Process:
 
     def _on_uncaught(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         if not self.hand_over(error) or self._print_exception is not sys.__excepthook__:
-            self._print_exception(kind, error, traceback)
+            stacks.hide_own_frames(error)
+            self._print_exception(kind, error, error.__traceback__ or traceback)
 
     def hand_over(self, error: BaseException) -> bool:
         """Whether the job will show the traceback, in the place where this process would have printed it."""
@@ -225,8 +269,8 @@ class Process:
 
     @_harmless
     def report_lost_item(self, error: Exception) -> None:
-        if torch_hooks.in_loader_worker():
-            link.tell(self.settings, "lost_batch", kind=type(error).__name__, message=str(error))
+        if self._is_loader_worker:
+            link.tell(self.settings, messages.LostBatch(Raised(type(error).__name__, str(error))))
 
     def _check_last_exception(self) -> None:
         """Libraries such as rich replace `sys.excepthook` without calling the one before."""
@@ -250,10 +294,10 @@ class Process:
         from . import failure
 
         self._reported, self._shown_by_job = error, False
-        answer = link.tell(self.settings, "exception", **failure.describe(error))
-        self._shown_by_job = answer.get("shown", False)
+        receipt = link.tell(self.settings, failure.describe(error, self._final_look(), False, self.notify))
+        self._shown_by_job = receipt is not None and receipt.shown
 
     @_harmless
     def leave(self) -> None:
         if self._rank is not None:
-            link.tell(self.settings, "farewell")
+            link.tell(self.settings, messages.Exit(Look() if self._reported else self._final_look()))

@@ -1,131 +1,205 @@
-"""Reads torch's flight recorder and its table of process groups. All of it is private API, so each part is optional."""
+"""Turns torch's flight recorder on, and reads it. All of this is private API, so a failure only costs evidence."""
 
 import contextlib
+import functools
+import linecache
+import os
 import pickle
 import re
 import sys
+import threading
 import time
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
 
-Collective = dict[str, Any]
+from ..runtime.protocol.collectives import Collective, Record, Side
+from ..runtime.protocol.entries import Entry, read_entries
+from ..runtime.protocol.frames import PLUMBING, Frame, Stack, library_of, without_plumbing
+from ..runtime.protocol.settings import OLD_RECORDER_VARIABLE, RECORDER_SIZE, RECORDER_VARIABLE
+from . import groups, stacks
 
-SETUP = "setup"
-"""Creating process groups counts as a sequence of collectives on a group of this name."""
-
-_HISTORY = 64
-_DTYPES = {
-    "Float": "float32",
-    "Double": "float64",
-    "Half": "float16",
-    "Long": "int64",
-    "Int": "int32",
-    "Short": "int16",
-    "Char": "int8",
-    "Byte": "uint8",
-}
-# `gloo:all_reduce`, `nccl:_all_gather_base`, `nccl:send 0->1`, `nccl:recv 1<-0`
-_NAME = re.compile(r"(?:(?P<backend>\w+):)?_?(?P<name>\w*)(?: \d+(?:->|<-)(?P<peer>\d+))?")
-_SPELLINGS = {"all_reduce_barrier": "barrier", "all_gather_base": "all_gather", "reduce_scatter_base": "reduce_scatter"}
+_DUMPS: dict[Side, str] = {"host": "_dump_fr_trace", "device": "_dump_nccl_trace"}
+_BLOCKING_WAIT = ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT")
+_NATIVE_STACKS = ("TORCH_FR_CPP_STACK", "TORCH_NCCL_TRACE_CPP_STACK")
+_FRESH_FOR = 1.0
+_FRAMES_KEPT = 5
+_LONGEST_CALL = 8
+_ASYNCHRONOUS = re.compile(r"async_op(?!\s*=\s*False)|\bi(send|recv)\b|batch_isend_irecv")
 
 
-class Record(NamedTuple):
-    pending: list[Collective]
-    """Oldest first."""
-    recent: list[Collective]
-    entered: dict[str, int]
-    """The number of the last collective that this rank has entered, by group."""
+def _native() -> Any:
+    return sys.modules["torch"]._C._distributed_c10d
 
 
-def _world() -> Any:
-    return getattr(sys.modules.get("torch.distributed.distributed_c10d"), "_world", None)
+def _is_set(names: tuple[str, ...]) -> bool:
+    return any(os.environ.get(name, "").lower() in ("1", "y", "yes", "t", "true") for name in names)
 
 
-def group_members() -> dict[str, list[int]]:
-    world = _world()
-    if world is None:
-        return {}
-    ranks = dict(world.pg_group_ranks)
-    return {name: list(ranks.get(group, ())) for group, name in list(world.pg_names.items())}
+def turn_on(is_ours: bool) -> None:
+    """As a group is made, by when a script has made its own choice. `is_ours`: the watcher has set the old variable."""
+    ours = is_ours and os.environ.get(OLD_RECORDER_VARIABLE) == str(RECORDER_SIZE)
+    if ours and (RECORDER_VARIABLE in os.environ or hasattr(_native(), _DUMPS["host"])):
+        os.environ.setdefault(RECORDER_VARIABLE, os.environ.pop(OLD_RECORDER_VARIABLE))
 
 
-def groups_created() -> int:
-    return getattr(_world(), "group_count", 0)
+@contextlib.contextmanager
+def _without_the_compiler() -> Iterator[None]:
+    """To name an entry's frames, torch asks for `torch._inductor`, which would import 800 modules into the program."""
+    namespace, reader = vars(sys.modules["torch"]), (os.getpid(), threading.get_ident())
+    lazily = namespace.get("__getattr__")
+    if lazily is None:
+        yield
+        return
+
+    def only_for_the_program(name: str) -> Any:
+        if (os.getpid(), threading.get_ident()) == reader:
+            raise AttributeError(name)
+        return lazily(name)
+
+    namespace["__getattr__"] = only_for_the_program
+    try:
+        yield
+    finally:
+        namespace["__getattr__"] = lazily
 
 
-def only_gloo() -> bool:
-    configurations = list(getattr(_world(), "pg_backend_config", {}).values())
-    # Each reads like `cpu:gloo,cuda:nccl`.
-    return {part.rpartition(":")[2] for each in configurations for part in each.split(",")} == {"gloo"}
-
-
-def started() -> list[int]:
-    """Changes whenever this rank starts a collective, a send or a receive, or creates a group."""
-    counts = [groups_created()]
-    for group in list(getattr(_world(), "pg_map", ())):
-        with contextlib.suppress(RuntimeError, AttributeError):  # Not every backend counts.
-            counts.append(group._get_sequence_number_for_group())
-    return counts
-
-
-def _dumps(with_entries: bool) -> list[dict[str, Any]]:
-    # The recorder reads its settings on first use, which has to be the program's.
-    if not getattr(_world(), "pg_map", None):
-        return []
-    native = sys.modules["torch"]._C._distributed_c10d
-    # NCCL has a recorder of its own. Asking either for stack traces would import hundreds of modules.
-    dumpers = [getattr(native, name) for name in ("_dump_fr_trace", "_dump_nccl_trace") if hasattr(native, name)]
-    return [pickle.loads(dump(with_entries, False, False)) for dump in dumpers]
-
-
-def finished() -> list[int] | None:
-    """Changes whenever a collective finishes here. None while there is no recorder to ask."""
-    statuses = [status for dump in _dumps(False) for status in dump.get("pg_status", {}).values()]
-    return [int(status["last_completed_collective"]) for status in statuses] or None
-
-
-def parse(entries: list[dict[str, Any]], members: dict[str, list[int]]) -> Record:
-    def collective(entry: dict[str, Any]) -> Collective:
-        parts = _NAME.match(entry["profiling_name"])
-        assert parts
-        group = entry["process_group"][0]
-        ranks = members.get(group, [])
-        name = _SPELLINGS.get(parts["name"], parts["name"])
-        sizes, dtypes = entry.get("input_sizes"), entry.get("input_dtypes")
-        has_tensor = sizes and dtypes and name != "barrier"
-        return {
-            "name": name,
-            "backend": parts["backend"],
-            "group": group,
-            "members": ranks,
-            "number": None if entry.get("is_p2p") else entry["collective_seq_id"],
-            "peer": ranks[int(parts["peer"])] if parts["peer"] and int(parts["peer"]) < len(ranks) else None,
-            "shape": list(entry["input_sizes"][0]) if has_tensor else None,
-            "dtype": _DTYPES.get(entry["input_dtypes"][0], entry["input_dtypes"][0].lower()) if has_tensor else None,
-        }
-
-    # gloo's `state` never changes. NCCL's does, a moment before its watchdog retires the entry.
-    pending = [entry for entry in entries if not entry["retired"] and entry.get("state") != "completed"]
-    entered = {entry["process_group"][0]: entry["collective_seq_id"] for entry in entries if not entry.get("is_p2p")}
-    return Record(
-        [collective(entry) for entry in pending[:_HISTORY]],
-        [collective(entry) for entry in entries[-_HISTORY:]],
-        entered,
+@functools.lru_cache(maxsize=1024)
+def _site(frames: tuple[tuple[str, int, str], ...]) -> tuple[Stack, bool, bool]:
+    """Where a collective was started, whether it may be asynchronous, and whether the call was `barrier`."""
+    hidden = tuple(stacks.hidden_folders)
+    stack = tuple(
+        Frame(name if name.startswith("<") else os.path.abspath(name), row, function, library_of(name))
+        for name, row, function in frames
+        if not name.startswith(hidden)
     )
+    inside = next((index for index, frame in enumerate(stack) if "c10d" not in frame.in_torch), len(stack))
+    statement = _statement(stack[inside]) if inside < len(stack) else ""
+    overlapped = bool(_ASYNCHRONOUS.search(statement)) or any("functional_coll" in each.in_torch for each in stack[:3])
+    outside = without_plumbing(stack)
+    kept = [frame for index, frame in enumerate(outside) if frame.library is None or not index]
+    is_barrier = bool(inside) and stack[0].function == "barrier"
+    return tuple(frame for frame in kept if frame.library not in PLUMBING)[:_FRAMES_KEPT], overlapped, is_barrier
+
+
+def _statement(frame: Frame) -> str:
+    text = ""
+    for row in range(frame.row, frame.row + _LONGEST_CALL):
+        text += linecache.getline(frame.filename, row)
+        if text.count("(") <= text.count(")"):
+            break
+    return text
+
+
+def _locate(collective: Collective, entry: Entry) -> Collective:
+    if "frames" not in entry:
+        return replace(collective, overlapped=True)
+    frames = tuple((frame["filename"], frame["line"], frame["name"]) for frame in entry["frames"])
+    stack, overlapped, is_barrier = _site(frames)
+    if is_barrier:  # Older releases record NCCL's barrier as the all-reduce that it is.
+        collective = replace(collective, name="barrier", shape=None, dtype=None)
+    return replace(collective, stack=stack, overlapped=overlapped)
 
 
 class Recorder:
-    """A full dump holds the GIL for some 30 ms, so it is repeated only when it may have changed."""
-
-    def __init__(self) -> None:
-        self._record = Record([], [], {})
-        self._progress: object = None
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        self._notify = notify
+        self._reading = threading.RLock()
+        """The agent's thread reads, and so does the program's as it ends."""
+        self._broken: set[Side] = set()
+        self._earlier: dict[Side, int] = {}
+        """The last entry of a default group that has since been destroyed."""
+        self._closed: dict[Side, int] = {}
+        self._entries: dict[Side, list[Entry]] = {}
+        self._record: Record | None = None
+        self._counters: object = None
         self._read_at = 0.0
 
-    def read(self) -> Record:
-        progress = (started(), finished())
+    def _readable(self) -> list[Side]:
+        # The recorder reads its settings on first use, which has to be the program's.
+        if not groups.exist() or os.environ.get(RECORDER_VARIABLE, os.environ.get(OLD_RECORDER_VARIABLE)) == "0":
+            return []
+        # With blocking waits nothing retires NCCL's entries, and they point at CUDA events that have been freed or
+        # reused. Reading them could crash the rank. Such a rank waits inside the call, so its stack says enough.
+        unsafe = {"device"} if _is_set(_BLOCKING_WAIT) else set()
+        return [side for side, name in _DUMPS.items() if hasattr(_native(), name) and side not in self._broken | unsafe]
+
+    @contextlib.contextmanager
+    def _giving_up_on_error(self, side: Side) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if stacks.is_raised_by_program(error):  # By a signal handler.
+                raise
+            self._broken.add(side)
+            self._notify(
+                f"Cannot read the flight recorder of torch {sys.modules['torch'].__version__} ({error!r}), so hangs "
+                "are judged from stacks alone. Rankwise supports torch 2.4 and newer."
+            )
+
+    def _dump(self, side: Side, entries: bool) -> dict[str, Any]:
+        # Naming native frames can take minutes.
+        with_frames = entries and not _is_set(_NATIVE_STACKS)
+        with _without_the_compiler() if with_frames else contextlib.nullcontext():
+            dump: dict[str, Any] = pickle.loads(getattr(_native(), _DUMPS[side])(entries, with_frames, False))
+        return dump
+
+    def counters(self) -> list[int]:
+        """These change whenever a collective starts or finishes here. Empty if torch does not keep them."""
+        counters = []
+        for side in self._readable():
+            with self._giving_up_on_error(side):
+                for status in self._dump(side, entries=False).get("pg_status", {}).values():
+                    counters += [int(status["last_enqueued_collective"]), int(status["last_completed_collective"])]
+        return counters
+
+    @property
+    def fingerprint(self) -> object:
+        """Of the last reading. Where there are no counters, only this shows that sends or receives have gone on."""
+        last = [entries[-1].get("record_id") for entries in self._entries.values() if entries]
+        return None if self._record is None else (last, len(self._record.pending))
+
+    def read(self, history: int, fresh: bool = False) -> Record:
+        """A dump holds the GIL for some 50 ms, so it is repeated only when it may have changed."""
+        with self._reading:
+            self._record = None if fresh else self._record
+            return self._read(history)
+
+    def _read(self, history: int) -> Record:
+        counters = self.counters()
         # An entry is retired a moment apart from the counters' change, so a pending one is not trusted for long.
-        if progress != self._progress or (self._record.pending and time.monotonic() - self._read_at > 1):
-            entries = [entry for dump in _dumps(True) for entry in dump.get("entries", ())]
-            entries.sort(key=lambda entry: entry.get("time_created_ns", 0))
-            self._record, self._progress, self._read_at = parse(entries, group_members()), progress, time.monotonic()
+        doubtful = not counters or (self._record is not None and bool(self._record.pending))
+        old = time.monotonic() - self._read_at > _FRESH_FOR
+        if self._record is None or (groups.started(), counters) != self._counters or (doubtful and old):
+            self._counters, self._read_at = (groups.started(), counters), time.monotonic()
+            self._entries, self._record = {}, None
+            for side in self._readable():
+                with self._giving_up_on_error(side):
+                    self._entries[side] = self._dump(side, entries=True).get("entries", [])
+        if self._record is None or history:
+            record = self._parse(history)
+            self._record = replace(record, history=())
+            return record
         return self._record
+
+    def _parse(self, history: int) -> Record:
+        described, record = groups.describe(), Record()
+        for side, entries in self._entries.items():
+            with self._giving_up_on_error(side):
+                current = [entry for entry in entries if entry["record_id"] > self._earlier.get(side, -1)]
+                # One collective can be under way with no entry yet. Any more, and the recorder is off after all.
+                if entries or all(group.started.get(side, 0) <= 1 for group in described.values() if group.timeout):
+                    record += Record(covers=(side,)) + read_entries(current, described, history, _locate)
+        return record
+
+    def close(self, history: int) -> Record:
+        """The last reading before the groups are destroyed. Their successors will have the same names."""
+        with self._reading:
+            record = self.read(history, fresh=True)
+            self._closed = {side: entries[-1]["record_id"] for side, entries in self._entries.items() if entries}
+            return record
+
+    def reopen(self) -> None:
+        """A new default group is being made."""
+        with self._reading:
+            self._earlier, self._closed, self._record = self._earlier | self._closed, {}, None

@@ -1,32 +1,21 @@
 """The program's stacks, without our frames or the debugger's."""
 
+import contextlib
 import gc
 import os
-import re
 import sys
 import threading
 from types import FrameType, ModuleType, TracebackType
-from typing import Any
+
+from ..runtime.protocol import frames
+from ..runtime.protocol.frames import OWN_FOLDER, Frame, library_of
 
 Stack = list[tuple[FrameType, int]]
 """Frames with their rows, innermost first."""
 
-STDLIB = os.path.dirname(os.__file__) + os.sep
-PLUMBING = ("stdlib", "torch", "accelerate")
-"""Libraries in which a rank may stand, but which are never the place that a user asks about."""
-
-hidden_folders = [os.path.dirname(os.path.abspath(__file__)) + os.sep]
+hidden_folders = [OWN_FOLDER]
 held: dict[int, Stack] = {}
 """Where each thread that the debugger has suspended stands."""
-
-_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\](\w+)")
-
-
-def library_of(filename: str, stdlib: str = STDLIB) -> str | None:
-    """The installed package that a file belongs to, or `stdlib`; None for the user's own code."""
-    if installed := _INSTALLED.match(filename):
-        return installed[1]
-    return "stdlib" if filename.startswith((stdlib, "<frozen ")) else None
 
 
 def module_of(frame: FrameType) -> str:
@@ -60,7 +49,8 @@ def is_raised_by_program(error: BaseException) -> bool:
     from traceback import walk_tb
 
     *_, (innermost, _) = walk_tb(error.__traceback__)
-    return bool(_visible([(innermost, 0)])) and library_of_frame(innermost) != "stdlib"
+    generated = innermost.f_code.co_filename.startswith("<")
+    return bool(_visible([(innermost, 0)])) and not generated and library_of_frame(innermost) != "stdlib"
 
 
 def _visible(stack: Stack) -> Stack:
@@ -68,21 +58,48 @@ def _visible(stack: Stack) -> Stack:
     return [(frame, row) for frame, row in stack if not frame.f_code.co_filename.startswith(hidden)]
 
 
+def hide_own_frames(error: BaseException) -> None:
+    """Takes our frames out of the traceback of an exception, and of those that it is chained to."""
+    hidden, seen, chain = tuple(hidden_folders), set(), [error]
+    while chain:
+        error = chain.pop()
+        seen.add(id(error))
+        chain += [each for each in (error.__cause__, error.__context__) if each is not None and id(each) not in seen]
+        links, link = [], error.__traceback__
+        while link is not None:
+            links += [] if link.tb_frame.f_code.co_filename.startswith(hidden) else [link]
+            link = link.tb_next
+        if links:
+            # Python 3.10 re-raises with the first link that it knew, so that one has to lead on too.
+            assert error.__traceback__
+            path = links if links[0] is error.__traceback__ else [error.__traceback__, *links]
+            for link, following in zip(path, [*path[1:], None], strict=True):
+                link.tb_next = following
+            with contextlib.suppress(AttributeError):  # A frozen dataclass can be an exception.
+                error.__traceback__ = links[0]
+
+
 def main_thread() -> int:
     return threading.main_thread().ident or 0
 
 
-def running(thread: int) -> Stack:
-    """What a thread executes now. For a held thread that is the debugger's loop, or an expression typed into it."""
+def innermost_frames() -> dict[int, FrameType]:
+    """By thread."""
     # In Python 3.11 a collection that starts inside `_current_frames` can deadlock (CPython issue 106883).
     pause_collector = sys.version_info[:2] == (3, 11) and gc.isenabled()
     if pause_collector:
         gc.disable()
     try:
-        return from_frame(sys._current_frames().get(thread))
+        # Not the caller's own thread: its frame would hold this dictionary, and that cycle every other frame.
+        return {thread: frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident()}
     finally:
         if pause_collector:
             gc.enable()
+
+
+def running(thread: int) -> Stack:
+    """What a thread executes now. For a held thread that is the debugger's loop, or an expression typed into it."""
+    return from_frame(sys._getframe() if thread == threading.get_ident() else innermost_frames().get(thread))
 
 
 def standing() -> Stack:
@@ -91,12 +108,8 @@ def standing() -> Stack:
     return stacks.get(main_thread()) or next(iter(stacks.values()), None) or running(main_thread())
 
 
-def describe(stack: Stack) -> list[dict[str, Any]]:
-    return [
-        {"filename": filename_of(frame), "row": row, "function": frame.f_code.co_name}
-        | {"library": library_of_frame(frame)}
-        for frame, row in stack
-    ]
+def describe(stack: Stack) -> frames.Stack:
+    return tuple(Frame(filename_of(frame), row, frame.f_code.co_name, library_of_frame(frame)) for frame, row in stack)
 
 
 def filename_of(frame: FrameType) -> str:
@@ -104,10 +117,10 @@ def filename_of(frame: FrameType) -> str:
     return filename if filename.startswith("<") else os.path.abspath(filename)
 
 
-def sources() -> list[str]:
+def sources() -> tuple[str, ...]:
     """The user's own files that the program has imported. The cause of a hang may lie in a call that has returned."""
     # Not `getattr`: it would make a lazy module load.
     modules = [module for module in list(sys.modules.values()) if issubclass(type(module), ModuleType)]
     files = {object.__getattribute__(module, "__dict__").get("__file__") for module in modules}
     own = (file for file in files if isinstance(file, str) and file.endswith(".py") and library_of(file) is None)
-    return sorted(file for file in own if not file.startswith(tuple(hidden_folders)) and os.path.isfile(file))
+    return tuple(sorted(file for file in own if not file.startswith(tuple(hidden_folders)) and os.path.isfile(file)))

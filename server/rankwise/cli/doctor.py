@@ -10,7 +10,7 @@ from dataclasses import asdict
 
 from rankwise.doctor.check import Check
 from rankwise.doctor.checks import all_checks
-from rankwise.job.gpus import visible_gpus
+from rankwise.runtime.node.gpus import visible_gpus
 
 _STATUS_WORDS = {"ok": "ok", "warning": "WARNING", "error": "ERROR", "skipped": "not checked"}
 _INDENT = 32

@@ -6,7 +6,9 @@ import sys
 from pathlib import Path
 
 from rankwise.doctor.checks import quick_warnings
-from rankwise.job.transparent import is_plain_file, run_watched
+from rankwise.runtime.monitor import Limits
+from rankwise.runtime.report_file import make_ready
+from rankwise.runtime.transparent import run_watched
 
 
 def _seconds(text: str) -> float:
@@ -20,19 +22,26 @@ def _seconds(text: str) -> float:
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "rankwise run [--hang-after SECONDS] [--on-hang report|exit] [--report FILE] -- COMMAND ..."
+    parser.usage = "rankwise run [OPTION ...] -- COMMAND ..."
     parser.add_argument(
         "--hang-after",
         type=_seconds,
         default=60.0,
         metavar="SECONDS",
-        help="explain the job when a rank has waited this long in a collective (default: 60)",
+        help="explain the job when no collective has finished for this long (default: 60)",
     )
     parser.add_argument(
         "--on-hang",
         choices=("report", "exit"),
         default="report",
         help="exit ends the job on a deadlock, with exit code 3; a job that is only slow is never ended",
+    )
+    parser.add_argument(
+        "--kill-after",
+        type=_seconds,
+        default=math.inf,
+        metavar="SECONDS",
+        help="end the job, with exit code 3, when it has stood still this long, whatever the verdict",
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help="write the verdict there, as JSON")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what you would have typed")
@@ -45,12 +54,11 @@ def execute(arguments: argparse.Namespace) -> int:
         return _refuse("name the command to run, as in: rankwise run -- torchrun --nproc-per-node 2 train.py")
     if report:
         try:
-            report.open("a").close()  # Now, and not after hours.
-            if is_plain_file(report):
-                report.unlink()  # An earlier job's verdict is not this one's.
+            make_ready(report)  # Now, and not after hours.
         except OSError as error:
             return _refuse(f"cannot write the report to {report}: {error.strerror}")
-    return run_watched(command, arguments.hang_after, arguments.on_hang == "exit", report, quick_warnings)
+    limits = Limits(arguments.hang_after, arguments.kill_after, arguments.on_hang == "exit")
+    return run_watched(command, limits, report, quick_warnings)
 
 
 def _refuse(reason: str) -> int:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 
 from rankwise.dap.wire import Message
-from rankwise.job.labels import grouped, ranks_label
+from rankwise.runtime.diagnosis.labels import grouped, ranks_label
 
 _TENSOR_COLUMNS = ["shape", "dtype", "device", "min", "max", "mean", "NaNs", "checksum"]
 _MODEL_PARTS = {"parameters": "parameter", "gradients": "gradient", "buffers": "buffer"}

@@ -9,18 +9,20 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from rankwise.dap import moves
 from rankwise.dap.member import Member, Stop
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import RequestError
-from rankwise.job import remains, waits
-from rankwise.job.causes import is_follow_on
-from rankwise.job.job import Job
-from rankwise.job.rank import RankError
-from rankwise.job.status import Snapshot, Stack, without_plumbing
+from rankwise.runtime.diagnosis.causes import is_follow_on
+from rankwise.runtime.diagnosis.graph import WaitGraph
+from rankwise.runtime.node.job import Job
+from rankwise.runtime.node.link import RankError
+from rankwise.runtime.protocol.frames import Frame, Stack, without_plumbing
+from rankwise.runtime.protocol.messages import CatchUp, Follow, ForgetValues, Pause, Release
+from rankwise.runtime.protocol.snapshot import Evidence
 
 _FIRST_LOOK, _SLOWEST_LOOK = 0.05, 0.25
 _UNRECORDED_WAIT = 0.5
@@ -53,7 +55,7 @@ class Conductor:
         self._awaited: dict[int, set[int]] = {}
         self._changed_at = self._joined_at = time.monotonic()
         """What a rank was seen doing before the last stop or move says nothing about now."""
-        self._stepped_from: set[tuple[str, int]] = set()
+        self._stepped_from: set[Frame] = set()
         """Since the last `continue`."""
         self._stirred = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -64,7 +66,7 @@ class Conductor:
         self._stepped_from.clear()
         for member in members:
             member.expected = False
-            self._later(member.rank.ask("release"))
+            self._later(member.rank.ask(Release()))
             for stop in list(member.stops.values()):
                 self._let_go(stop, "continue")
 
@@ -88,7 +90,7 @@ class Conductor:
         beside = [member for member in blocked if moves.same_place(without_plumbing(member.stack), origin)]
         movers = list(dict.fromkeys([focus, *(each.member for each in stops), *([] if stop or alone else beside)]))
         self._begin(_Move("step", focus, movers, origin, alone, out=command == "stepOut"), thread_id, [focus])
-        self._stepped_from.update((frame.filename, frame.row) for frame in origin[:1])
+        self._stepped_from.update(origin[:1])
         for member in [*movers, *blocked]:
             member.expected = True
         # At once, or a review that comes before the task would announce these old stops as the end of the step.
@@ -107,7 +109,7 @@ class Conductor:
     async def _follow(self, member: Member, move: _Move) -> None:
         depth = moves.rejoin_depth(member.stack, move.origin)
         with contextlib.suppress(RankError):
-            await member.rank.ask("follow", depth=depth, out=move.out and depth == len(move.origin))
+            await member.rank.ask(Follow(depth, out=move.out and depth == len(move.origin)))
 
     def pause(self, thread_id: int | None, reason: str = "pause") -> None:
         focus = next((member for member in self._threads.members if member.thread_id == thread_id), self.focus)
@@ -120,7 +122,7 @@ class Conductor:
         for member in self._free():
             member.expected = True
             if member.ready:
-                self._later(member.rank.ask("pause"))
+                self._later(member.rank.ask(Pause()))
 
     def show_focused(self, member: Member) -> None:
         subject = member.stop or self._threads.shown.get(member.thread_id)
@@ -175,7 +177,7 @@ class Conductor:
     def _forget_values(self, member: Member) -> None:
         """The agent keeps what it has shown of a blocked rank alive, and that may be GPU memory."""
         member.values.clear()
-        self._later(member.rank.ask("forget"))
+        self._later(member.rank.ask(ForgetValues()))
 
     def _take_off(self, stop: Stop) -> None:
         stop.member.stops.pop(stop.native_id, None)
@@ -223,22 +225,20 @@ class Conductor:
 
     async def _look(self) -> None:
         ranks = [rank for rank in self._job.ranks if not rank.exited]
-        await asyncio.gather(*(rank.observe("recorder") for rank in ranks))
-        fresh = {rank.number: rank.snapshot for rank in ranks if rank.asked_at > self._changed_at}
-        for rank in ranks:
-            if rank.silent and not rank.last_stack:
-                rank.last_stack = await remains.spy(rank.arrival.pid, rank.arrival.stdlib)
-            # A held rank is in no collective, even if it is held inside torch's code for one.
-            if (member := self._threads.member_of(rank)) and member.stops and rank.number in fresh:
-                fresh[rank.number] = Snapshot(recent=rank.snapshot.recent, entered=rank.snapshot.entered)
-        if any(rank.number not in fresh and not rank.silent for rank in ranks):
+        await asyncio.gather(*(rank.observe("pending") for rank in ranks))
+        await asyncio.gather(*(rank.look_from_outside() for rank in ranks if rank.silent and not rank.last_stack))
+        if any(rank.asked_at <= self._changed_at and not rank.silent for rank in ranks):
             return
+        # A held rank is in no collective, even if it is held inside torch's code for one.
+        held = {member.rank for member in self._threads.members if member.stops}
+        snapshots = [replace(rank.snapshot(), presence="held") if rank in held else rank.snapshot() for rank in ranks]
+        graph = WaitGraph(Evidence(tuple(snapshots), self._job.world_size))
         self._awaited = {}
         for rank in ranks:
-            collective = fresh[rank.number].collective if rank.number in fresh else None
+            collective = rank.collective if graph.waits[rank.number] else None
             patience = _UNRECORDED_WAIT if collective and collective.number is None else 0.0
             if collective and rank.still_for > patience:
-                self._awaited[rank.number] = waits.awaited_by(rank.number, fresh, self._job.world_size)
+                self._awaited[rank.number] = graph.awaited_by(rank.number)
         for member in self._threads.members:
             member.blocked = None if member.stops else self._blocked_in(member)
 
@@ -248,15 +248,15 @@ class Conductor:
             return "in native code that holds the GIL"
         paused = member.expected and move.kind == "pause" and time.monotonic() - move.started_at > _UNRECORDED_WAIT
         stuck = member.ready and (paused or member.blocked) and rank.still_for > _UNRECORDED_WAIT
-        if rank.snapshot.collective and (self._awaited.get(rank.number) or stuck):
-            return f"waiting in {rank.snapshot.collective.name}"
+        if rank.collective and (self._awaited.get(rank.number) or stuck):
+            return f"waiting in {rank.collective.name}"
         return "in native code" if stuck else None
 
     def _review(self) -> None:
         move = self._move
         if not move.announced:
             if move.kind == "step" and not move.alone:
-                self._tow(move)
+                self._catch_up(move)
             lead = self._lead(move)
             if lead is None:
                 move.gathering_since = move.gathering_since if move.kind == "pause" else None
@@ -325,7 +325,7 @@ class Conductor:
         coming = any(is_barrier or member.expected for member in self._free())
         return not coming or now - max(move.gathering_since, self._joined_at) >= self._sync_timeout
 
-    def _tow(self, move: _Move) -> None:
+    def _catch_up(self, move: _Move) -> None:
         assert move.focus
         held = {
             member.number: stop
@@ -333,14 +333,14 @@ class Conductor:
             if (stop := member.stop) and stop.reason != "exception" and not self._interrupts(stop, move)
         }
         movers = [member.number for member in move.movers]
-        for number in moves.to_tow(move.focus.number, movers, held, self._awaited):
+        for number in moves.to_catch_up(move.focus.number, movers, held, self._awaited):
             stop = held[number]
             self._take_off(stop)
             stop.member.expected = True
             self._changed_at, self._awaited = time.monotonic(), {}
-            self._later(self._start_tow(stop, move))
+            self._later(self._start_catching_up(stop, move))
 
-    async def _start_tow(self, stop: Stop, move: _Move) -> None:
+    async def _start_catching_up(self, stop: Stop, move: _Move) -> None:
         depth = moves.rejoin_depth(stop.stack, move.origin)
-        await stop.member.rank.ask("tow", depth=depth, passes=list(self._stepped_from))
+        await stop.member.rank.ask(CatchUp(depth, tuple(self._stepped_from)))
         stop.member.send("next", threadId=stop.native_id)

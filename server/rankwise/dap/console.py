@@ -9,9 +9,10 @@ from rankwise.dap.inspection import FrameHandle, Inspection, ask_agent
 from rankwise.dap.member import Member
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import Message, RequestError
-from rankwise.job.labels import grouped, ranks_label
-from rankwise.job.rank import RankError
-from rankwise.job.status import without_plumbing
+from rankwise.runtime.diagnosis.labels import grouped, ranks_label
+from rankwise.runtime.node.link import RankError
+from rankwise.runtime.protocol.frames import without_plumbing
+from rankwise.runtime.protocol.messages import Evaluate
 
 _PICK = re.compile(r"\s*@(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\s+(.*)", re.DOTALL)
 _STRANDED_AFTER = 2.0
@@ -99,7 +100,7 @@ class Console:
             compile(arguments["expression"].strip(), "<console>", "eval")
         except (SyntaxError, ValueError) as error:
             raise RequestError(f"rank {member.number} is blocked, so it evaluates only expressions: {error}") from error
-        found = await ask_agent(member, "evaluate", expression=arguments["expression"], depth=frame.depth)
+        found = await ask_agent(member, Evaluate(arguments["expression"], frame.depth))
         variable = self._inspection.adopt_read_only(member, found)
         return {
             "result": variable["value"],
@@ -117,10 +118,8 @@ class Console:
         """If the expression took some ranks into a collective and not others, those will never answer."""
         while (await asyncio.wait(tasks.values(), timeout=_STRANDED_AFTER / 4))[1]:
             busy = [member.rank for member, task in tasks.items() if not task.done()]
-            await asyncio.gather(*(rank.observe("recorder") for rank in busy))
-            if len(busy) < len(tasks) and all(
-                rank.snapshot.collective and rank.still_for > _STRANDED_AFTER for rank in busy
-            ):
+            await asyncio.gather(*(rank.observe("pending") for rank in busy))
+            if len(busy) < len(tasks) and all(rank.collective and rank.still_for > _STRANDED_AFTER for rank in busy):
                 break
         stranded = {"result": "still waits in a collective that the other ranks did not call", "failed": True}
         return {member: task.result() if task.done() else stranded for member, task in tasks.items()}

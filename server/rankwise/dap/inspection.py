@@ -6,11 +6,11 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from rankwise.agent.stacks import hidden_folders
 from rankwise.dap.member import Member, Stop
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import Message, RequestError
-from rankwise.job.status import Frame, Stack, without_plumbing
+from rankwise.runtime.protocol.frames import OWN_FOLDER, Frame, Stack, without_plumbing
+from rankwise.runtime.protocol.messages import ListChildren, ListScope, Request
 
 _SCOPES = ("Locals", "Globals")
 _READ_WITHIN = 20.0
@@ -39,8 +39,7 @@ class _ReadOnly:
     """Variables that the agent lists for this request."""
 
     member: Member
-    command: str
-    arguments: Message
+    request: Request
 
 
 class Inspection:
@@ -78,12 +77,12 @@ class Inspection:
             index, frame = next(matches, (len(stop.stack), Frame(path, shown["line"], shown["name"])))
             unmatched = [each for each in unmatched if each[0] != index]
             found.append((FrameHandle(member, frame, len(stop.stack) - index, shown["id"]), shown))
-        return [each for each in found if not each[1]["source"]["path"].startswith(hidden_folders[0])]
+        return [each for each in found if not each[1]["source"]["path"].startswith(OWN_FOLDER)]
 
     async def _frames_from_agent(self, member: Member) -> list[tuple[FrameHandle, Message]]:
         if self._threads.shown.get(member.thread_id) is not member:
-            await member.rank.observe("stack")
-        stack: Stack = member.rank.last_stack if member.rank.silent else member.rank.snapshot.stack
+            await member.rank.observe("stacks")
+        stack: Stack = member.rank.last_stack if member.rank.silent else member.rank.stack
         stack = without_plumbing(stack) if self._just_my_code else stack
         return [
             (
@@ -114,7 +113,7 @@ class Inspection:
         if handle.native_id is not None:
             scopes = (await member.request("scopes", frameId=handle.native_id))["scopes"]
             return {"scopes": [self.adopt(member, scope) for scope in scopes]}
-        listings = [_ReadOnly(member, "scope", {"depth": handle.depth, "name": name}) for name in _SCOPES]
+        listings = [_ReadOnly(member, ListScope(handle.depth, name)) for name in _SCOPES]
         scopes = [
             {"name": name, "variablesReference": self.remember(member, listing), "expensive": False}
             for name, listing in zip(_SCOPES, listings, strict=True)
@@ -126,7 +125,7 @@ class Inspection:
         if isinstance(handle, list):
             return {"variables": handle}
         if isinstance(handle, _ReadOnly):
-            listed = await ask_agent(handle.member, handle.command, **handle.arguments)
+            listed = await ask_agent(handle.member, handle.request)
             return {"variables": [self.adopt_read_only(handle.member, variable) for variable in listed]}
         body = await handle.member.request("variables", **arguments | {"variablesReference": handle.reference})
         return {"variables": [self.adopt(handle.member, variable) for variable in body["variables"]]}
@@ -170,14 +169,14 @@ class Inspection:
 
     def adopt_read_only(self, member: Member, variable: Message) -> Message:
         reference = variable["variablesReference"]
-        listing = _ReadOnly(member, "children", {"reference": reference})
+        listing = _ReadOnly(member, ListChildren(reference))
         return variable | {"variablesReference": self.remember(member, listing)} if reference else variable
 
 
-async def ask_agent(member: Member, command: str, within: float = _READ_WITHIN, **arguments: Any) -> Any:
+async def ask_agent(member: Member, request: Request, within: float = _READ_WITHIN) -> Any:
     if member.rank.silent:
         raise RequestError(f"rank {member.number} cannot be read: native code holds the GIL.")
     try:
-        return await asyncio.wait_for(member.rank.ask(command, **arguments), within)
+        return await asyncio.wait_for(member.rank.ask(request), within)
     except asyncio.TimeoutError as error:
         raise RequestError(f"rank {member.number} did not answer within {within:.0f} s.") from error

@@ -9,8 +9,9 @@ from typing import Any
 
 from rankwise.dap import wire
 from rankwise.dap.wire import Message, RequestError
-from rankwise.job.rank import Rank
-from rankwise.job.status import Stack, read_stack
+from rankwise.runtime.node.rank import Rank
+from rankwise.runtime.protocol.codec import decode
+from rankwise.runtime.protocol.frames import Frame, Stack
 
 
 @dataclass(eq=False)
@@ -66,7 +67,7 @@ class Member:
 
     @property
     def stack(self) -> Stack:
-        return self.stop.stack if self.stop else self.rank.snapshot.stack
+        return self.stop.stack if self.stop else self.rank.stack
 
     def connect(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
@@ -124,5 +125,6 @@ class Member:
         if arrival["name"] is not None and native_id not in self._thread_ids:
             self._thread_ids[native_id] = self._new_thread_id()
         thread_id = self._thread_ids.get(native_id, self.thread_id)
-        self.stops[native_id] = Stop(self, native_id, thread_id, arrival["name"], read_stack(arrival["stack"]), event)
+        stack = tuple(decode(Frame, frame) for frame in arrival["stack"])
+        self.stops[native_id] = Stop(self, native_id, thread_id, arrival["name"], stack, event)
         return self.stops[native_id]

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
-from rankwise.job.status import Stack, without_plumbing
+from rankwise.runtime.protocol.frames import Stack, without_plumbing
 
 
 def same_place(one: Stack, other: Stack) -> bool:
@@ -23,7 +23,7 @@ def rejoin_depth(stack: Stack, origin: Stack) -> int:
     return shared if shared == len(origin) else len(without_plumbing(stack))
 
 
-def to_tow(
+def to_catch_up(
     focus: int, movers: Collection[int], held: Collection[int], awaited: Mapping[int, Collection[int]]
 ) -> set[int]:
     """The held ranks without which a step cannot end. `awaited` says, for each blocked rank, whom it waits for.
@@ -31,7 +31,7 @@ def to_tow(
     A rank that has done its step is moved again only for the focused one. Otherwise stepping into
     `with main_process_first():` would carry rank 0 through the block, to release the others.
     """
-    towed: set[int] = set()
+    needed_now: set[int] = set()
     for mover in movers:
         needed, frontier = set(), {mover}
         while frontier:
@@ -39,5 +39,5 @@ def to_tow(
             frontier = {rank for waiting in frontier for rank in awaited.get(waiting, ())} - needed
         obstacles = (needed - {mover}) & set(held)
         if mover == focus or obstacles.isdisjoint(movers):
-            towed |= obstacles
-    return towed
+            needed_now |= obstacles
+    return needed_now

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rankwise.job.launch import LAUNCHERS, Launch, LaunchError
+from rankwise.runtime.node.launch import LAUNCHERS, Launch, LaunchError
 
 STEPPING = ("all", "one")
 

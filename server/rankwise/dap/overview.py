@@ -1,17 +1,19 @@
 """The data behind the Ranks view: ranks grouped by state and place."""
 
+from typing import Literal
+
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import Message
-from rankwise.job.causes import signal_name
-from rankwise.job.job import Job
-from rankwise.job.labels import grouped, ranks_label
-from rankwise.job.rank import Rank
-from rankwise.job.status import Frame, State, place_of
+from rankwise.runtime.diagnosis.causes import signal_name
+from rankwise.runtime.diagnosis.labels import grouped, ranks_label
+from rankwise.runtime.node.job import Job
+from rankwise.runtime.node.rank import Rank
+from rankwise.runtime.protocol.frames import Frame, place_of
 
 _WAITING_AFTER = 1.0
 """A rank in a collective is listed as running until it has stood there this long, or the view would flicker."""
 
-_Standing = tuple[State, str, str | None, Frame | None]
+_Standing = tuple[Literal["running", "stopped", "blocked", "exited"], str, str | None, Frame | None]
 """State, description, collective and place."""
 
 
@@ -29,7 +31,7 @@ def overview(job: Job, threads: Threads) -> list[Message]:
                 "collective": collective,
                 "place": place and place.as_json(),
                 "ranks": [
-                    {"rank": rank.number, "threadId": member and member.thread_id, "pid": rank.arrival.pid}
+                    {"rank": rank.number, "threadId": member and member.thread_id, "pid": rank.process.pid}
                     for rank, member in members
                 ],
             }
@@ -38,7 +40,7 @@ def overview(job: Job, threads: Threads) -> list[Message]:
 
 
 def _standing(rank: Rank, threads: Threads) -> _Standing:
-    member, collective = threads.member_of(rank), rank.snapshot.collective
+    member, collective = threads.member_of(rank), rank.collective
     if rank.exited:
         code = rank.exit_code or 0
         how = f"killed by {signal_name(code)}" if code < 0 else f"exited with code {code}" if code else "exited"
@@ -49,7 +51,7 @@ def _standing(rank: Rank, threads: Threads) -> _Standing:
         place = next((frame for frame in member.stack if not frame.filename.startswith("<")), None)
         return "stopped", f"raised {member.stop.event.get('text')}" if raised else "stopped", None, place
     if member and member.blocked:
-        return "blocked", member.blocked, collective.name if collective else None, place_of(rank.snapshot.stack)
+        return "blocked", member.blocked, collective.name if collective else None, place_of(rank.stack)
     if collective and rank.still_for >= _WAITING_AFTER:
-        return "blocked", f"waiting in {collective.name}", collective.name, place_of(rank.snapshot.stack)
+        return "blocked", f"waiting in {collective.name}", collective.name, place_of(rank.stack)
     return "running", "running", None, None

@@ -5,7 +5,6 @@ import importlib.util
 import os
 from collections.abc import Awaitable, Callable
 
-from rankwise.agent.settings import Debugging
 from rankwise.dap import comparison
 from rankwise.dap.breakpoints import Breakpoints
 from rankwise.dap.conductor import Conductor
@@ -18,14 +17,19 @@ from rankwise.dap.overview import overview
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import Message, RequestError
 from rankwise.doctor.checks import quick_warnings
-from rankwise.job.job import Job, Listener
-from rankwise.job.labels import ranks_label
-from rankwise.job.launch import Command, LaunchError
-from rankwise.job.output import labelled
-from rankwise.job.rank import Arrival, Rank, RankError
-from rankwise.job.report import Report
-from rankwise.job.tethered import Tether
-from rankwise.job.watch import Watch
+from rankwise.runtime.diagnosis.graph import is_busy
+from rankwise.runtime.diagnosis.labels import ranks_label
+from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.monitor import Limits
+from rankwise.runtime.node.job import Job, Listener
+from rankwise.runtime.node.launch import Command, LaunchError
+from rankwise.runtime.node.link import RankError
+from rankwise.runtime.node.output import labelled
+from rankwise.runtime.node.rank import Rank
+from rankwise.runtime.node.tethered import Tether
+from rankwise.runtime.protocol.messages import Arrival, Fingerprint
+from rankwise.runtime.protocol.settings import Debugging
+from rankwise.runtime.watch import Watch
 
 _VIEW_INTERVAL = 0.25
 _COMPARE_WITHIN = 120.0
@@ -42,7 +46,7 @@ class Run(Listener):
         self.conductor = Conductor(self.job, self.threads, options.sync_timeout, self._tether.drain)
         self.inspection = Inspection(self.threads, options.just_my_code)
         self.console = Console(self.threads, self.inspection, lambda: self.conductor.focus)
-        self.watch = Watch(self.job, options.hang_after, options.launch.cwd, self._publish, self._is_held)
+        self.watch = Watch(self.job, Limits(options.hang_after), options.launch.cwd, self._publish, self._is_held)
         self._last_view: Message | None = None
 
     async def start(self, command: Command) -> None:
@@ -69,7 +73,8 @@ class Run(Listener):
             raise LaunchError("debugpy is missing from Rankwise's own installation. Install Rankwise again.")
         single = not launch.uses_shell and launch.launcher == "accelerate" and launch.nproc == 1
         folder = os.path.dirname(spec.origin)
-        return Debugging(folder, options.ranks, options.just_my_code, options.stop_on_entry, command.cpu_only, single)
+        ranks = None if options.ranks is None else tuple(options.ranks)
+        return Debugging(folder, ranks, options.just_my_code, options.stop_on_entry, command.cpu_only, single)
 
     async def supervise(self, command: Command, on_error: Callable[[BaseException], None]) -> int:
         """Returns the job's exit code, when nothing of it is left."""
@@ -127,8 +132,11 @@ class Run(Listener):
             self.threads.remove(member)
             self.conductor.left()
 
+    async def failing(self, rank: Rank) -> None:
+        await self.watch.before_failure(rank)
+
     async def restarting(self) -> None:
-        await self.watch.explain_failure()
+        await self.watch.before_restart()
         self.say("rankwise: new ranks are starting, and attach in place of the old.\n")
 
     async def debug(self, rank: Rank, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -163,6 +171,8 @@ class Run(Listener):
         return bool(self.threads.stops())
 
     def _publish(self, report: Report) -> None:
+        if report.verdict == "stall" and any(is_busy(each.snapshot) and not each.waits for each in report.standings):
+            return  # `hangAfter` is short, and whoever wonders about a rank that is at work can pause it.
         self._tether.drain()
         self._editor.output("stderr" if report.verdict == "failure" else "console", report.text)
         if report.verdict != "failure":
@@ -197,7 +207,7 @@ class Run(Listener):
             try:
                 if frame := await self.console.counterpart(member, origin):
                     fingerprints[member.number] = await ask_agent(
-                        member, "fingerprint", _COMPARE_WITHIN, expression=expression, depth=frame.depth
+                        member, Fingerprint(expression, frame.depth), _COMPARE_WITHIN
                     )
             except (RankError, RequestError) as error:
                 fingerprints[member.number] = {"kind": "error", "value": str(error)}

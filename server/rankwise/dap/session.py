@@ -11,8 +11,8 @@ from rankwise.dap.editor import Editor
 from rankwise.dap.options import STEPPING, read_options
 from rankwise.dap.run import Run
 from rankwise.dap.wire import Message, RequestError
-from rankwise.job.launch import Command, LaunchError, prepare
-from rankwise.job.rank import RankError
+from rankwise.runtime.node.launch import Command, LaunchError, prepare
+from rankwise.runtime.node.link import RankError
 
 _SUPPORTED = (
     "ClipboardContext CompletionsRequest ConditionalBreakpoints ConfigurationDoneRequest DelayedStackTraceLoading "

@@ -7,9 +7,9 @@ from rankwise.dap.breakpoints import Breakpoints
 from rankwise.dap.editor import Editor
 from rankwise.dap.member import Member, Stop
 from rankwise.dap.wire import Message, RequestError
-from rankwise.job.causes import is_follow_on
-from rankwise.job.rank import Rank
-from rankwise.job.status import place_of
+from rankwise.runtime.diagnosis.causes import is_follow_on
+from rankwise.runtime.node.rank import Rank
+from rankwise.runtime.protocol.frames import place_of
 
 _FIRST_SPARE_ID = 100_000
 

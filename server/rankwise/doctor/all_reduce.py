@@ -1,6 +1,8 @@
 """Has two real ranks add up a tensor, within a time limit."""
 
 import contextlib
+import itertools
+import re
 import subprocess
 import tempfile
 import time
@@ -9,8 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rankwise.doctor.check import Check
+from rankwise.runtime.diagnosis import causes
 
-_IMPORT_WITHIN = 180.0
+_RANK_MARK = re.compile(r"^\[rank\d+\]: ?", re.MULTILINE)
+_WARNING = re.compile(r"^\[W\d* |Warning: ")
+_EXCEPTION = re.compile(r"(?!nccl)[\w.]+(Error|Exception): ")
 # Large enough that NCCL uses the transport that gradients would.
 _RANK = """
 import datetime, os, pathlib, sys, threading
@@ -38,9 +43,11 @@ class Attempt:
     backend: str | None
     """None if torch could not even be imported."""
     problem: str | None
+    too_slow: bool = False
+    """Nothing has failed: the time ran out."""
 
 
-def attempt(python: str, environment: Mapping[str, str], limit: float) -> Attempt:
+def attempt(python: str, environment: Mapping[str, str], limit: float, import_within: float = 180.0) -> Attempt:
     """The limit counts from when both ranks have imported torch, which can be slow on a network drive."""
     with tempfile.TemporaryDirectory(prefix="rankwise-") as name, contextlib.ExitStack() as cleanup:
         folder, ranks = Path(name), []
@@ -61,20 +68,34 @@ def attempt(python: str, environment: Mapping[str, str], limit: float) -> Attemp
                 time.sleep(0.05)
             return True
 
-        imported = both_write("backend", _IMPORT_WITHIN)
+        imported = both_write("backend", import_within)
         done = imported and both_write("done", limit)
         backend = (folder / "backend-0").read_text() if (folder / "backend-0").exists() else None
+        backend = backend if imported or any(each.poll() is not None for each in ranks) else None
         if done:
             return Attempt(backend, None)
         for rank, process in enumerate(ranks):
             if process.poll() is not None:
-                lines = (folder / f"log-{rank}").read_text(errors="replace").strip().splitlines()
-                return Attempt(backend, f"failed: {lines[-1] if lines else f'exit code {process.returncode}'}")
-        return Attempt(backend, f"did not finish in {limit if imported else _IMPORT_WITHIN:g} s")
+                error = error_in((folder / f"log-{rank}").read_text(errors="replace"))
+                return Attempt(backend, f"failed: {error or f'exit code {process.returncode}'}")
+        return Attempt(backend, f"did not finish in {limit if imported else import_within:g} s", too_slow=True)
+
+
+def error_in(log: str) -> str:
+    """The last line is often only a warning that the group was not destroyed, and NCCL gives its reason last."""
+    lines = [
+        line for line in map(str.strip, _RANK_MARK.sub("", log).splitlines()) if line and not _WARNING.search(line)
+    ]
+    raised = [line for line in lines if _EXCEPTION.match(line)]
+    reasons = [after for line, after in itertools.pairwise(lines) if line == "Last error:"]
+    return " ".join(raised[-1:] + reasons[-1:] or lines[-1:]).removesuffix(".")
 
 
 def check(run: Callable[[Mapping[str, str]], Attempt], environment: Mapping[str, str]) -> list[Check]:
     first = run(environment)
+    if first.backend is None and first.too_slow:
+        remedy = "Its disk may be slow. Try again, now that the files are cached, or install torch on a local disk."
+        return [Check("all-reduce", "warning", f"Importing torch {first.problem}, so nothing was tried.", remedy)]
     if first.backend is None:
         return [Check("all-reduce", "error", f"Importing torch {first.problem}.", "Install torch again.")]
     what = f"An all-reduce between 2 ranks on {first.backend}"
@@ -87,6 +108,8 @@ def check(run: Callable[[Mapping[str, str]], Attempt], environment: Mapping[str,
         return [result or Check("all-reduce", "ok", f"{what} works."), unchecked]
     if first.problem is None:
         return [Check("all-reduce", "ok", f"{what} works, on the first two GPUs.")]
+    if cause := causes.of_text(first.problem):
+        return [Check("all-reduce", "error", f"{what} {first.problem}. {cause.text}", cause.remedy)]
     if environment.get("NCCL_P2P_DISABLE") != "1" and run({**environment, "NCCL_P2P_DISABLE": "1"}).problem is None:
         remedy = "Set NCCL_P2P_DISABLE=1 for now. To get the speed back, have PCI ACS or the IOMMU turned off."
         return [Check("all-reduce", "error", f"{what} {first.problem}. It works with peer-to-peer off.", remedy)]

@@ -11,9 +11,9 @@ from pathlib import Path
 
 from rankwise.doctor import all_reduce, machine
 from rankwise.doctor.check import Check
-from rankwise.job import interpreter
-from rankwise.job.accelerate_config import config_path, read_config
-from rankwise.job.gpus import visible_gpus
+from rankwise.runtime.node import interpreter
+from rankwise.runtime.node.accelerate_config import config_path, read_config
+from rankwise.runtime.node.gpus import visible_gpus
 
 _PACKAGES = ("torch", "accelerate", "transformers", "deepspeed", "peft")
 _PROCESS_COUNT = re.compile(r"--nproc[-_]per[-_]node[= ](\d+)|--num[-_]processes[= ](\d+)")

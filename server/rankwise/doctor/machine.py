@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rankwise.doctor.check import Check
-from rankwise.job.causes import SHARED_MEMORY_REMEDY
-from rankwise.job.gpus import Gpu
+from rankwise.runtime.diagnosis.causes import SHARED_MEMORY_REMEDY
+from rankwise.runtime.node.gpus import Gpu
 
 _MIB = 1 << 20
 _ENOUGH_SHARED_MEMORY = 1024 * _MIB
@@ -25,6 +25,9 @@ _NCCL_RISKS = [
         "turns off the recorder that tells Rankwise which collective a rank waits in",
     ),
 ]
+
+OLDEST = {"torch": (2, 4), "accelerate": (0, 34), "transformers": (4, 45)}
+"""The oldest releases that are supported."""
 
 
 def version_of(text: str) -> tuple[int, ...]:
@@ -127,14 +130,11 @@ def libraries(python: str, version: Sequence[int], packages: Mapping[str, str]) 
             f"{listed}. Rankwise cannot watch or debug this Python.",
             "Use Python 3.10 or newer.",
         )
-    if () < version_of(packages["torch"]) < (2, 8):
-        message = f"{listed}. This torch may not record collectives, so a hang inside backward would go unexplained."
-        return Check(
-            "libraries",
-            "warning",
-            message,
-            "Upgrade torch. For NCCL, setting TORCH_NCCL_TRACE_BUFFER_SIZE=2000 may do.",
-        )
+    old = [name for name, oldest in OLDEST.items() if () < version_of(packages.get(name, "")) < oldest]
+    if old:
+        wanted = " and ".join(f"{name} {'.'.join(map(str, OLDEST[name]))}" for name in old)
+        message = f"{listed}. That is older than Rankwise supports, so a hang may go unexplained."
+        return Check("libraries", "warning", message, f"Upgrade to {wanted}, or newer.")
     if "transformers" in packages and "accelerate" not in packages:
         return Check("libraries", "warning", f"{listed}. Trainer needs accelerate.", "pip install accelerate")
     return Check("libraries", "ok", f"{listed}.")

@@ -25,12 +25,12 @@ def _run_the_one_we_shadow() -> None:
 def _start_agent() -> None:
     import importlib.util
 
-    name = "_rankwise_agent"
-    spec = importlib.util.spec_from_file_location(name, os.path.join(os.path.dirname(_HERE), "__init__.py"))
+    name, package = "_rankwise", os.path.dirname(os.path.dirname(_HERE))
+    spec = importlib.util.spec_from_file_location(name, os.path.join(package, "__init__.py"))
     assert spec and spec.loader
     sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[name])
-    importlib.import_module(name + ".process").start()
+    importlib.import_module(name + ".agent.process").start()
 
 
 try:

@@ -1,0 +1,1 @@
+"""What a rank needs only in a debug session."""

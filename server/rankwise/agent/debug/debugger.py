@@ -1,0 +1,261 @@
+"""Fits pydevd, the engine of debugpy, to one rank. Only this module and `display` know pydevd's internals.
+
+pydevd's own `justMyCode` would also ignore breakpoints and exceptions in libraries, where a Trainer's loop is. So it
+runs unfiltered, and we choose the kind of each step.
+"""
+
+import builtins
+import inspect
+import os
+import socket
+import threading
+from collections.abc import Callable
+from importlib import import_module
+from types import FrameType
+from typing import Any, NamedTuple
+
+from ...runtime.protocol import codec
+from ...runtime.protocol.frames import PLUMBING, library_of
+from ...runtime.protocol.messages import CatchUp, Follow, Pause, Release
+from ...runtime.protocol.settings import Debugging
+from .. import groups, link, stacks
+from . import display
+
+pydevd: Any = import_module("pydevd")
+_api: Any = import_module("_pydevd_bundle.pydevd_api").PyDevdAPI
+_commands: Any = import_module("_pydevd_bundle.pydevd_comm_constants")
+_constants: Any = import_module("_pydevd_bundle.pydevd_constants")
+_NetCommand: Any = import_module("_pydevd_bundle.pydevd_net_command").NetCommand
+_Schema: Any = import_module("_pydevd_bundle._debug_adapter.pydevd_base_schema").BaseSchema
+
+_IN_MY_CODE = {
+    _commands.CMD_STEP_OVER: _commands.CMD_STEP_OVER_MY_CODE,
+    _commands.CMD_STEP_INTO: _commands.CMD_STEP_INTO_MY_CODE,
+    _commands.CMD_STEP_RETURN: _commands.CMD_STEP_RETURN_MY_CODE,
+}
+_ANYWHERE = {mine: plain for plain, mine in _IN_MY_CODE.items()}
+_SKIP_UNLESS_STEPPING = 2
+
+
+class _Goal(NamedTuple):
+    """Step on until a collective has been started, and the stack is no deeper than `depth`."""
+
+    depth: int
+    started: list[int]
+    passes: set[tuple[str, int]]
+    """Files and rows that the other ranks have stepped through. A breakpoint there has had its turn."""
+
+
+class _Wakeup(threading.Event):
+    """pydevd takes one command each time it is woken, and sleeps 200 ms on those that came meanwhile."""
+
+    def __init__(self, has_work: Callable[[], bool]) -> None:
+        super().__init__()
+        self._has_work = has_work
+
+    def wait(self, timeout: float | None = None) -> bool:
+        return super().wait(0.0005 if self._has_work() else timeout)
+
+
+class Debugger:
+    def __init__(self, settings: Debugging, rank: int, on_exception: Callable[[BaseException], None]) -> None:
+        self._settings = settings
+        self._on_exception = on_exception
+        self._engine: Any = None
+        self._goal: _Goal | None = None
+        self._pausing = False
+        self._stopped_at: BaseException | None = None
+        self._in_library: dict[str, bool] = {}
+        """By pydevd's id of a suspended thread."""
+        self.renumber(rank)
+
+    def handlers(self) -> link.Handlers:
+        return {
+            Pause: lambda _: self.pause(),
+            Follow: lambda request: self.follow(request.depth, request.out),
+            CatchUp: self.catch_up,
+            Release: lambda _: self.release(),
+        }
+
+    def renumber(self, rank: int) -> None:
+        vars(builtins)["__rank__"] = rank
+
+    def attach(self, connection: socket.socket) -> None:
+        """Returns once the adapter has sent the breakpoints."""
+        self._connection = connection
+        display.install()
+        request_step = _api.request_step
+        _api.request_step = lambda api, engine, thread, command: request_step(
+            api, engine, thread, _ANYWHERE.get(command, command) if self._in_library.get(thread) else command
+        )
+        pydevd.PyDB = _engine_class(self, connection, self._settings.just_my_code)
+        pydevd.settrace(
+            host="adapter",
+            suspend=False,
+            notify_stdin=False,
+            dont_trace_start_patterns=tuple(stacks.hidden_folders),
+        )
+        self._engine = pydevd.get_global_debugger()
+        if self._settings.stop_on_entry:
+            _api().stop_on_entry()
+
+    def detach(self) -> None:
+        pydevd.stoptrace()
+
+    def forget(self) -> None:
+        """In a forked child, such as a DataLoader worker: a breakpoint there would wait for threads that it lacks."""
+        self._engine.pydb_disposed = True
+        _constants.set_global_debugger(None)
+        pydevd.stoptrace()
+        os.close(self._connection.detach())
+
+    def stop_at(self, error: BaseException) -> None:
+        if stacks.from_traceback(error.__traceback__):
+            self._engine.trigger_exception_handler((type(error), error, error.__traceback__), as_uncaught=False)
+
+    def pause(self) -> None:
+        """As a step, not as pydevd's pause: that would hide a breakpoint on the next line if the user changes mind."""
+        if not _is_suspended(threading.main_thread()):
+            self._goal, self._pausing = None, True
+            self._step_from_outside(_commands.CMD_STEP_INTO, None)
+
+    def follow(self, depth: int, out: bool) -> None:
+        """Makes a rank that is not suspended stop as if it had stepped over, or out of, its frame at that depth."""
+        if not _is_suspended(threading.main_thread()):
+            self.release()
+            self._step_from_outside(_commands.CMD_STEP_RETURN if out else _commands.CMD_STEP_OVER, depth)
+
+    def catch_up(self, request: CatchUp) -> None:
+        """Applies to the next step."""
+        self._goal = _Goal(request.depth, groups.started(), {(frame.filename, frame.row) for frame in request.passes})
+
+    def release(self) -> None:
+        self._goal, self._pausing = None, False
+
+    def _step_from_outside(self, command: int, depth: int | None) -> None:
+        thread = threading.main_thread()
+        stack = stacks.running(stacks.main_thread())
+        frame = stack[-min(depth, len(stack))][0] if depth and stack else None
+        self._set_step(thread, command, frame, stack[0][0] if stack else None)
+        if pydevd.PYDEVD_USE_SYS_MONITORING:
+            pydevd.pydevd_sys_monitoring.update_monitor_events(suspend_requested=True)
+            pydevd.pydevd_sys_monitoring.restart_events()
+
+    def _set_step(self, thread: threading.Thread, command: int, frame: FrameType | None, top: FrameType | None) -> None:
+        if frame is not None and self._settings.just_my_code and self._engine.in_project_scope(frame):
+            command = _IN_MY_CODE[command]
+        info = pydevd.set_additional_thread_info(thread)
+        info.pydev_step_stop = frame
+        info.pydev_original_step_cmd = info.pydev_step_cmd = command
+        info.update_stepping_info()
+        self._engine.set_trace_for_frame_and_parents(thread.ident, top)
+
+    def goes_on(self, thread: Any, frame: FrameType) -> bool:
+        """Called when pydevd is about to suspend a thread. Sets the next step instead, if it is not there yet."""
+        if thread.ident != stacks.main_thread() or not (self._goal or self._pausing):
+            return False
+        step = self._next_step(thread.stop_reason, stacks.from_frame(frame))
+        if step is None:
+            self.release()
+            return False
+        pydevd.set_additional_thread_info(thread).pydev_state = _constants.STATE_RUN
+        self._set_step(thread, *step, frame)
+        return True
+
+    def _next_step(self, reason: int, stack: stacks.Stack) -> tuple[int, FrameType | None] | None:
+        stepped, goal = reason in _IN_MY_CODE or reason in _ANYWHERE, self._goal
+        if goal and stack:
+            waited = groups.started() != goal.started
+            passed = reason == _commands.CMD_SET_BREAK and (stacks.filename_of(stack[0][0]), stack[0][1]) in goal.passes
+            if (stepped or passed) and not (waited and len(stack) <= goal.depth):
+                return _commands.CMD_STEP_OVER, stack[-min(goal.depth, len(stack))][0]
+        elif stepped and self._settings.just_my_code:
+            place = next((frame for frame, _ in stack if stacks.library_of_frame(frame) not in PLUMBING), None)
+            if place is not None and place is not stack[0][0]:
+                mine = self._engine.in_project_scope(place)
+                return (_commands.CMD_STEP_INTO_MY_CODE, None) if mine else (_commands.CMD_STEP_OVER, place)
+        return None
+
+    def hold(self, engine: Any, thread: Any, stack: stacks.Stack) -> None:
+        """Tells the adapter where the thread is, just before pydevd's `stopped`, which saves it asking."""
+        identifier = pydevd.get_current_thread_id(thread)
+        stacks.held[thread.ident] = stack
+        self._in_library[identifier] = bool(stack) and not engine.in_project_scope(stack[0][0])
+        body = {
+            "threadId": _Schema._translate_id_to_dap(identifier),
+            "name": None if thread is threading.main_thread() else thread.name,
+            "stack": codec.encode(stacks.describe(stack)),
+            "written": pydevd.set_additional_thread_info(thread).pydev_original_step_cmd == _commands.CMD_SET_BREAK,
+        }
+        event = {"type": "event", "event": "arrived", "body": body}
+        engine.writer.add_command(_NetCommand(_commands.CMD_RETURN, 0, event, is_json=True))
+
+    def is_new(self, thread: Any, error: BaseException) -> bool:
+        """An exception is seen in up to three places on its way out, and stops at the first."""
+        # torch's launcher ends a forked rank with a SignalException.
+        if error is self._stopped_at or not isinstance(error, Exception) or type(error).__name__ == "SignalException":
+            return False
+        self._stopped_at = error
+        if thread is threading.main_thread():
+            self._on_exception(error)
+        return True
+
+
+def _engine_class(debugger: Debugger, connection: socket.socket, just_my_code: bool) -> type:
+    class Engine(pydevd.PyDB):  # type: ignore[misc]
+        def __init__(self) -> None:
+            self._wakeups: dict[str, _Wakeup] = {}
+            super().__init__()
+            self._py_db_command_thread_event = _Wakeup(lambda: not self._cmd_queue["*"].empty())
+
+        def connect(self, host: str, port: int) -> None:
+            self._client_socket = connection
+            self.initialize_network(connection)
+
+        def get_use_libraries_filter(self) -> bool:
+            """Asked to choose the kind of a step, and whether "Raised Exceptions" looks into libraries."""
+            return just_my_code
+
+        def get_file_type(self, frame: FrameType, paths: tuple[str, str, str] | None = None) -> Any:
+            """Before Python 3.12, unfiltered, pydevd traces every generator, which slows small training steps."""
+            code = frame.f_code
+            in_library = paths and code.co_flags & inspect.CO_GENERATOR and library_of(paths[0])
+            if paths and in_library and not self.breakpoints.get(paths[1]):
+                catching = self.break_on_caught_exceptions or self.break_on_user_uncaught_exceptions
+                if not catching and code.co_name not in self.function_breakpoint_name_to_breakpoint:
+                    pydevd.global_cache_skips.setdefault(code, _SKIP_UNLESS_STEPPING)
+            return super().get_file_type(frame, paths)
+
+        def get_internal_queue_and_event(self, thread_id: str) -> tuple[Any, Any]:
+            queue, _ = super().get_internal_queue_and_event(thread_id)
+            wakeup = _Wakeup(lambda: not queue.empty() or not _is_suspended(threading.current_thread()))
+            return queue, self._wakeups.setdefault(thread_id, wakeup)
+
+        def post_internal_command(self, command: Any, thread_id: str) -> None:
+            display.guard_command(command)
+            super().post_internal_command(command, thread_id)
+
+        def do_wait_suspend(
+            self, thread: Any, frame: FrameType, event: str, arg: Any, exception_type: Any = None
+        ) -> None:
+            if debugger.goes_on(thread, frame):
+                return
+            raised = event == "exception" and arg is not None and arg[2] is not None
+            debugger.hold(self, thread, stacks.from_traceback(arg[2]) if raised else stacks.from_frame(frame))
+            try:
+                # Told that it is uncaught, pydevd would add a note on its outermost frame to the exception's name.
+                uncaught = exception_type == _constants.EXCEPTION_TYPE_UNHANDLED
+                super().do_wait_suspend(thread, frame, event, arg, None if uncaught else exception_type)
+            finally:
+                stacks.held.pop(thread.ident, None)
+
+        def do_stop_on_unhandled_exception(self, thread: Any, frame: FrameType, frames_by_id: Any, arg: Any) -> None:
+            if self.break_on_uncaught_exceptions and debugger.is_new(thread, arg[1]):
+                innermost = stacks.from_traceback(arg[2])[0][0]
+                super().do_stop_on_unhandled_exception(thread, innermost, frames_by_id, arg)
+
+    return Engine
+
+
+def _is_suspended(thread: threading.Thread) -> bool:
+    return bool(pydevd.set_additional_thread_info(thread).pydev_state == _constants.STATE_SUSPEND)

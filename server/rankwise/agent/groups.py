@@ -1,0 +1,100 @@
+"""Reads torch's private table of process groups, and the collective that a frame of torch's is making."""
+
+import contextlib
+import sys
+from typing import Any
+
+from ..runtime.protocol.activity import SETUP_CALLS, collective_call
+from ..runtime.protocol.collectives import BATCH, SETUP, Collective, Group, Side, side_of
+from . import stacks
+
+C10D = "torch.distributed.distributed_c10d"
+
+timeouts: dict[str, float] = {}
+"""In seconds, by the group's name."""
+
+_TENSOR_ARGUMENTS = ("tensor", "input_tensor", "input")
+
+
+def _world() -> Any:
+    return getattr(sys.modules.get(C10D), "_world", None)
+
+
+def exist() -> bool:
+    return bool(getattr(_world(), "pg_map", None))
+
+
+def _sides(group: Any) -> dict[str, Side]:
+    """By the type of device. torch's description reads like `cpu:gloo,cuda:nccl`."""
+    parts = (part.rpartition(":") for part in _world().pg_backend_config.get(group, "").split(",") if part)
+    return {device: side_of(backend) for device, _, backend in parts}
+
+
+def _started_in(group: Any) -> dict[Side, int]:
+    devices = {side: device for device, side in _sides(group).items()}
+    counts = dict.fromkeys(devices, 0)
+    for side, device in devices.items():
+        with contextlib.suppress(RuntimeError, AttributeError):  # Not every backend counts.
+            counter = group._get_backend(sys.modules["torch"].device(device)) if len(devices) > 1 else group
+            counts[side] = counter._get_sequence_number_for_group()
+    return counts
+
+
+def started() -> list[int]:
+    """Changes whenever this rank starts a collective or creates a group, and on gloo when it sends or receives."""
+    counts = [count for group in list(getattr(_world(), "pg_map", ())) for count in _started_in(group).values()]
+    return [getattr(_world(), "group_count", 0), *counts]
+
+
+def describe() -> dict[str, Group]:
+    world = _world()
+    if world is None:
+        return {}
+    ranks = dict(world.pg_group_ranks)
+    everyone = max(map(len, ranks.values()), default=0)
+    described = {SETUP: Group(started={"host": world.group_count})}
+    for group, name in list(world.pg_names.items()):
+        members = tuple(ranks.get(group, ()))
+        is_all = members == tuple(range(everyone))
+        described[name] = Group(() if is_all else members, _started_in(group), timeouts.get(name))
+    return described
+
+
+def call_in(stack: stacks.Stack) -> Collective | None:
+    """The collective whose call the stack is inside, from that call's arguments."""
+    found = collective_call(stacks.describe(stack))
+    if found is None:
+        return None
+    index, name = found
+    if name in SETUP_CALLS:
+        return Collective(name, SETUP)
+    frame = stack[index][0]
+    arguments, world = frame.f_locals, _world()
+    group = arguments.get("group", arguments.get("process_group"))
+    if "self" in arguments and group is None:
+        group = getattr(arguments["self"], "__dict__", {}).get("process_group")
+    if name == BATCH and group is None:
+        group = arguments["p2p_op_list"][0].group
+    names = dict(world.pg_names)
+    if group is None:
+        group = world.default_pg
+    elif not issubclass(type(group), sys.modules[C10D].ProcessGroup):  # Functional collectives take meshes and names.
+        group = next((each for each, known in names.items() if known == arguments.get("group_name")), None)
+    tensor = next((arguments[each] for each in _TENSOR_ARGUMENTS if each in arguments), None)
+    tensor = tensor if issubclass(type(tensor), sys.modules["torch"].Tensor) else None
+    sides = _sides(group if group is not None else world.default_pg)
+    usual: Side = "device" if "device" in sides.values() and name != "monitored_barrier" else "host"
+    side = usual if tensor is None else sides.get(tensor.device.type, usual)
+    shape, dtype = (None, None) if tensor is None else (tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."))
+    name = name.removeprefix("i")
+    return Collective(name, names.get(group), None, side, _peer(name, arguments, group), shape, dtype)
+
+
+def _peer(name: str, arguments: dict[str, Any], group: Any) -> int | None:
+    if name not in ("send", "recv"):
+        return None
+    end = "dst" if name == "send" else "src"
+    peer, in_group = arguments.get(end), arguments.get(f"group_{end}")
+    if peer is None and in_group is not None:
+        peer = list(_world().pg_group_ranks[group])[in_group]
+    return None if peer is None else int(peer)

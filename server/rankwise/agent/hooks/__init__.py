@@ -1,0 +1,1 @@
+"""Every change that the agent makes to the libraries that a program imports."""

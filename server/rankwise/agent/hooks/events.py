@@ -1,0 +1,43 @@
+"""What the hooks tell the process that has installed them. None of these calls raises an error of its own."""
+
+import datetime
+from typing import Protocol
+
+from ...runtime.protocol.settings import Settings
+
+
+class Events(Protocol):
+    settings: Settings
+
+    @property
+    def is_rank(self) -> bool: ...
+
+    def notify(self, text: str) -> None:
+        """Something for the user to read."""
+
+    def become_rank(self, rank: int, /) -> None: ...
+
+    def become_launcher(self, children: int, /) -> None: ...
+
+    def become_worker(self, index: int, /) -> None: ...
+
+    def join_group(self, rank: int, world_size: int, /) -> None:
+        """Before and after `init_process_group`. A number that is not known yet is -1."""
+
+    def create_group(self, name: str, timeout: datetime.timedelta | None, /) -> None:
+        """Before any process group is made."""
+
+    def leave_group(self, error: Exception | None, /) -> None:
+        """Before the default group is destroyed, with the exception that is being handled or on its way out."""
+
+    def fail(self, error: BaseException, /) -> None:
+        """An exception is ending the process."""
+
+    def hand_over(self, error: BaseException) -> bool:
+        """As `fail`. Returns whether the watcher will show the traceback, so that this process need not."""
+
+    def report_lost_item(self, error: Exception, /) -> None:
+        """A queue of `multiprocessing` could not send something."""
+
+    def leave(self) -> None:
+        """The process is exiting."""

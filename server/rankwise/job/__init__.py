@@ -1,1 +1,0 @@
-"""Starts a launcher, knows its ranks, and explains hangs and failures. Knows nothing of DAP or debugpy."""

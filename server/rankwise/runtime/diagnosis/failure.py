@@ -1,0 +1,210 @@
+"""Finds the rank that failed first, and puts the failure into words."""
+
+import linecache
+import signal
+from collections.abc import Sequence
+from dataclasses import replace
+
+from rankwise.runtime.diagnosis import causes
+from rankwise.runtime.diagnosis.causes import Cause, advice, is_follow_on
+from rankwise.runtime.diagnosis.history import Difference, first_difference
+from rankwise.runtime.diagnosis.labels import grouped, ranks_label
+from rankwise.runtime.diagnosis.report import Report, Standing
+from rankwise.runtime.diagnosis.table import difference_table, doing, label, who
+from rankwise.runtime.diagnosis.timeout import explain_timeout, has_timed_out
+from rankwise.runtime.protocol.activity import activity_of, collective_call
+from rankwise.runtime.protocol.collectives import SETUP, Collective
+from rankwise.runtime.protocol.frames import Stack, place_of
+from rankwise.runtime.protocol.snapshot import Evidence, Raised, Snapshot
+
+_PEER_LEFT = Cause(
+    "peer-exited",
+    "A rank ended while the others still had a collective to do with it.",
+    "Make every rank run the same number of steps and the same collectives.",
+)
+_LONGEST_ASIDE = 200
+
+
+def _follows(snapshot: Snapshot) -> bool:
+    return snapshot.ending.raised is not None and is_follow_on(snapshot.ending.raised)
+
+
+def first_to_fail(snapshots: Sequence[Snapshot], job_failed: bool = False) -> Snapshot | None:
+    """A peer's lost connection often arrives before the error that caused it, so time alone does not decide.
+
+    A rank that vanished with no exit code may have called `os._exit(0)`, so it is blamed only if something went wrong.
+    """
+    in_order = sorted(snapshots, key=lambda snapshot: snapshot.ending.at)
+    lost_at = min((snapshot.ending.at for snapshot in snapshots if _follows(snapshot)), default=None)
+    for snapshot in in_order:
+        ending = snapshot.ending
+        # After a lost connection the launcher ends the rest with SIGTERM, even one that is on its way out.
+        collateral = lost_at is not None and ending.at > lost_at and ending.exit_code == -signal.SIGTERM
+        vanished = snapshot.presence == "exited" and not ending.orderly and (job_failed or lost_at is not None)
+        if ending.raised and not _follows(snapshot):
+            return snapshot
+        if not ending.raised and not collateral and (ending.failed or vanished):
+            return snapshot
+    if lost_at is None:
+        return None
+    left = [snapshot for snapshot in in_order if snapshot.ending.orderly and not snapshot.ending.raised]
+    return left[0] if left else next(snapshot for snapshot in in_order if _follows(snapshot))
+
+
+def explain_failure(evidence: Evidence, job_failed: bool = False) -> Report | None:
+    first = first_to_fail(evidence.snapshots, job_failed)
+    if first is None:
+        return None
+    if has_timed_out(first):
+        return explain_timeout(first, evidence)
+    standings = [Standing.of(snapshot) for snapshot in evidence.snapshots]
+    others, ending = [standing for standing in standings if standing.snapshot is not first], first.ending
+    lines = [f"Failure: rank {first.rank} failed first: it {_fate(first)}." if ending.failed else _early_exit(first)]
+    if ending.raised:
+        lines.append(ending.raised.traceback.rstrip())
+        if ending.raised.unwinding:
+            lines.append("The exception had got no further than destroy_process_group, so Python has not printed it.")
+    elif ending.stack:
+        lines += ["It was here (most recent call last):", *_traceback(ending.stack)]
+    lines += ["The other ranks:"] if others else []
+    for group in grouped(others, lambda each: causes.without_numbers(_aftermath(each, first, evidence.world_size))):
+        lines.append(f"  {who(group)}: {_aftermath(group[0], first, evidence.world_size)}")
+    if _follows(first):
+        where = "on another node" if len(standings) < evidence.world_size else "of which nothing more is known"
+        lines.append(f"That is a follow-on error: it lost a rank {where}.")
+    cause = _cause(first, evidence)
+    out_of_step = cause is not None and cause.name in (causes.SIZE_MISMATCH.name, _PEER_LEFT.name)
+    difference = first_difference(evidence, by_place=out_of_step)
+    lines += difference_table(difference, evidence.world_size) if difference else []
+    if cause and cause.name == causes.SIZE_MISMATCH.name:
+        cause, shapes = _sizes(first, evidence, difference)
+        lines += shapes
+    details = {"first_rank": first.rank, "world_size": evidence.world_size}
+    suspects = [] if _follows(first) else [first.rank]
+    text = "\n".join(lines + advice(cause)) + "\n"
+    return Report("failure", text, standings, suspects, cause.name if cause else None, difference, details)
+
+
+def explain_without_rank(raised: Raised | None, exit_code: int, evidence: Evidence) -> Report:
+    """The process has printed its own traceback."""
+    cause = causes.of_exception(raised) if raised else None
+    what = f": {raised.message.splitlines()[0]}" if raised else "."
+    lines = [
+        f"Failure: the command exited with code {exit_code}, though no rank was seen to fail{what}",
+        *advice(cause),
+    ]
+    report = Report.plain("failure", "\n".join(lines) + "\n", evidence)
+    return replace(report, cause=cause.name if cause else None, details={"first_rank": None})
+
+
+def explain_success(evidence: Evidence) -> Report:
+    """On NCCL a job can end well, and have paired the wrong collectives on its way."""
+    difference = first_difference(evidence, by_place=False)
+    lines = difference_table(difference, evidence.world_size) if difference and difference.passed else []
+    return replace(Report.plain("ok", "".join(f"{line}\n" for line in lines), evidence), difference=difference)
+
+
+def explain_lost_batch(raised: Raised) -> str:
+    headline = f"A DataLoader worker could not send a batch, so its rank will wait for ever. {raised.kind}"
+    # The name of the file differs each time, and the notice is given once.
+    cause = causes.of_exception(raised)
+    return "\n".join([f"{headline}.", *advice(cause)] if cause else [f"{headline}: {raised.message}"])
+
+
+def _early_exit(snapshot: Snapshot) -> str:
+    if snapshot.ending.orderly:
+        return f"Failure: rank {snapshot.rank} exited while other ranks still needed it."
+    return f"Failure: rank {snapshot.rank} failed first: it vanished, so it was killed or it called os._exit."
+
+
+def _fate(snapshot: Snapshot) -> str:
+    ending = snapshot.ending
+    if ending.raised:
+        return f"raised {ending.raised.kind}{_at(ending.raised.stack)}"
+    if ending.exit_code and ending.exit_code < 0:
+        return f"was killed by {causes.signal_name(ending.exit_code)}{_at(ending.stack)}"
+    return f"exited with code {ending.exit_code}" if ending.exit_code else "exited"
+
+
+def _at(stack: Stack) -> str:
+    place = place_of(stack)
+    return f" at {place}" if place else ""
+
+
+def _aftermath(standing: Standing, first: Snapshot, world_size: int) -> str:
+    snapshot, raised = standing.snapshot, standing.snapshot.ending.raised
+    if raised is None:
+        if standing.waits:
+            return f"waiting in {doing(standing, world_size)}{_at(standing.stack)}"
+        if snapshot.presence != "exited":
+            return "still running"
+        return "ended by the launcher" if snapshot.ending.exit_code == -signal.SIGTERM else _fate(snapshot)
+    if is_follow_on(raised):
+        inside = f" in {label(snapshot, raised.collective, world_size)}" if raised.collective else ""
+        return f"follow-on error: lost the connection{inside}{_at(raised.stack)}"
+    theirs = first.ending.raised
+    if theirs and causes.same_error(raised, theirs):
+        nearly = "" if raised.message == theirs.message else ", but for its numbers"
+        return f"raised the same{nearly}" + ("" if raised.stack == theirs.stack else f",{_at(raised.stack)}")
+    headline = raised.message.partition("\n")[0][:_LONGEST_ASIDE]
+    return f"also raised{_at(raised.stack)}: {headline}{'' if headline == raised.message else ' ...'}"
+
+
+def _cause(first: Snapshot, evidence: Evidence) -> Cause | None:
+    ending = first.ending
+    if ending.raised:
+        return causes.of_exception(ending.raised)
+    if not ending.exit_code:
+        return _PEER_LEFT if ending.orderly else None
+    # gloo aborts on a message that is larger than it expects, and says why only on the job's standard error.
+    # There is no stack if the program has taken `faulthandler` over, as torch's `@record` does.
+    inside = not ending.stack or _activity(ending.stack) in ("collective", "handle", "backward")
+    if ending.exit_code == -signal.SIGABRT and _only_gloo(evidence) and not ending.orderly and inside:
+        return causes.SIZE_MISMATCH
+    return causes.of_signal(ending.exit_code) if ending.exit_code < 0 else None
+
+
+def _activity(stack: Stack) -> str:
+    return activity_of(stack, linecache.getline(stack[0].filename, stack[0].row))
+
+
+def _only_gloo(evidence: Evidence) -> bool:
+    groups = (item for snapshot in evidence.snapshots for item in snapshot.look.groups.items())
+    return {side for name, group in groups if name != SETUP for side in group.started} == {"host"}
+
+
+def _sizes(first: Snapshot, evidence: Evidence, difference: Difference | None) -> tuple[Cause, list[str]]:
+    """The cause with the remedy that fits the collective, and what is known of each rank's tensor."""
+    if difference and not difference.passed:
+        return causes.of_sizes(list(difference.collectives.values())), []
+    passed = {snapshot.rank: each for snapshot in evidence.snapshots if (each := _last_collective(snapshot))}
+    labels = {
+        each.rank: label(each, passed[each.rank], evidence.world_size)
+        for each in evidence.snapshots
+        if each.rank in passed
+    }
+    lines = [f"  {ranks_label(ranks)}: {labels[ranks[0]]}" for ranks in grouped(labels, labels.__getitem__)]
+    collectives = list(passed.values())
+    if first.rank not in passed and not first.ending.raised:
+        call = collective_call(first.ending.stack)
+        collectives += [Collective(call[1])] if call else []
+        lines.append(
+            f"  rank {first.rank}: aborted before it could say. gloo does that to a rank that is sent more than it "
+            'expects, and its last words, above, give both sizes in bytes after "op.preamble.length <= op.nbytes".'
+        )
+    return causes.of_sizes(collectives), ["What each rank passed:", *lines] if lines else []
+
+
+def _last_collective(snapshot: Snapshot) -> Collective | None:
+    if snapshot.ending.raised:
+        return snapshot.ending.raised.collective
+    return Standing.of(replace(snapshot, presence="answering")).collective
+
+
+def _traceback(stack: Stack) -> list[str]:
+    lines = []
+    for frame in reversed(stack):
+        lines.append(f'  File "{frame.filename}", line {frame.row}, in {frame.function}')
+        if source := linecache.getline(frame.filename, frame.row).strip():
+            lines.append(f"    {source}")
+    return lines

@@ -1,0 +1,104 @@
+"""The table of a report: what each rank does, and where."""
+
+from collections.abc import Sequence
+
+from rankwise.runtime.diagnosis.history import Difference
+from rankwise.runtime.diagnosis.labels import collective_label, grouped, numbers, ranks_label
+from rankwise.runtime.diagnosis.report import Standing
+from rankwise.runtime.diagnosis.waits import may_wait_unseen, working_threads
+from rankwise.runtime.protocol.collectives import SETUP, Collective
+from rankwise.runtime.protocol.frames import PLUMBING, Stack, place_of, without_plumbing
+from rankwise.runtime.protocol.snapshot import Snapshot
+
+_SILENT = "does not answer: native code holds the GIL, or the process is stopped"
+_CALLERS_SHOWN = 6
+_WRAPPERS = ("wrapper", "inner", "decorate_context")
+
+_Row = tuple[str, str, tuple[str, ...]]
+"""Who, what they do, and their places, innermost first."""
+
+
+def who(standings: Sequence[Standing]) -> str:
+    return ranks_label(standing.rank for standing in standings)
+
+
+def label(snapshot: Snapshot, collective: Collective, world_size: int) -> str:
+    """Of groups with the same members, all but the first are told apart by their names."""
+    groups = {name: group.members for name, group in snapshot.look.groups.items() if name != SETUP}
+    members = groups.get(collective.group or "")
+    first = next((name for name in groups if groups[name] == members), collective.group)
+    return collective_label(collective, members or (), world_size, named=first != collective.group)
+
+
+def doing(standing: Standing, world_size: int) -> str:
+    if standing.collective:
+        return label(standing.snapshot, standing.collective, world_size)
+    if standing.snapshot.ended:
+        return "exited"
+    if standing.snapshot.presence == "silent":
+        return _SILENT
+    if standing.thread.activity == "loader":
+        return "waiting for its DataLoader"
+    return "working or waiting" if may_wait_unseen(standing.snapshot) else "working"
+
+
+def table(standings: Sequence[Standing], world_size: int) -> list[str]:
+    """One entry for each group of ranks that do the same with the same stack."""
+    entries = {standing.rank: _entry(standing, world_size) for standing in standings}
+    rows: list[_Row] = []
+    for group in grouped(standings, lambda standing: entries[standing.rank]):
+        (_, what, places), *more = entries[group[0].rank]
+        rows += [(who(group), what, places), *more]
+    return _aligned(rows)
+
+
+def difference_table(difference: Difference, world_size: int) -> list[str]:
+    first = "first differ" if difference.certainly_first else "differ, as far back as the recorder goes, first"
+    outcome = ", which finished all the same, with wrong results" if difference.passed else ""
+    rows = []
+    for ranks in difference.variants:
+        each = difference.collectives[ranks[0]]
+        rows.append((ranks_label(ranks), collective_label(each, difference.members, world_size), _places(each.stack)))
+    return [f"The ranks' collectives {first} at #{each.number}{outcome}:", *_aligned(rows)]
+
+
+def _aligned(rows: Sequence[_Row]) -> list[str]:
+    who_width, doing_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    lines = []
+    for subject, what, places in rows:
+        lines.append(f"  {subject:{who_width}}  {what:{doing_width}}   {places[0] if places else ''}".rstrip())
+        lines += [f"{'':{who_width + doing_width + 7}}  from {place}" for place in places[1:]]
+    return lines
+
+
+def _entry(standing: Standing, world_size: int) -> tuple[_Row, ...]:
+    """The rank's own row, and those of its other threads and its workers."""
+    snapshot, collective = standing.snapshot, standing.collective
+    rows = [("", doing(standing, world_size), _places(standing.stack, collective))]
+    if collective and collective.stack and place_of(collective.stack) != place_of(standing.stack):
+        rows.append(("", "  which was started at", _places(collective.stack)[:1]))
+    for wait in standing.waits[1:]:
+        what = f"thread {wait.thread.name or 'MainThread'}: {label(snapshot, wait.collective, world_size)}"
+        rows.append(("", what, _places(wait.thread.stack, wait.collective)))
+    if not snapshot.ended and snapshot.presence != "silent":
+        for thread in working_threads(snapshot.look, list(standing.waits)):
+            if thread is not standing.thread and thread.activity != "joining":
+                rows.append(("", f"thread {thread.name or 'MainThread'}: working", _places(thread.stack)))
+    loading = [worker for worker in snapshot.workers if not worker.idle]
+    for workers in grouped(loading, lambda worker: without_plumbing(worker.stack)):
+        name = f"worker{'s' * (len(workers) > 1)} {numbers(worker.index for worker in workers)}"
+        rows.append(("", f"{name}: {'loading' if workers[0].stack else 'does not answer'}", _places(workers[0].stack)))
+    if snapshot.workers and not loading:
+        rows.append(("", "its workers have nothing to load", ()))
+    return tuple(rows)
+
+
+def _places(stack: Stack, collective: Collective | None = None) -> tuple[str, ...]:
+    places = [str(frame) for frame in stack if frame.library not in PLUMBING] or [str(frame) for frame in stack[:1]]
+    # The collective is often not written on the line: say which call of torch's or accelerate's started it.
+    inside = stack[: len(stack) - len(without_plumbing(stack))]
+    called = [frame.function for frame in inside if frame.library != "stdlib"]
+    public = [name for name in called if not name.startswith(("_", "<")) and name not in _WRAPPERS]
+    if places and public and not (collective and collective.name == public[-1]):
+        places[0] += f", calling {public[-1]}"
+    return tuple(places if len(places) <= _CALLERS_SHOWN + 1 else [*places[: _CALLERS_SHOWN - 2], "...", *places[-2:]])

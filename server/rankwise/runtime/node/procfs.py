@@ -1,0 +1,100 @@
+"""What can be learnt from outside about a rank that cannot tell us itself."""
+
+import asyncio
+import contextlib
+import json
+import os
+import re
+import shutil
+import struct
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+
+from rankwise.runtime.protocol.frames import OWN_FOLDER, Frame, Stack, library_of
+
+_CRASH_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
+_EXIT_CODE_FIELD = 49
+# From linux/pidfd.h: the request, the mask and exit code of its structure, and the mask's bit for that code.
+_PIDFD_GET_INFO, _PIDFD_INFO, _EXIT = 0xC040FF0B, struct.Struct("Q52xi"), 8
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields after the name. Empty if the process has been collected, or this is not Linux."""
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return []
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.AccessDenied:
+        return True
+    except psutil.NoSuchProcess:
+        return False
+
+
+@contextlib.contextmanager
+def watching(pid: int) -> Iterator[Callable[[], int | None]]:
+    """Gives a way to ask for the exit code of a process that is not our child. It says None for 0, or if unknown.
+
+    /proc has the code until the parent collects it. From then on, since Linux 6.15, a pidfd has it.
+    """
+    descriptor = None
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError, AttributeError):
+            descriptor = os.pidfd_open(pid)
+
+    def exit_code() -> int | None:
+        fields = _stat(pid)
+        status = int(fields[_EXIT_CODE_FIELD]) if len(fields) > _EXIT_CODE_FIELD else 0
+        if not status and descriptor is not None and sys.platform == "linux":
+            import fcntl
+
+            with contextlib.suppress(OSError):
+                mask, code = _PIDFD_INFO.unpack(fcntl.ioctl(descriptor, _PIDFD_GET_INFO, _PIDFD_INFO.pack(_EXIT, 0)))
+                status = code if mask & _EXIT else 0
+        return os.waitstatus_to_exitcode(status) if status and not os.WIFSTOPPED(status) else None
+
+    try:
+        yield exit_code
+    finally:
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+def crash_stack(folder: str, pid: int, stdlib: str) -> Stack:
+    """The main thread's stack, as `faulthandler` wrote it on a fatal signal."""
+    try:
+        text = Path(folder, f"crash-{pid}").read_text(errors="replace")
+    except OSError:
+        return ()
+    # Threads come newest first.
+    threads = [frames for block in text.split("\n\n") if (frames := _CRASH_FRAME.findall(block))]
+    return _stack(threads[-1] if threads else [], stdlib)
+
+
+async def spy(pid: int, stdlib: str) -> Stack:
+    """py-spy reads a stack without the GIL."""
+    # An editor does not activate the environment, so its programs are not on PATH.
+    if program := shutil.which("py-spy") or shutil.which("py-spy", path=Path(sys.executable).parent):
+        command = [program, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
+        with contextlib.suppress(OSError, ValueError, KeyError, IndexError, subprocess.SubprocessError):
+            output = await asyncio.to_thread(subprocess.check_output, command, stderr=subprocess.DEVNULL, timeout=5)
+            threads = json.loads(output)
+            main = next((thread for thread in threads if thread.get("thread_name") == "MainThread"), threads[-1])
+            return _stack([(frame["filename"], frame["line"], frame["name"]) for frame in main["frames"]], stdlib)
+    return ()
+
+
+def _stack(frames: list[tuple[str, str, str]], stdlib: str) -> Stack:
+    return tuple(
+        Frame(filename, int(row), function, library_of(filename, stdlib))
+        for filename, row, function in frames
+        if not filename.startswith(OWN_FOLDER)
+    )

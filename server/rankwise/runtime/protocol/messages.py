@@ -1,0 +1,225 @@
+"""Everything that an agent and the watcher say to each other. Each line on a socket is one message, in JSON.
+
+An agent opens every connection, with a `Hello`. On the channel `event` it then sends one event, and reads a `Receipt`.
+On `rank` and `worker` it reads requests for as long as it lives, and sends an `Answer` to each. The channel `debugger`
+is pydevd's.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar
+
+from . import codec
+from .codec import ProtocolError
+from .collectives import Group
+from .frames import Frame
+from .snapshot import Look, Raised
+
+Depth = Literal["counters", "stacks", "pending", "history"]
+"""How deep a look goes. Each includes those before it, and the last two read the recorder."""
+
+
+class Message:
+    """Its subclasses are dataclasses, and go by their names."""
+
+
+M = TypeVar("M", bound=Message)
+
+
+@dataclass(frozen=True)
+class ProcessId:
+    host: str
+    pid: int
+
+
+@dataclass(frozen=True)
+class Hello(Message):
+    version: int
+    token: str
+    channel: Literal["event", "rank", "worker", "debugger"]
+    process: ProcessId
+
+
+class Event(Message):
+    """From an agent to the watcher."""
+
+
+@dataclass(frozen=True)
+class Arrival(Event):
+    """The process has found that it is a rank."""
+
+    parent: int
+    rank: int
+    world_size: int | None
+    local_size: int | None
+    stdlib: str
+    debugged: bool
+    launched: bool
+
+
+@dataclass(frozen=True)
+class WorkerArrival(Event):
+    """The process is a DataLoader worker. This is sent first on the channel `worker`, and gets no receipt."""
+
+    owner: int
+    """The process id of its rank."""
+    index: int
+
+
+@dataclass(frozen=True)
+class JoinedGroup(Event):
+    rank: int
+    world_size: int | None
+    groups: Mapping[str, Group]
+
+
+@dataclass(frozen=True)
+class Spawning(Event):
+    children: int
+
+
+@dataclass(frozen=True)
+class Deregister(Event):
+    """The process has turned out to be a launcher, and no rank."""
+
+
+@dataclass(frozen=True)
+class Notice(Event):
+    text: str
+
+
+@dataclass(frozen=True)
+class LostBatch(Event):
+    raised: Raised
+
+
+@dataclass(frozen=True)
+class Failure(Event):
+    """An exception is ending the process, or may be about to (`Raised.unwinding`)."""
+
+    raised: Raised
+    look: Look
+    """A rank's groups and recorder."""
+    sources: tuple[str, ...] = ()
+    """The user's files that the process has imported."""
+    exit_codes: Mapping[str, int | None] | None = None
+    """By process id, if this is a launcher's way of saying that ranks have failed."""
+
+
+@dataclass(frozen=True)
+class Exit(Event):
+    look: Look
+
+
+@dataclass(frozen=True)
+class Receipt(Message):
+    pipes: tuple[str, ...] = ()
+    """For an arrival: paths that the rank is to use as its standard output and error."""
+    shown: bool = False
+    """For a failure: the watcher's report will stand in for the traceback."""
+
+
+class Request(Message):
+    """From the watcher to an agent."""
+
+
+@dataclass(frozen=True)
+class TakeLook(Request):
+    """Answered with a `Look`."""
+
+    depth: Depth
+    even_if_busy: bool = True
+    """Otherwise a rank that has started a collective since the last look does not read its recorder."""
+
+
+@dataclass(frozen=True)
+class ListSources(Request):
+    """Answered with the user's files that the rank has imported."""
+
+
+@dataclass(frozen=True)
+class Pause(Request):
+    pass
+
+
+@dataclass(frozen=True)
+class Follow(Request):
+    """Makes a rank that is not suspended stop as if it had stepped over, or out of, its frame at that depth."""
+
+    depth: int
+    out: bool
+
+
+@dataclass(frozen=True)
+class CatchUp(Request):
+    """Makes the next step go on until a collective has been started, and the stack is no deeper than `depth`."""
+
+    depth: int
+    passes: tuple[Frame, ...]
+    """Lines that the other ranks have stepped through. A breakpoint there has had its turn."""
+
+
+@dataclass(frozen=True)
+class Release(Request):
+    """Cancels a pause or a catch-up."""
+
+
+@dataclass(frozen=True)
+class ListScope(Request):
+    depth: int
+    """Of the frame, counted from the outermost, which is 1."""
+    name: str
+
+
+@dataclass(frozen=True)
+class ListChildren(Request):
+    reference: int
+
+
+@dataclass(frozen=True)
+class Evaluate(Request):
+    expression: str
+    depth: int
+
+
+@dataclass(frozen=True)
+class Fingerprint(Request):
+    expression: str
+    depth: int
+
+
+@dataclass(frozen=True)
+class ForgetValues(Request):
+    """Lets go of the values behind the references that were handed out."""
+
+
+@dataclass(frozen=True)
+class Answer(Message):
+    result: Any = None
+    error: str | None = None
+
+
+_TYPES = {
+    kind.__name__: kind
+    for kind in (*Message.__subclasses__(), *Event.__subclasses__(), *Request.__subclasses__())
+    if kind not in (Event, Request)
+}
+
+
+def to_line(message: Message, number: int = 0) -> bytes:
+    """An answer has the `number` of its request."""
+    return (
+        json.dumps({"type": type(message).__name__, "number": number, "body": codec.encode(message)}).encode() + b"\n"
+    )
+
+
+def from_line(line: bytes, expected: type[M]) -> tuple[M, int]:
+    try:
+        data = json.loads(line)
+        kind, number, body = _TYPES[data["type"]], int(data["number"]), data["body"]
+    except (ValueError, LookupError, TypeError) as error:
+        raise ProtocolError(f"not a message: {line[:60]!r}") from error
+    if not issubclass(kind, expected):
+        raise ProtocolError(f"expected {expected.__name__}, not {kind.__name__}")
+    return codec.decode(kind, body), number

@@ -1,0 +1,64 @@
+"""What the watcher tells a job's processes, through their environment."""
+
+import json
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from . import codec
+
+JOB_VARIABLE = "RANKWISE_JOB"
+OWNER_VARIABLE = "RANKWISE_RANK_PID"
+"""Set by a rank, so that the processes it starts do not take themselves for ranks."""
+
+RECORDER_VARIABLE, OLD_RECORDER_VARIABLE = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
+"""How many collectives torch's flight recorder keeps. A torch that knows the first name warns about the second."""
+RECORDER_SIZE = 2000
+
+
+@dataclass(frozen=True)
+class Debugging:
+    debugpy: str
+    """The folder of the package."""
+    ranks: tuple[int, ...] | None
+    just_my_code: bool
+    stop_on_entry: bool
+    cpu_only: bool
+    single_process: bool
+    """The launcher starts one process and gives it no `RANK`."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    address: str | int
+    """A Unix socket, or a loopback port."""
+    token: str
+    folder: str
+    inherited: tuple[str | None, ...] = ()
+    """The `rank_variables` that the job was started with. A cluster may set them for the node, not for a rank."""
+    streams: tuple[tuple[int, ...], ...] = ((), ())
+    """Device and inode of the job's standard output and error, to tell whether a script has redirected its own."""
+    tethered: bool = False
+    """An editor owns the job: ranks label their output, and die with it."""
+    debugging: Debugging | None = None
+    recorder_is_ours: bool = False
+    """The user has not chosen a size for the recorder, so the watcher has set `OLD_RECORDER_VARIABLE`."""
+
+    def encode(self) -> str:
+        return json.dumps({"version": codec.VERSION, **codec.encode(self)})
+
+    @classmethod
+    def decode(cls, text: str) -> "Settings":
+        data = json.loads(text)
+        codec.check_version(data.get("version") if isinstance(data, dict) else None)
+        return codec.decode(cls, data)
+
+
+def rank_variables(environment: Mapping[str, str]) -> tuple[str | None, ...]:
+    return tuple(environment.get(name) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"))
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

@@ -1,0 +1,61 @@
+"""Evidence from the ranks of a job that we have started on this machine."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from rankwise.runtime.node import procfs
+from rankwise.runtime.node.job import Job
+from rankwise.runtime.node.link import RankError
+from rankwise.runtime.node.rank import Rank
+from rankwise.runtime.protocol.messages import Depth, ListSources
+from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
+
+_LIST_WITHIN = 1.0
+
+
+class LaunchedJob:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    async def look(self, depth_for: Callable[[Snapshot], Depth]) -> bool:
+        """Returns whether the evidence is fresh: every rank has answered, or has long failed to."""
+        ranks = self._job.ranks
+        await asyncio.gather(*(rank.observe(depth_for(rank.snapshot()), even_if_busy=True) for rank in ranks))
+        if not self._job.interrupted and any(rank.unprinted_error for rank in ranks):
+            self._job.note_failure()
+        elif not any(rank.snapshot().ending.failed for rank in self._job.ranks):
+            self._job.forget_failure()  # The program has handled its exception after all.
+        if any(rank.is_unwinding and not rank.unprinted_error for rank in ranks):
+            return False  # In a moment it is known whether that is a failure.
+        return not any(rank.overdue and not rank.silent and not rank.exited for rank in ranks)
+
+    async def look_from_outside(self) -> None:
+        await asyncio.gather(*(rank.look_from_outside() for rank in self._job.ranks))
+
+    def evidence(self, sure: bool = False) -> Evidence:
+        """With `sure`, a rank that only seems to have exited counts as unseen."""
+        ranks = [rank for rank in self._job.ranks if not (sure and self._may_return(rank))]
+        ranks.sort(key=lambda rank: rank.number)
+        return Evidence(tuple(rank.snapshot() for rank in ranks), self._job.world_size)
+
+    async def files(self) -> list[str]:
+        """The user's own, those on the stacks first. The cause of a hang may lie in a call that has returned."""
+        files = self.files_on_stacks() + [file for rank in self._job.ranks for file in rank.sources]
+        if living := [rank for rank in self._job.ranks if not rank.exited and not rank.silent]:
+            with contextlib.suppress(RankError, asyncio.TimeoutError):
+                files += await asyncio.wait_for(living[0].ask(ListSources()), _LIST_WITHIN)
+        return files
+
+    def files_on_stacks(self) -> list[str]:
+        ranks = self._job.ranks
+        stacks = [thread.stack for rank in ranks for thread in rank.look.threads]
+        stacks += [rank.raised.stack if rank.raised else rank.last_stack for rank in ranks]
+        return [frame.filename for stack in stacks for frame in stack if frame.library is None]
+
+    def _may_return(self, rank: Rank) -> bool:
+        if rank.gone and not rank.orderly and procfs.is_alive(rank.process.pid):
+            return True  # It has only closed our socket.
+        # A wrapper script of its own may have run some other Python before the real program.
+        wrapped = sum(other.arrival.parent == rank.arrival.parent for other in self._job.ranks) == 1
+        return rank.exited and not rank.in_group and wrapped and procfs.is_alive(rank.arrival.parent)

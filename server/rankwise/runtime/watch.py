@@ -1,0 +1,211 @@
+"""Keeps an eye on a running job: takes the looks that the monitor asks for, and publishes what they show."""
+
+import asyncio
+import signal
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from rankwise.runtime.checking import Search
+from rankwise.runtime.diagnosis import causes
+from rankwise.runtime.diagnosis.failure import explain_failure, explain_success, explain_without_rank, first_to_fail
+from rankwise.runtime.diagnosis.hang import explain_hang
+from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.monitor import Decision, Limits, Monitor, Standstill
+from rankwise.runtime.node.job import Job
+from rankwise.runtime.node.launch import NO_RANK
+from rankwise.runtime.node.rank import Rank
+from rankwise.runtime.sources.launched import LaunchedJob
+
+_FAILURE_GRACE = 3.0
+"""For the other ranks and the launcher to add what they know."""
+_FINDINGS_WITHIN = 10.0
+_IN_A_HURRY = 1.0
+"""For findings, while ranks or a signal are kept waiting."""
+_NO_RANK_AFTER = 30.0
+_ASKED_TO_END = (-signal.SIGTERM, -signal.SIGINT)
+
+
+class Watch:
+    def __init__(
+        self, job: Job, limits: Limits, cwd: Path, publish: Callable[[Report], None], is_held: Callable[[], bool] = bool
+    ) -> None:
+        """`is_held` says whether the user holds a rank."""
+        self._job, self._limits, self._cwd, self._publish, self._is_held = job, limits, cwd, publish, is_held
+        self._source, self._monitor = LaunchedJob(job), Monitor(limits, time.monotonic)
+        self.to_end: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        """Gets the option that asks for the job to be ended, when its time has come."""
+        self._standstill: Standstill | None = None
+        self._last_word: Report | None = None
+        """The diagnosis that stood when the job was told to end."""
+        self._failure: Report | None = None
+        self._search: Search | None = None
+        self._explaining = asyncio.Lock()
+        self._hurry = False
+
+    def reset(self) -> None:
+        """Waiting counts from now."""
+        self._monitor.reset()
+
+    async def run(self) -> None:
+        job, started_at, missed = self._job, time.monotonic(), False
+        while True:
+            await asyncio.sleep(self._monitor.pause(self._source.evidence()))
+            if job.ever_attached and missed:
+                job.notify("A rank has started after all, and the job is watched.")
+            elif not job.ever_attached and time.monotonic() - started_at > max(self._limits.hang_after, _NO_RANK_AFTER):
+                missed = True
+                job.notify("No rank has been seen so far, so nothing is watched yet.")
+            if job.failing_since is not None and time.monotonic() - job.failing_since > _FAILURE_GRACE:
+                await self.explain_failure()
+            if self._is_held():
+                self.reset()
+            elif self._limits.hang_after and not job.ending and await self._source.look(self._monitor.depth_for):
+                await self._judge()
+
+    async def _judge(self) -> None:
+        evidence = self._source.evidence(sure=True)
+        if len({snapshot.rank for snapshot in evidence.snapshots}) < len(evidence.snapshots):
+            if self._monitor.quiet_for(evidence) >= self._limits.hang_after:
+                self._job.notify(
+                    "No rank advances. Several have the same number, as if of two jobs, so no more is known."
+                )
+            return
+        if self._is_held() or all(snapshot.ended for snapshot in evidence.snapshots):
+            return
+        if self._monitor.is_near(evidence, _FINDINGS_WITHIN):
+            await self._start_search()  # Early, so that the findings are there when the report is due.
+        decision = self._monitor.decide(evidence)
+        if self._job.failing_since is None:
+            self._standstill = decision.standstill
+            if not any(snapshot.ended for snapshot in evidence.snapshots) and not self._monitor.so_far(evidence):
+                self._last_word = None  # It has carried on.
+            if decision.report and not await self._report(decision):
+                return
+        elif decision.end:
+            await self.explain_failure()
+        if decision.end and not self.to_end.done():
+            self.to_end.set_result(decision.end)
+
+    async def _report(self, decision: Decision) -> bool:
+        """Returns whether the job still stands, after the time that the report has taken."""
+        assert decision.standstill
+        before = [(rank, rank.look.beat) for rank in self._job.ranks if rank.look.record and not rank.exited]
+        await self._source.look_from_outside()
+        standstill = replace(decision.standstill, evidence=self._source.evidence(sure=True))
+        report = await self._explain(standstill, left_running=not decision.end)
+        await self._source.look(lambda _: "history")
+        if self._job.ending or self._job.failing_since is not None:
+            return False
+        if any(rank.look.beat != beat for rank, beat in before):
+            self._monitor.withdraw()
+            return False
+        self._standstill, self._last_word = standstill, report if decision.end else self._last_word
+        self._publish(report)
+        return True
+
+    async def _explain(self, standstill: Standstill, left_running: bool = False) -> Report:
+        report = explain_hang(standstill.evidence, standstill.waited, standstill.patience, left_running)
+        return await self._with_findings(report) if any(each.waits for each in report.standings) else report
+
+    async def _start_search(self) -> Search:
+        if self._search is None or not self._search.covers(self._source.files_on_stacks()):
+            self._search = Search(await self._source.files(), self._cwd)
+        return self._search
+
+    async def _with_findings(self, report: Report) -> Report:
+        search, started_at = await self._start_search(), time.monotonic()
+        while not search.done and time.monotonic() - started_at < (_IN_A_HURRY if self._hurry else _FINDINGS_WITHIN):
+            await asyncio.sleep(0.02)
+        for problem in search.problems:
+            self._job.notify(problem)
+        return search.add_to(report)
+
+    async def before_failure(self, rank: Rank) -> None:
+        """The last chance to see where the others are, if it has timed out waiting for one of them."""
+        if rank.raised and causes.of_exception(rank.raised) is causes.TIMEOUT:
+            await self._source.look(lambda _: "history")
+        await self._start_search()
+
+    async def before_signal(self) -> None:
+        """Says where the job stands, if it stands, before a signal ends it."""
+        self._hurry = True
+        stood = self._standstill or self._monitor.so_far(self._source.evidence(sure=True))
+        if stood is None or self._last_word or self._job.ending or self._failure:
+            return
+        await self._source.look(lambda _: "history")
+        # The signal may have reached the ranks too. Then what was seen before it has to do.
+        if not any(rank.exited for rank in self._job.ranks):
+            await self._source.look_from_outside()
+        evidence = self._source.evidence(sure=True)
+        if [each.ended for each in evidence.snapshots] == [each.ended for each in stood.evidence.snapshots]:
+            now = self._monitor.so_far(evidence)
+            stood = now if now and stood.verdict != "deadlock" else stood
+        self._last_word = await self._explain(stood)
+        self._job.notify("The job is told to end. This is how it stands:")
+        self._publish(self._last_word)
+
+    async def before_restart(self) -> None:
+        """The new ranks wait for this, so that the report comes before their output."""
+        self._hurry = True
+        await self.explain_failure()
+        self._hurry, self._standstill = False, None
+        self.reset()
+
+    async def explain_failure(self) -> None:
+        """If there is one that has not been explained."""
+        async with self._explaining:
+            job = self._job
+            if job.failure_explained or job.failing_since is None or job.ending:
+                return
+            if (job.interrupted or self._standstill) and self._was_asked_to_end():
+                return
+            report = explain_failure(self._source.evidence())
+            if report and report.cause != causes.TIMEOUT.name:  # After a timeout, it matters where they were before.
+                await self._source.look(lambda _: "history")
+                report = explain_failure(self._source.evidence())
+            job.failure_explained = True
+            if report:
+                job.shown_errors += [
+                    each.snapshot.ending.raised for each in report.standings if each.snapshot.ending.raised
+                ]
+                try:
+                    report = await self._with_findings(report)
+                finally:  # The ranks have left their tracebacks to us.
+                    self._failure = report
+                    self._publish(report)
+
+    def _was_asked_to_end(self) -> bool:
+        first = first_to_fail(self._source.evidence().snapshots)
+        return first is not None and first.ending.raised is None and first.ending.exit_code in _ASKED_TO_END
+
+    async def conclude(self, exit_code: int) -> Report:
+        """The verdict on a job that is over."""
+        job = self._job
+        await self.explain_failure()
+        launcher_explained = exit_code != 0 and job.other_error and causes.of_exception(job.other_error)
+        if not (job.ever_attached or job.ending or job.interrupted or launcher_explained):
+            job.notify(NO_RANK)
+        evidence, stood = self._source.evidence(), self._standstill
+        if self._last_word and (exit_code != 0 or self._last_word.verdict == "deadlock"):
+            return self._last_word
+        failed = exit_code != 0 or any(each.ending.exit_code for each in evidence.snapshots)
+        failure = self._failure if job.failing_since is not None and failed else None
+        if stood and exit_code != 0 and (stood.verdict in ("deadlock", "transport") or self._was_asked_to_end()):
+            report = await self._explain(stood)
+            return replace(report, cause=failure.cause) if failure and failure.cause == causes.TIMEOUT.name else report
+        if failure:
+            return failure
+        if exit_code == 0:
+            report = explain_success(evidence)
+            if report.text:
+                job.notify(report.text.rstrip())
+            return report
+        if job.ending or job.interrupted:
+            return Report.plain("failure", "The job was interrupted.\n", evidence)
+        report = explain_failure(evidence, job_failed=True) or explain_without_rank(
+            job.other_error, exit_code, evidence
+        )
+        self._publish(report)
+        return report

@@ -14,7 +14,7 @@ from typing import Literal
 from rankwise.analysis.domain.conditions import ALWAYS, Condition, Diagrams, one_of
 from rankwise.analysis.domain.lanes import RANKS, Lanes
 from rankwise.analysis.domain.paths import Decision, Exit, Frame, Guard, Region, guards, regions
-from rankwise.analysis.domain.values import AbstractObject, Argument, Arguments, Function, Value, Wrapper
+from rankwise.analysis.domain.values import AbstractObject, Argument, Arguments, Function, Module, Value, Wrapper
 from rankwise.analysis.limits import LimitHit
 from rankwise.analysis.project import Project, Strategy
 from rankwise.analysis.summaries.call_graph import CallGraph
@@ -201,6 +201,16 @@ class LibraryCall:
 
 
 @dataclass(eq=False)
+class Invocation:
+    """A call of one of the project's functions. Where nothing calls it, the site is its definition."""
+
+    site: Site
+    function: Function
+    frame: Frame | None = None
+    """None if the call was not followed."""
+
+
+@dataclass(eq=False)
 class Collective:
     site: Site
     title: str
@@ -332,6 +342,10 @@ class Facts:
     wrappers: list[AbstractObject] = field(default_factory=list)
     """The wrappers that were made, and the models that were sharded in place."""
     calls: defaultdict[Role | None, list[LibraryCall]] = field(default_factory=lambda: defaultdict(list))
+    library_calls: list[LibraryCall] = field(default_factory=list)
+    """All of them, with or without a role."""
+    invocations: list[Invocation] = field(default_factory=list)
+    modules: dict[Path, Module] = field(default_factory=dict)
     collectives: list[Collective] = field(default_factory=list)
     forwards: list[Forward] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)

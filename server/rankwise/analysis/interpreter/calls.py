@@ -37,6 +37,7 @@ from rankwise.analysis.domain.values import (
     Value,
     unknown,
 )
+from rankwise.analysis.facts import Invocation
 from rankwise.analysis.interpreter import (
     attributes,
     branches,
@@ -186,6 +187,7 @@ def _follow_if_it_matters(
 ) -> Value:
     key = function.node, function.scope
     was_active = key in state.active
+    state.facts.invocations.append(Invocation(state.site(node or function.node), function))
     state.facts.entered[function.node] += 1
     if node is not None:
         if on_yield is None and not state.models.should_follow(state, function, arguments, node):
@@ -230,9 +232,10 @@ def _execute(
 ) -> Value:
     caller = state.frame, state.scope, state.region, state.statement
     when, guard, since = state.when, state.guard, len(state.exits)
-    definition = function.node
+    definition, invocation = function.node, state.facts.invocations[-1]
     state.scope = Scope(state.memory.store(), function.scope, function.scope.module)
     frame = state.frame = Frame(state.scope, function, state.frame, node, state.frame.depth + 1, on_yield=on_yield)
+    invocation.frame = frame
     parameters.bind(state, function, arguments)
     if function.region:
         state.region = Region(state.region, "with", definition, frame, guard, function.region)

@@ -24,7 +24,7 @@ class State:
         self.models = models
         self.memory = Memory()
         self.entry = Module(facts.entry, is_entry=True)
-        self.modules = {facts.entry.path: self.entry}
+        self.modules = facts.modules = {facts.entry.path: self.entry}
         self.searching: set[Module] = set()
         """The modules whose star imports are being searched, so that a cycle ends."""
         self.world = Store(keeps_conditions=True)

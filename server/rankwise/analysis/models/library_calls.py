@@ -68,6 +68,7 @@ def call(state: State, name: str, spec: Call, receiver: Value | None, arguments:
         elif parameter in named:
             collectives.synchronise(state, named[parameter])
     made.result = result
+    state.facts.library_calls.append(made)
     if spec.role is not None:
         state.facts.calls[spec.role].append(made)
     return result

@@ -44,10 +44,10 @@ def warm_process(pytestconfig, tmp_path_factory):
 def run(warm_process, tmp_path_factory):
     """Runs a script's text, in a new folder unless one is given, and returns a `Rank` for each process."""
 
-    def run(text, *, launcher="torchrun", probe="None", folder=None):
+    def run(text, *, launcher="torchrun", probe="None", folder=None, slow_writer=0):
         script = (folder or tmp_path_factory.mktemp("job")) / "train.py"
         script.write_text(text)
-        pickle.dump(Job(str(script), launcher, probe), warm_process.stdin)
+        pickle.dump(Job(str(script), launcher, probe, slow_writer), warm_process.stdin)
         warm_process.stdin.flush()
         ranks = pickle.load(warm_process.stdout)
         for index, rank in enumerate(ranks):

@@ -12,6 +12,8 @@ class Job:
     """Two ranks with torchrun's environment, or one plain process, which may start ranks itself."""
     probe: str
     """An expression, evaluated among the script's globals once it has ended well."""
+    slow_writer: int = 0
+    """The rank that opens a file for writing only when its peer can go no further."""
 
 
 @dataclass

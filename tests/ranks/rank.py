@@ -87,13 +87,13 @@ class RankProcess:
         path = Path(args[0]).absolute()
         if path.is_relative_to(folder):
             self.record("write", str(path.relative_to(folder)))
-            if self.index == 0:
+            if self.index == self.job.slow_writer:
                 self.let_peer_overtake()
 
     def let_peer_overtake(self):
-        """Makes rank 0 the slowest writer there can be, so that a race with a reader is lost every time."""
+        """Makes this rank the slowest writer there can be, so that a race with a reader is lost every time."""
         self.publish()
-        while (peer := published(self.board, 1)).state == "running":
+        while (peer := published(self.board, 1 - self.index)).state == "running":
             if len(peer.collectives) > len(self.status.collectives):
                 return
             time.sleep(POLL_SECONDS)

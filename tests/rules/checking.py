@@ -103,6 +103,15 @@ def check(script, /, opening="", broken=False, anywhere=None, **other_files):
     return checked
 
 
+def verdicts(script, /, **other_files):
+    """The fixes that a project is offered, whatever its findings are."""
+    files = {"train.py": tidy(script)}
+    files |= {name if "." in name else f"{name}.py": tidy(text) for name, text in other_files.items()}
+    with TemporaryDirectory() as folder:
+        reports = _Project(Path(folder).resolve(), files, broken=False).reports()
+    return [fix for report in reports for finding in report.findings for fix in finding.fixes]
+
+
 def starting_with(opening):
     """A `check` for scripts that go on from these lines."""
     return partial(check, opening=opening)

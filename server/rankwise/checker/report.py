@@ -9,6 +9,7 @@ from rankwise.checker.advice import title_of
 from rankwise.checker.names import SYNTAX_ERROR, Mistake
 from rankwise.checker.settings import Overrides, SettingsFinder
 from rankwise.checker.suppression import Suppressions
+from rankwise.fixes.fix import Fix
 from rankwise.rules.finding import Finding, FunctionId, Note, Outcome, Related, Severity
 from rankwise.source.source import Source, Span
 
@@ -93,9 +94,31 @@ def standing(outcomes: Sequence[Outcome], path: Path | None = None) -> list[Find
 def merged_findings(path: Path, outcomes: Sequence[Outcome], linked: bool = False) -> list[Finding]:
     """One finding for each rule and place: the gravest, and of equals the one from the nearest program."""
     groups: dict[tuple[Span, str], list[Finding]] = {}
+    owners = {id(finding): index for index, outcome in enumerate(outcomes) for finding in outcome.findings}
     for finding in standing(outcomes, path):
         groups.setdefault((finding.span, finding.rule), []).append(finding)
-    return [_merged(groups[key], linked) for key in sorted(groups)]
+    return [_for_all_importers(_merged(groups[key], linked), groups[key], owners, outcomes) for key in sorted(groups)]
+
+
+def _for_all_importers(
+    finding: Finding, group: list[Finding], owners: dict[int, int], outcomes: Sequence[Outcome]
+) -> Finding:
+    """A fix that one program has proved safe may harm another, which comes to the same place and finds nothing."""
+    if not any(fix.safe and fix.entrances for fix in finding.fixes):
+        return finding
+    agreeing = {owners[id(each)] for each in group}
+    # The file's own program comes first. Its calls are among those that every proof has seen.
+    others = [each.imported for index, each in enumerate(outcomes) if index and index not in agreeing]
+
+    def is_exposed(fix: Fix) -> bool:
+        return any(names and ("*" in fix.entrances or not names.isdisjoint(("*", *fix.entrances))) for names in others)
+
+    fixes = (_shared(fix) if fix.safe and fix.entrances and is_exposed(fix) else fix for fix in finding.fixes)
+    return replace(finding, fixes=tuple(fixes))
+
+
+def _shared(fix: Fix) -> Fix:
+    return replace(fix, safe=False, check="that it suits every script that gets here")
 
 
 def _merged(group: list[Finding], linked: bool) -> Finding:
@@ -103,12 +126,7 @@ def _merged(group: list[Finding], linked: bool) -> Finding:
     if len(group) == 1:
         return best
     agreed = set.intersection(*({fix.title for fix in one.fixes if fix.safe} for one in group))
-    fixes = tuple(
-        replace(fix, safe=False, check="that it suits every script that gets here")
-        if fix.safe and fix.title not in agreed
-        else fix
-        for fix in best.fixes
-    )
+    fixes = tuple(_shared(fix) if fix.safe and fix.title not in agreed else fix for fix in best.fixes)
     related = list(best.related)
     named = {best.source.path, *(place.source.path for place in related)}
     for other in group if linked else ():

@@ -14,5 +14,7 @@ class Fix:
     safe: bool
     source: Source
     build: Callable[[], Sequence[Edit]]
+    entrances: tuple[str, ...] = ()
+    """It is safe for one program's calls only, and not if another imports one of these names; `*` is any name."""
     check: str = ""
     """What to check before taking an unsafe fix, as in `that all ranks get here`. By default the rule's page says."""

@@ -11,7 +11,7 @@ from rankwise.fixes.offer import offer
 from rankwise.fixes.patch import Patch, indented
 from rankwise.fixes.runs import Predicate, Runs, looks_at_disk, never
 from rankwise.fixes.scopes import bound_in, jumps_out, uses_after, variable
-from rankwise.fixes.syntax import Syntax, conjuncts, parse_expression, root_of, same_code, syntax_of
+from rankwise.fixes.syntax import Syntax, conjuncts, parse_expression, root_of, same_code, syntax_of, walk
 from rankwise.fixes.unwrap import Unwrapper
 from rankwise.source.source import Source
 
@@ -36,21 +36,24 @@ def guard(
     unwrap: Sequence[ast.expr] = (),
     unwrapper: Unwrapper | None = None,
     also: Sequence[Conditioned] = (),
-    safe: bool = True,
+    enclosed: list[list[ast.stmt]] | None = None,
 ) -> Fix | None:
     """Puts the statement that holds the node under `if condition:`, with its `joinable` neighbours.
 
     `joinable` is asked of simple statements and of `with open(...)` blocks, `must_run_everywhere` of any statement.
     `barrier` follows the guard. Those of `unwrap` that land under a guard are unwrapped. `also` is guarded too.
+    The statements under each guard are added to `enclosed`.
     """
     syntax = syntax_of(source)
     guards = _plan(syntax, [(node, condition), *also], joinable, must_run_everywhere)
     if guards is None:
         return None
     main = next(each for each in guards if syntax.within(node, each.run))
-    if barrier and not _all_reach(syntax, main.run[0]):
+    if barrier and not can_follow(source, main.run[0]):
         return None
-    guarded = [statement for each in guards for statement in each.run]
+    if enclosed is not None:
+        enclosed += [each.run for each in guards]
+    guarded = {statement for each in guards for statement in each.run}
     models = [model for model in dict.fromkeys(unwrap) if syntax.within(model, guarded)]
     how = unwrapper or Unwrapper()
     if any(how.around(syntax, model) is None for model in models):
@@ -63,7 +66,21 @@ def guard(
             _write(patch, each, barrier=barrier if each is main else None)
 
     title = f"{'Unwrap and guard' if models else 'Guard'} with {_shown(condition)}"
-    return offer(syntax, title + (", then wait for all ranks" if barrier else ""), safe, write)
+    return offer(syntax, title + (", then wait for all ranks" if barrier else ""), True, write)
+
+
+def run_around(
+    source: Source, node: ast.AST, condition: str, joinable: Predicate, must_run_everywhere: Predicate
+) -> list[ast.stmt] | None:
+    """The statements that `guard` would enclose."""
+    return Runs(syntax_of(source), condition, joinable, must_run_everywhere).around(node)
+
+
+def can_follow(source: Source, statement: ast.stmt) -> bool:
+    """Whether a barrier can. Ranks may disagree about what is on disk, and only the writer can go to a handler."""
+    syntax = syntax_of(source)
+    is_tried = bool(getattr(syntax.parents[statement], "handlers", None))
+    return not is_tried and not any(looks_at_disk(parent) for _, parent in syntax.lineage(statement))
 
 
 def guard_tracker(
@@ -73,7 +90,7 @@ def guard_tracker(
     *,
     must_run_everywhere: Predicate = never,
     also: Sequence[Conditioned] = (),
-    safe: bool = True,
+    enclosed: list[list[ast.stmt]] | None = None,
 ) -> Fix | None:
     """Guards the making of a tracker and each call on the name or attribute that holds it, which is None elsewhere.
 
@@ -87,7 +104,7 @@ def guard_tracker(
     if targets:
         holder = targets[0]
         if len(targets) > 1 or not isinstance(holder, ast.Name | ast.Attribute):
-            return guard(source, node, condition, must_run_everywhere=must_run_everywhere, also=also, safe=safe)
+            return guard(source, node, condition, must_run_everywhere=must_run_everywhere, also=also, enclosed=enclosed)
         found = _uses_of(syntax, holder)
         if found is None:
             return None
@@ -110,7 +127,9 @@ def guard_tracker(
 
     if targets and not any(made in each.run for each in guards):
         return None
-    return offer(syntax, f"Guard the tracker and its uses with {_shown(condition)}", safe, write)
+    if enclosed is not None:
+        enclosed += [each.run for each in guards]
+    return offer(syntax, f"Guard the tracker and its uses with {_shown(condition)}", True, write)
 
 
 def _uses_of(syntax: Syntax, holder: ast.Name | ast.Attribute) -> list[ast.expr] | None:
@@ -153,12 +172,6 @@ def _is_protected(syntax: Syntax, use: ast.expr, condition: str, must_run_everyw
     return False
 
 
-def _all_reach(syntax: Syntax, statement: ast.stmt) -> bool:
-    """Ranks may disagree about what is on disk, and only the rank that writes can fail and go to a handler."""
-    is_tried = bool(getattr(syntax.parents[statement], "handlers", None))
-    return not is_tried and not any(looks_at_disk(parent) for _, parent in syntax.lineage(statement))
-
-
 def _shown(condition: str) -> str:
     return QUALIFIED.sub(r"\1", condition)
 
@@ -185,9 +198,10 @@ def _plan(
         run = Runs(syntax, condition, joins, must_run_everywhere, settled).around(node)
         if run is None:
             return None
-        guards = [each for each in guards if not all(syntax.within(statement, run) for statement in each.run)]
-        if any(syntax.within(statement, run) for each in guards for statement in each.run):
-            return None
+        if inner := taken.intersection(walk(run)):
+            guards = [each for each in guards if not inner.issuperset(each.run)]
+            if any(not inner.isdisjoint(each.run) for each in guards):
+                return None
         guards.append(_Guard(run, condition))
         taken.update(run)
     return guards
@@ -215,10 +229,10 @@ def _write(patch: Patch, planned: _Guard, *, first: str | None = None, barrier: 
         patch.insert_before(run[0], [*filter(None, [first]), f"if {condition}:"], above_comment=False)
     patch.indent(run, inner)
     if barrier:
-        barrier = patch.spelled(barrier, run[0])
+        barrier = patch.spelled(barrier, run[0]).replace("\t", syntax.unit(run[0]))
         following = syntax.neighbour(run[-1], 1)
         if following is None or not same_code(following, ast.parse(barrier).body[0]):
-            patch.insert(syntax.tail(run[-1]), "\n" + indented(barrier, indent))
+            patch.insert(syntax.tail(run[-1]), "".join("\n" + indented(line, indent) for line in barrier.split("\n")))
 
 
 def _same_guard(syntax: Syntax, statement: ast.stmt, step: int, condition: str) -> ast.If | None:

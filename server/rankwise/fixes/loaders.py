@@ -1,6 +1,7 @@
 """Fixes to a `DataLoader` and its sampler."""
 
 import ast
+from dataclasses import replace
 
 from rankwise.fixes.arguments import argument, can_remove, can_set, has_unpacking, item_of, keyword_text, write_keyword
 from rankwise.fixes.concrete import item_ranges
@@ -42,14 +43,19 @@ def _write_set_epoch(patch: Patch, loop: ast.For, epoch: ast.Name, sampler: str)
     patch.insert_before(loop.body[0], [f"{patch.spelled(sampler, loop)}.set_epoch({name})"])
 
 
-def add_set_epoch(source: Source, loop: ast.stmt, sampler: str, *, safe: bool = True) -> Fix | None:
+def add_set_epoch(source: Source, loop: ast.stmt, sampler: str) -> Fix | None:
     """Opens the loop over epochs with `sampler.set_epoch(epoch)`. None if the loop has no counter."""
     syntax = syntax_of(source)
     epoch = _epoch_of(syntax, loop)
     if epoch is None or not isinstance(loop, ast.For):
         return None
     title = "Call set_epoch at the start of each epoch"
-    return offer(syntax, title, safe, lambda patch: _write_set_epoch(patch, loop, epoch, sampler))
+    counts = any(called_name(each) in ("range", "trange", "count", "enumerate") for each in ast.walk(loop.iter))
+    is_renamed_in_use = epoch.id == "_" and bool(variable(syntax, "_", epoch).uses)
+    fix = offer(
+        syntax, title, counts and not is_renamed_in_use, lambda patch: _write_set_epoch(patch, loop, epoch, sampler)
+    )
+    return fix if fix.safe else replace(fix, check=f"that `{epoch.id}` only counts the epochs")
 
 
 def add_sampler(
@@ -100,7 +106,9 @@ def add_sampler(
     return offer(syntax, "Add a DistributedSampler", safe, write)
 
 
-def move_shuffle(source: Source, loader: ast.Call, sampler: ast.Call | None, *, safe: bool = True) -> Fix | None:
+def move_shuffle(
+    source: Source, loader: ast.Call, sampler: ast.Call | None, *, may_be_none: bool = False
+) -> Fix | None:
     """Takes `shuffle` from the loader and gives it to the `DistributedSampler`, which shuffles unless told not to.
 
     If the sampler may be None, the loader keeps shuffling in that case.
@@ -119,8 +127,10 @@ def move_shuffle(source: Source, loader: ast.Call, sampler: ast.Call | None, *, 
     elif text != "True":
         return None
     fallback = None
-    if isinstance(given, ast.Name) and _may_be_none(syntax, given):
-        fallback = f"{given.id} is None" if text == "True" else f"{given.id} is None and ({text})"
+    if given and is_reference(given) and (may_be_none or (isinstance(given, ast.Name) and _may_be_none(syntax, given))):
+        fallback = f"{ast.unparse(given)} is None" + ("" if text == "True" else f" and ({text})")
+    elif may_be_none:
+        return None
 
     def write(patch: Patch) -> None:
         if receiver is not None:
@@ -130,7 +140,7 @@ def move_shuffle(source: Source, loader: ast.Call, sampler: ast.Call | None, *, 
         else:
             remove_items(patch, loader, [item_of(syntax, shuffle)])
 
-    return offer(syntax, "Let the sampler shuffle", safe, write)
+    return offer(syntax, "Let the sampler shuffle", True, write)
 
 
 def _may_be_none(syntax: Syntax, name: ast.Name) -> bool:

@@ -1,7 +1,9 @@
 """Collects the changes of one fix as offsets into the text, and turns them into edits."""
 
 import ast
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 from rankwise.fixes.concrete import Range
 from rankwise.fixes.imports import QUALIFIED, Import, spell
@@ -154,7 +156,13 @@ class Patch:
                 regions[-1] = (regions[-1][0], max(end, regions[-1][1]))
             else:
                 regions.append((start, end))
-        rendered = ((start, end, self.render(start, end)) for start, end in regions)
+        changes = sorted(self.changes, key=lambda change: change[:2])
+
+        def render(start: int, end: int) -> str:
+            first, last = bisect_left(changes, start, key=itemgetter(0)), bisect_right(changes, end, key=itemgetter(0))
+            return _applied(text, start, end, changes[first:last])
+
+        rendered = ((start, end, render(start, end)) for start, end in regions)
         return [Edit(self.syntax.span(start, end), new) for start, end, new in rendered if new != text[start:end]]
 
     def _anchored(self, start: int, end: int) -> Range:

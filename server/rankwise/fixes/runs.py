@@ -70,10 +70,12 @@ class Runs:
         while (after := self.syntax.neighbour(run[-1], 1)) and self._joins(after):
             if not (more := self._group(after, own)):
                 break
-            run = run + more
-        while more := self._group_before(run[0], own):
-            run = more + [each for each in run if each not in more]
-        return run
+            run += more
+        backwards, taken = run[::-1], set(run)
+        while more := self._group_before(backwards[-1], own):
+            backwards += [each for each in reversed(more) if each not in taken]
+            taken.update(more)
+        return backwards[::-1]
 
     def _group_before(self, statement: ast.stmt, own: ast.stmt) -> list[ast.stmt] | None:
         """The group that reaches up to the statement. It may begin some way above, at `f = open(...)`."""

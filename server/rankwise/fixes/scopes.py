@@ -3,9 +3,9 @@
 import ast
 import builtins
 import keyword
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from itertools import count
 
 from rankwise.fixes.syntax import (
@@ -28,6 +28,8 @@ class Variable:
     scope: ast.AST
     bindings: list[ast.AST] = field(default_factory=list)
     uses: list[ast.Name] = field(default_factory=list)
+    _places: "_Places | None" = None
+    _outside: dict[ast.AST, list[ast.Name]] | None = None
 
 
 def scope_of(syntax: Syntax, node: ast.AST) -> ast.AST:
@@ -86,16 +88,11 @@ class _Homonyms:
         return self._variables.setdefault(scope, Variable(self._name, scope))
 
 
-@lru_cache(maxsize=8)
-def _resolved(syntax: Syntax) -> dict[str, _Homonyms]:
-    return {}
-
-
 def variable(syntax: Syntax, name: str, at: ast.AST) -> Variable:
-    resolved = _resolved(syntax)
-    if name not in resolved:
-        resolved[name] = _Homonyms(syntax, name)
-    return resolved[name].seen_from(scope_of(syntax, at))
+    if name not in syntax.variables:
+        syntax.variables[name] = _Homonyms(syntax, name)
+    homonyms: _Homonyms = syntax.variables[name]
+    return homonyms.seen_from(scope_of(syntax, at))
 
 
 def reads(syntax: Syntax, name: ast.Name) -> bool:
@@ -142,22 +139,36 @@ def _path(syntax: Syntax, node: ast.AST, scope: ast.AST) -> Iterator[tuple[ast.A
             return
 
 
-def _before(syntax: Syntax, node: ast.AST) -> list[ast.stmt]:
-    """The statements that precede the node in its block, nearest first."""
-    if not isinstance(node, ast.stmt):
-        return []
-    block, index = syntax.place(node)
-    return block[:index][::-1]
+class _Places:
+    """The nodes that hold some others, and where those of them that are statements stand in their blocks."""
+
+    def __init__(self, syntax: Syntax, nodes: Iterable[ast.AST]) -> None:
+        self._syntax = syntax
+        self.holders = {each for node in nodes for pair in syntax.lineage(node) for each in pair}
+        self._indices: dict[int, list[int]] = {}
+        for block, index in (syntax.place(each) for each in self.holders if isinstance(each, ast.stmt)):
+            self._indices.setdefault(id(block), []).append(index)
+        for indices in self._indices.values():
+            indices.sort()
+
+    def before(self, node: ast.AST) -> Iterator[ast.stmt]:
+        """Those that precede the node in its block, nearest first."""
+        if isinstance(node, ast.stmt):
+            block, index = self._syntax.place(node)
+            indices = self._indices.get(id(block), [])
+            for position in reversed(range(bisect_left(indices, index))):
+                yield block[indices[position]]
 
 
-def _holders(syntax: Syntax, nodes: Iterable[ast.AST]) -> set[ast.AST]:
-    return {each for node in nodes for pair in syntax.lineage(node) for each in pair}
+def _bindings(syntax: Syntax, found: Variable) -> _Places:
+    found._places = found._places or _Places(syntax, found.bindings)
+    return found._places
 
 
 def _binds_on_the_way(syntax: Syntax, found: Variable, child: ast.AST, parent: ast.AST) -> bool:
-    holders = _holders(syntax, found.bindings)
-    return _header_binds(holders, found, child, parent) or any(
-        _surely_binds(holders, statement, found) for statement in _before(syntax, child) if statement in holders
+    places = _bindings(syntax, found)
+    return _header_binds(places.holders, found, child, parent) or any(
+        _surely_binds(places.holders, statement, found) for statement in places.before(child)
     )
 
 
@@ -196,26 +207,49 @@ def sees(syntax: Syntax, use: ast.AST, found: Variable, statements: Sequence[ast
     """Whether a use outside the statements may read what they bound to the variable."""
     if frame_of(syntax, use) is not found.scope or frame_of(syntax, statements[0]) is not found.scope:
         return True
-    inside = _holders(syntax, statements)
-    holders = _holders(syntax, found.bindings)
+    inside, places = _Places(syntax, statements), _bindings(syntax, found)
+    holders = places.holders
     for child, parent in _path(syntax, use, found.scope):
-        for earlier in _before(syntax, child):
-            if earlier in inside:
-                return True
-            if earlier in holders and _surely_binds(holders, earlier, found):
+        nearest = next(inside.before(child), None)
+        for earlier in places.before(child):
+            if nearest is not None and syntax.place(earlier)[1] <= syntax.place(nearest)[1]:
+                break
+            if _surely_binds(holders, earlier, found):
                 return False
+        if nearest is not None:
+            return True
         if _header_binds(holders, found, child, parent):
             return False
         # A loop comes round again, and a handler or `finally` follows any part of the body.
         repeats = isinstance(parent, LOOPS) or hasattr(parent, "handlers")
-        if repeats and parent in inside:
+        if repeats and parent in inside.holders:
             return True
     return False
 
 
 def uses_after(syntax: Syntax, found: Variable, statements: Sequence[ast.stmt]) -> list[ast.Name]:
     """The uses outside the statements that may read what they bound to the variable."""
-    return [use for use in found.uses if not syntax.within(use, statements) and sees(syntax, use, found, statements)]
+    inside = set(statements)
+    around = {parent for _, parent in syntax.lineage(statements[0])}
+    groups = _by_header(syntax, found)
+    candidates = [use for header in (syntax.tree, *around) for use in groups.get(header, ())]
+    unseen = (use for use in dict.fromkeys(candidates) if not syntax.within(use, inside))
+    return [use for use in unseen if sees(syntax, use, found, statements)]
+
+
+def _by_header(syntax: Syntax, found: Variable) -> dict[ast.AST, list[ast.Name]]:
+    """The uses, by the innermost `with` or `for` that binds them anew. They see no binding from outside that."""
+    if found._outside is None:
+        found._outside, holders = {}, _bindings(syntax, found).holders
+        for use in found.uses:
+            path = _path(syntax, use, found.scope) if frame_of(syntax, use) is found.scope else ()
+            headers = (
+                parent
+                for child, parent in path
+                if isinstance(parent, ast.With | ast.For) and _header_binds(holders, found, child, parent)
+            )
+            found._outside.setdefault(next(headers, syntax.tree), []).append(use)
+    return found._outside
 
 
 def jumps_out(syntax: Syntax, statements: Sequence[ast.stmt]) -> bool:

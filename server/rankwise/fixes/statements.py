@@ -37,7 +37,7 @@ def insert_after(source: Source, node: ast.AST, text: str, *, title: str, safe: 
 
 
 def _lines(patch: Patch, text: str, at: ast.stmt) -> list[str]:
-    return patch.spelled(text, at).split("\n")
+    return patch.spelled(text, at).replace("\t", patch.syntax.unit(at)).split("\n")
 
 
 def reraise(source: Source, handler: ast.ExceptHandler, *, safe: bool = True) -> Fix | None:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from itertools import accumulate, pairwise
-from typing import cast
+from typing import Any, cast
 
 from rankwise.source.source import Source, Span
 
@@ -34,6 +34,8 @@ class Syntax:
         self.mentions: dict[str, list[ast.AST]] = defaultdict(list)
         self.attributes: dict[str, list[ast.Attribute]] = defaultdict(list)
         self.imports: list[ast.Import | ast.ImportFrom] = []
+        self.variables: dict[str, Any] = {}
+        """By name, as `scopes` resolves them."""
         self._blocks: dict[ast.AST, tuple[list[ast.stmt], int]] = {}
         nodes: list[ast.AST] = [self.tree]
         for node in nodes:
@@ -68,7 +70,8 @@ class Syntax:
             node = parent
 
     def within(self, node: ast.AST, outer: Iterable[ast.AST]) -> bool:
-        return not set(outer).isdisjoint([node, *(parent for _, parent in self.lineage(node))])
+        others = outer if isinstance(outer, set) else set(outer)
+        return not others.isdisjoint([node, *(parent for _, parent in self.lineage(node))])
 
     def statement(self, node: ast.AST) -> ast.stmt:
         while not isinstance(node, ast.stmt):

@@ -56,6 +56,8 @@ class Outcome:
     notes: list[Note] = field(default_factory=list)
     called: set[FunctionId] = field(default_factory=set)
     """The functions that some call reached, in code that runs on several ranks."""
+    imported: set[str] = field(default_factory=set)
+    """The names that the program's own file takes from modules that have no table. `*` stands for any."""
     distributed: set[Path] = field(default_factory=set)
     """The files in which distributed code was recognised."""
     limits: list[LimitHit] = field(default_factory=list)

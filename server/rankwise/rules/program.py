@@ -8,6 +8,8 @@ from functools import cache
 from rankwise.analysis.entry_points import analyse
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.project import Project
+from rankwise.analysis.queries import mentions_in
+from rankwise.libraries import index
 from rankwise.rules.catalogue import RULES
 from rankwise.rules.finding import Finding, Outcome
 from rankwise.rules.notes import notes
@@ -25,6 +27,7 @@ def _checks() -> dict[str, Callable[[Facts], Iterable[Finding]]]:
 def check_program(entry: Source, project: Project) -> Outcome:
     facts = analyse(entry, project)
     outcome = Outcome(notes=notes(facts), distributed=facts.distributed, limits=list(facts.limits.values()))
+    outcome.imported = _imported(entry)
     called = {function for root in facts.roots for function in root.called}
     # What a program of one process, or a test, does with a function says nothing of what a job does with it.
     if not project.is_test(entry):
@@ -37,6 +40,21 @@ def check_program(entry: Source, project: Project) -> Outcome:
     return outcome
 
 
+def _imported(entry: Source) -> set[str]:
+    everything = list(mentions_in(entry))
+    imports = {
+        name: each
+        for mentions in everything
+        for name, each in mentions.imports.items()
+        if each.level or each.module.partition(".")[0] not in index.PACKAGES
+    }
+    chains = [chain for mentions in everything for chain in mentions.chains if chain[0] in imports]
+    names = {part for each in imports.values() for part in (each.module.rpartition(".")[2], *each.chain)}
+    names.update(part for chain in chains for part in chain[1:])
+    # A module that is handed on whole can be asked for anything.
+    return names | {"*" for chain in chains if len(chain) == 1 and not imports[chain[0]].chain}
+
+
 def _one_per_place(findings: Iterable[Finding]) -> Iterator[Finding]:
     """A place may be reached in several ways. The gravest counts, with the fixes that suit them all."""
     by_place: dict[object, list[Finding]] = {}
@@ -44,9 +62,6 @@ def _one_per_place(findings: Iterable[Finding]) -> Iterator[Finding]:
         by_place.setdefault((each.source.path, each.span), []).append(each)
     for group in by_place.values():
         best = max(group, key=lambda each: (each.assumed_call is None, _GRAVITY.index(each.severity)))
-        fixes = [
-            replace(fix, safe=all(other.safe for each in group for other in each.fixes if other.title == fix.title))
-            for fix in best.fixes
-            if all(any(other.title == fix.title for other in each.fixes) for each in group)
-        ]
+        offers = [[other for each in group for other in each.fixes if other.title == fix.title] for fix in best.fixes]
+        fixes = [min(same, key=lambda fix: fix.safe) for same in offers if len(same) >= len(group)]
         yield replace(best, fixes=tuple(fixes))

@@ -2,26 +2,109 @@
 
 import ast
 
-from rankwise.analysis.facts import Facts, Site
-from rankwise.analysis.queries import AbstractObject, Value, atoms, is_wrapper
+from rankwise.analysis.facts import Facts, HiddenAttribute, Site
+from rankwise.analysis.queries import AbstractObject, Frame, Value, atoms, heuristics, is_wrapper, last_name
+from rankwise.fixes.fix import Fix
+from rankwise.fixes.scopes import variable
 from rankwise.fixes.unwrap import Unwrapper
-from rankwise.libraries import types
+from rankwise.libraries import frameworks, types
 from rankwise.rules import idioms
 from rankwise.rules.finding import Related
 from rankwise.rules.reporting import here
+from rankwise.rules.safety.callers import all_seen
+from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.code import Code, code_of
+from rankwise.rules.safety.spelling import proven
+from rankwise.rules.safety.variables import is_set_on_self, start_of
+from rankwise.rules.safety.verdicts import judged, unless
+
+_SETTERS = ("register_buffer", "register_parameter", "register_module", "add_module", "setattr")
 
 
 def unwrapper(facts: Facts, site: Site, model: Value) -> Unwrapper:
-    """`.module` needs a wrapper in every run, and from every caller; a function that is shared may have others."""
+    """`getattr` always works. An accelerator, or `.module`, is used only if it works on every way to the site."""
+    code = code_of(site, facts)
     function = site.frame.function
     is_only_use = function is None or (site.source is facts.entry and _always_with(facts, site, function.node))
     is_wrapped = all(is_wrapper(atom) for atom in atoms(model, site.lanes))
-    return Unwrapper(idioms.accelerator(site), always_wrapped=is_only_use and is_wrapped)
+    is_known = function is None or code.holds(all_seen(function.node))
+    accelerator = code.kept((unwrapper, site.node), lambda: proven(facts, site, idioms.accelerators))
+    if accelerator and not is_known and _is_optional(code, site, accelerator):
+        accelerator = None
+    return Unwrapper(accelerator, always_wrapped=is_only_use and is_wrapped and is_known)
 
 
 def _always_with(facts: Facts, site: Site, function: ast.AST) -> bool:
-    frames = {hidden.site.frame for hidden in facts.hidden_attributes if hidden.site.node is site.node}
+    def by_node() -> dict[ast.AST, set[Frame]]:
+        found: dict[ast.AST, set[Frame]] = {}
+        for hidden in facts.hidden_attributes:
+            is_wrapped = all(map(is_wrapper, atoms(hidden.model, hidden.site.lanes)))
+            found.setdefault(hidden.site.node, set()).update([hidden.site.frame] if is_wrapped else [])
+        return found
+
+    frames = code_of(site, facts).kept(_always_with, by_node).get(site.node, ())
     return facts.entered[function] <= max(len(frames), 1)
+
+
+def _is_optional(code: Code, site: Site, accelerator: str) -> bool:
+    """Whether it is a parameter that a caller out of sight may leave None, since the function does not rely on it."""
+    syntax = code.index(site.source)
+    found = variable(syntax, accelerator, site.node)
+    if not any(isinstance(each, ast.arg) for each in found.bindings):
+        return False
+    parents = [syntax.parents[each] for each in found.uses]
+    is_tested = any(isinstance(each, ast.Compare | ast.If | ast.IfExp | ast.BoolOp | ast.UnaryOp) for each in parents)
+    return is_tested or not any(isinstance(each, ast.Attribute) for each in parents)
+
+
+def unwrapped(facts: Facts, site: Site, fix: Fix | None, way: Unwrapper, doubt: Doubt | None = None) -> Fix | None:
+    """Gives an unwrapping fix its verdict."""
+    code = code_of(site, facts)
+    if not way.accelerator and not way.always_wrapped and any(map(is_set_on_self, code.stores("module"))):
+        doubt = doubt or Doubt("that the model has no `module` of its own")
+    rests_on_callers = _is_optional(code, site, way.accelerator) if way.accelerator else way.always_wrapped
+    return judged(facts, site, fix, doubt) if rests_on_callers else unless(fix, doubt)
+
+
+def unwrap_doubt(facts: Facts, hidden: HiddenAttribute) -> Doubt | None:
+    """Why the attribute may be the wrapper's after all, or why the model must be called through the wrapper."""
+    code, name = code_of(hidden.site, facts), hidden.attribute
+    if hidden.forward is not None and hidden.forward in facts.trained:
+        return Doubt("that the result does not feed `backward`")
+    if name in frameworks.OF_OTHER_WRAPPERS:
+        return Doubt(f"that `{name}` is not meant for DeepSpeed's or FSDP's wrapper")
+    if code.kept((unwrap_doubt, name), lambda: _may_be_set_on_wrapper(code, name)):
+        return Doubt(f"that `{name}` was not set on the wrapper")
+    return None
+
+
+def _may_be_set_on_wrapper(code: Code, name: str) -> bool:
+    """By code that runs after a model is wrapped, or of which it is not known when it runs."""
+    wrapped = [each.made.site for each in code.facts.wrappers if each.made]
+    setters: list[ast.AST] = [each for each in code.stores(name) if not is_set_on_self(each)]
+    for setter in _SETTERS:
+        for call in code.calls_named(setter):
+            key = call.args[setter == "setattr"] if len(call.args) > (setter == "setattr") else None
+            owner = call.args[0] if setter == "setattr" and call.args else getattr(call.func, "value", None)
+            if last_name(owner) != "self" and (not isinstance(key, ast.Constant) or key.value == name):
+                is_other = setter == "setattr" and not isinstance(key, ast.Constant) and not _may_be_model(owner)
+                setters += [] if is_other else [call]
+    return any(
+        not all(code.frame(each) is _frame(site) and start_of(each) < start_of(site.node) for site in wrapped)
+        for each in setters
+    )
+
+
+def _frame(site: Site) -> ast.AST:
+    return site.frame.function.node if site.frame.function else site.source.tree
+
+
+def _may_be_model(node: ast.AST | None) -> bool:
+    return (
+        heuristics.type_by_name(last_name(node)) == types.MODULE
+        or "wrap" in last_name(node)
+        or "ddp" in last_name(node)
+    )
 
 
 def wrapper_name(wrapper: AbstractObject) -> str:

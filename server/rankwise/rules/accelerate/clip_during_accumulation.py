@@ -7,10 +7,16 @@ from rankwise.analysis.facts import DistributedEvidence, Facts, LibraryCall, Sit
 from rankwise.analysis.queries import Const, Guard, Topic, is_surely
 from rankwise.fixes.guard import guard
 from rankwise.fixes.moving import move_under_condition
+from rankwise.fixes.syntax import called_name
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules import idioms
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import finding, here, span_of
+from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.spelling import proven
+from rankwise.rules.safety.verdicts import judged
+
+_LISTS = ("parameters", "chain", "list", "unwrap_model")
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -39,7 +45,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             )
             related = here("the optimiser steps only here", steps[0])
         elif (region := site.within(Trait.ACCUMULATE)) and any(map(_accumulates, site.unit.accelerators)):
-            accelerator = idioms.accelerator(site)
+            accelerator = proven(facts, site, idioms.accelerators)
             fix = guard(site.source, site.node, f"{accelerator}.sync_gradients") if accelerator else None
             related = Related("gradients are accumulated here", region.source, span_of(region.source, region.node))
         else:
@@ -51,8 +57,16 @@ def check(facts: Facts) -> Iterator[Finding]:
             "fp16. "
             "Clip only on the steps at which the optimiser steps.",
             related=[related],
-            fixes=[fix],
+            fixes=[judged(facts, site, fix, _doubt(clip))],
         )
+
+
+def _doubt(clip: LibraryCall) -> Doubt | None:
+    statement = clip.site.statement
+    calls = [each for each in ast.walk(statement) if isinstance(each, ast.Call) and each is not clip.site.node]
+    if getattr(statement, "value", None) is clip.site.node and all(called_name(each) in _LISTS for each in calls):
+        return None
+    return Doubt("that the rest of the statement is not needed at every step")
 
 
 def _periodic(site: Site) -> Guard | None:

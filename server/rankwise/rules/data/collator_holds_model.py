@@ -2,17 +2,19 @@
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
 
 from rankwise.analysis.facts import Facts, LibraryCall
 from rankwise.analysis.queries import (
     AbstractObject,
+    Const,
     Instance,
     Text,
     Wrapper,
+    atoms,
     contents_of,
     is_surely,
-    mentions_in,
+    last_name,
     objects,
     setting_of,
 )
@@ -23,7 +25,10 @@ from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.data.workers import pools
 from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.reporting import finding, here
+from rankwise.rules.safety.code import Code, code_of
+from rankwise.rules.safety.verdicts import for_every_visit
 
+_CHECK = "that the model is given the labels, which label smoothing or a loss of your own prevents"
 _SEVERITIES: tuple[Severity, ...] = ("hint", "warning", "error")
 
 
@@ -84,30 +89,77 @@ def _fixes(facts: Facts, made: LibraryCall) -> list[Fix | None]:
     source, call, model = made.site.source, made.site.node, made.node("model")
     if not isinstance(call, ast.Call) or model is None:
         return []
-    dropped = drop_collator_model(source, call, model)
-    if dropped is not None and _hides_labels(facts):
-        dropped = replace(
-            dropped, title=f"{dropped.title} (breaks an encoder-decoder model that is not given its labels)", safe=False
-        )
+    dropped = for_every_visit(
+        facts, made, drop_collator_model(source, call, model), partial(_needs_no_model, facts), _CHECK
+    )
     return [dropped, use_padding_collator(source, call)]
 
 
-def _hides_labels(facts: Facts) -> bool:
-    """The model then cannot make its decoder's inputs, which is what the collator holds it for."""
-    if not facts.calls[Role.TRAINER]:
-        return any(
-            {"decoder_input_ids", "cross_entropy", "CrossEntropyLoss"}
-            & {*each.words, *each.attributes, *(chain[0] for chain in each.chains)}
-            or ("labels" in each.words and ("pop" in each.attributes or "[]" in each.assigned))
-            for each in mentions_in(facts.entry)
-        )
-    for trainer in facts.calls[Role.TRAINER]:
-        smoothing = [setting_of(each, "label_smoothing_factor") for each in objects(trainer.value("args"))]
-        is_subclass = "self" in trainer.named
-        if (
-            is_subclass
-            or "compute_loss_func" in trainer.named
-            or any(each is not None and not is_surely(each, 0) for each in smoothing)
-        ):
-            return True
-    return False
+def _needs_no_model(facts: Facts, made: LibraryCall) -> bool:
+    """The collator holds the model to make its decoder's inputs. A model that is given the labels makes them itself."""
+    code, models = code_of(made.site, facts), objects(made.value("model"))
+    holders = (each.value for each in code.attributes("model"))
+    if (
+        made.title != "DataCollatorForSeq2Seq"
+        or "self" in made.named
+        or any("collat" in last_name(one) for one in holders)
+    ):
+        return False
+    classes = [_class_of(each) for each in models]
+    if classes and all(each.endswith(("ForCausalLM", "LMHeadModel")) for each in classes):
+        return True
+    if not all(classes) or code.mentions("decoder_input_ids"):
+        return False
+    trainers = [each for each in facts.calls[Role.TRAINER] if made.result in atoms(each.value("data_collator"))]
+    loaders = [each for each in facts.calls[Role.LOADER] if made.result in atoms(each.value("collate_fn"))]
+    return (
+        made.result not in facts.escaped
+        and all(_passes_labels(code, each) for each in trainers)
+        and (not loaders or _loop_passes_labels(code, loaders))
+    )
+
+
+def _class_of(model: AbstractObject) -> str:
+    """The class in transformers that made a model. Empty if that is not known."""
+    made = model.made
+    if type(model) is Wrapper:
+        return next(map(_class_of, objects(model.inner)), "")
+    if made is not None and made.spec.role is Role.ADAPT:
+        return next((_class_of(each) for each in objects(made.value("self") or made.first) if each is not model), "")
+    is_known = made is not None and made.name.startswith("transformers.") and type(model) is not Instance
+    return made.name.split(".")[1] if made and is_known and "trust_remote_code" not in made.named else ""
+
+
+def _passes_labels(code: Code, trainer: LibraryCall) -> bool:
+    """`Trainer` takes them out of the batch for label smoothing, or for a loss of the user's own."""
+    if "self" in trainer.named or "compute_loss_func" in trainer.named or trainer.arguments.spread is not None:
+        return False
+    if not trainer.name.startswith("transformers.") or code.calls_named("setattr") or code.calls_named("set_training"):
+        return False
+    if any(map(code.stores, ("label_smoothing_factor", "label_smoother", "compute_loss", "compute_loss_func"))):
+        return False
+    given = trainer.value("args")
+    made = [each.made for each in objects(given)]
+    return all(
+        each is not None
+        and each.spec.makes == types.TRAINING_ARGUMENTS
+        and each.arguments.spread is None
+        and "self" not in each.named
+        and is_surely(each.value("label_smoothing_factor") or Const(0), 0)
+        for each in made
+    )
+
+
+def _loop_passes_labels(code: Code, loaders: list[LibraryCall]) -> bool:
+    """Whether the program hands each batch to a model whole, and has no loss of its own."""
+    facts = code.facts
+    has_own_loss = any(map(code.mentions, ("cross_entropy", "CrossEntropyLoss", "nll_loss", "NLLLoss")))
+    takes_labels = any(
+        not isinstance(holder := code.parent(each), ast.Subscript) or not isinstance(holder.ctx, ast.Load)
+        for each in code.strings("labels")
+        if not isinstance(code.parent(each), ast.Dict)
+    )
+    passes = [each.site.node for each in facts.forwards]
+    is_whole = all(any(one.arg in (None, "labels") for one in getattr(each, "keywords", ())) for each in passes)
+    is_handed_on = any(each.result in facts.escaped for each in loaders)
+    return is_whole and not (has_own_loss or takes_labels or is_handed_on)

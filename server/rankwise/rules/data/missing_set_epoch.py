@@ -4,8 +4,20 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.facts import Facts, Iteration
-from rankwise.analysis.queries import AbstractObject, Const, Instance, Region, is_surely, objects, setting
+from rankwise.analysis.facts import Facts, Iteration, Site
+from rankwise.analysis.queries import (
+    RANKS,
+    SOLO,
+    AbstractObject,
+    Const,
+    Instance,
+    Region,
+    Value,
+    atoms,
+    is_surely,
+    objects,
+    setting,
+)
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.loaders import add_set_epoch
 from rankwise.libraries import types
@@ -14,6 +26,9 @@ from rankwise.rules import idioms
 from rankwise.rules.data.training_loops import passes
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import finding, here, span_of
+from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.spelling import proven
+from rankwise.rules.safety.verdicts import judged
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -42,17 +57,39 @@ def check(facts: Facts) -> Iterator[Finding]:
                         here("the sampler is made here", made.site),
                         Related("the epochs", epochs.source, span_of(epochs.source, epochs.node)),
                     ],
-                    fixes=[None if is_remade else _fix(iteration, epochs, sampler)],
+                    fixes=[None if is_remade else _fix(facts, iteration, epochs, sampler)],
                 )
 
 
-def _fix(iteration: Iteration, epochs: Region, sampler: AbstractObject) -> Fix | None:
+def _fix(facts: Facts, iteration: Iteration, epochs: Region, sampler: AbstractObject) -> Fix | None:
     loop = epochs.node
     if not isinstance(loop, ast.For):
         return None
-    place = replace(iteration.site, source=epochs.source, node=loop.iter, frame=epochs.frame)
+    place = replace(iteration.site, source=epochs.source, node=loop.iter, statement=loop, frame=epochs.frame)
     name = idioms.name_for(place, lambda value: value is sampler)
     if name is None and setting(iteration.loader, "sampler") is sampler:
         loader = idioms.name_for(place, lambda value: value is iteration.loader)
         name = f"{loader}.sampler" if loader else None
-    return add_set_epoch(epochs.source, loop, name) if name else None
+    fix = add_set_epoch(epochs.source, loop, name) if name else None
+    if fix is None:
+        return None
+    is_proven = proven(facts, place, lambda site: (each for each in _samplers(site) if each == name))
+    doubt = None if is_proven else Doubt(f"that `{name}` is a DistributedSampler in every run")
+    return judged(facts, place, fix, doubt)
+
+
+def _samplers(site: Site) -> Iterator[str]:
+    """What is a `DistributedSampler` on every path, that of one process too."""
+
+    def is_sampler(value: Value | None) -> bool:
+        found = atoms(value, RANKS | SOLO)
+        return bool(found) and len(objects(value, types.DISTRIBUTED_SAMPLER, RANKS | SOLO)) == len(found)
+
+    def has_one(value: Value) -> bool:
+        found = atoms(value, RANKS | SOLO)
+        return bool(found) and all(
+            type(each) is AbstractObject and is_sampler(setting(each, "sampler")) for each in found
+        )
+
+    yield from idioms.names_for(site, is_sampler)
+    yield from (f"{loader}.sampler" for loader in idioms.names_for(site, has_one))

@@ -3,13 +3,16 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts
-from rankwise.analysis.queries import AbstractObject, atoms, is_surely, latent, objects, where
+from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.queries import RANKS, SOLO, AbstractObject, atoms, is_surely, latent, objects, where
+from rankwise.fixes.fix import Fix
 from rankwise.fixes.loaders import move_shuffle
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here
+from rankwise.rules.safety.code import code_of
+from rankwise.rules.safety.verdicts import for_every_visit
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -26,16 +29,34 @@ def check(facts: Facts) -> Iterator[Finding]:
         ):
             continue
         site, made = loader.site, clashing[0].made if clashing[0].is_a(types.DISTRIBUTED_SAMPLER) else None
-        own = made.site.node if made and made.site.source is site.source else None
         yield finding(
             "sampler-with-shuffle",
             site,
             "`DataLoader` raises ValueError when it has both a sampler and `shuffle=True`. Let the sampler shuffle.",
             related=[here("the sampler is made here", made.site) if made else None],
-            fixes=[
-                move_shuffle(site.source, site.node, own)
-                if isinstance(site.node, ast.Call) and isinstance(own, ast.Call)
-                else None
-            ],
+            fixes=[_fix(facts, loader, made)],
             only_if=latent(site, clash, made.site if made else None),
         )
+
+
+def _fix(facts: Facts, loader: LibraryCall, sampler: LibraryCall | None) -> Fix | None:
+    site = loader.site
+    own = sampler.site.node if sampler and sampler.site.source is site.source else None
+    if sampler is None or not isinstance(site.node, ast.Call) or not isinstance(own, ast.Call):
+        return None
+    given = [
+        atom
+        for each in code_of(site, facts).library_calls[site.node]
+        for atom in atoms(each.value("sampler"), RANKS | SOLO)
+    ]
+    fix = move_shuffle(
+        site.source, site.node, own, may_be_none=any(not isinstance(each, AbstractObject) for each in given)
+    )
+    is_changed = "shuffle" in sampler.named or not isinstance(loader.node("shuffle"), ast.Constant)
+    users = {each.site.node for each in facts.calls[Role.LOADER] if sampler.result in atoms(each.value("sampler"))}
+
+    def keeps_order(visit: LibraryCall) -> bool:
+        """Of any loader that works today."""
+        return not is_changed or (len(users) == 1 and is_surely(visit.value("shuffle"), True))
+
+    return for_every_visit(facts, loader, fix, keeps_order, "that the sampler should shuffle for all that use it")

@@ -10,6 +10,9 @@ from rankwise.fixes.fix import Fix
 from rankwise.rules import idioms
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding, here
+from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.spelling import proven
+from rankwise.rules.safety.verdicts import judged, unless
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -48,5 +51,9 @@ def _fix(facts: Facts, use: DeviceUse) -> Fix | None:
     if others or rank is None or not isinstance(rank, ast.Name | ast.Attribute | ast.Call):
         return None
     text = idioms.local_rank(site)
+    fix = replace_expression(site.source, rank, text, title="Use the local rank")
     # Not every launcher sets the variable.
-    return replace_expression(site.source, rank, text, title="Use the local rank", safe="LOCAL_RANK" not in text)
+    if "LOCAL_RANK" in text:
+        return unless(fix, Doubt("that your launcher sets `LOCAL_RANK`"))
+    is_proven = proven(facts, site, lambda at: [each for each in [idioms.local_rank(at)] if each == text])
+    return judged(facts, site, fix, None if is_proven else Doubt(f"that `{text}` is the local rank in every run"))

@@ -8,10 +8,10 @@ from rankwise.analysis.queries import RANKS, Const, Topic, atoms, is_surely
 from rankwise.fixes.expressions import replace_expression
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.imports import qualified
+from rankwise.fixes.syntax import syntax_of
 from rankwise.libraries import types
 from rankwise.rules import idioms
 from rankwise.rules.finding import Finding
-from rankwise.rules.guarding import holds
 from rankwise.rules.reporting import finding, here, weight
 
 
@@ -38,7 +38,8 @@ def check(facts: Facts) -> Iterator[Finding]:
                     related=[here("used as a device here", site)],
                     fixes=[
                         _fix(site, number.literal)
-                        if number.source is site.source and holds(site.statement, number.literal)
+                        if number.source is site.source
+                        and syntax_of(site.source).within(number.literal, [site.statement])
                         else None
                     ],
                 )

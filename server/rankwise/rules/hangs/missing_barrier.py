@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from rankwise.analysis.facts import DistributedEvidence, Facts, FileAccess, Site
 from rankwise.analysis.queries import MAIN, RANKS, Topic, can_both_run, is_inside, matching, only, overlap, taint_of
 from rankwise.fixes.fix import Fix
-from rankwise.fixes.statements import insert_before
+from rankwise.fixes.statements import insert_before, outer_statement
 from rankwise.libraries.vocabulary import Trait
 from rankwise.rules import idioms
 from rankwise.rules.finding import Finding
-from rankwise.rules.guarding import all_arrive, is_separated
+from rankwise.rules.guarding import is_separated
 from rankwise.rules.reporting import call_chain, finding, here
+from rankwise.rules.safety.code import code_of
+from rankwise.rules.safety.guards import all_arrive, can_wait
+from rankwise.rules.safety.spelling import arrivals
+from rankwise.rules.safety.verdicts import judged
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -34,7 +38,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             f"{only(_writers(write))} {does} this path, and the others do not wait for it before they use it. Put a "
             "barrier between the two.",
             related=[here(f"it {does} it here", write.site), *call_chain(use.site)],
-            fixes=[_fix(use.site)],
+            fixes=[_fix(facts, use.site)],
         )
 
 
@@ -76,15 +80,10 @@ def _is_ordered(facts: Facts, write: Site, use: Site) -> bool:
     return staggered or waits or write.within(Trait.MAIN_FIRST | Trait.LOCKED) is not None
 
 
-def _fix(site: Site) -> Fix | None:
-    barrier = (
-        idioms.barrier(site)
-        if all_arrive(site) and not site.topics & Topic.EXISTENCE and not site.root.assumed_call
-        else None
-    )
-    is_shared = site.frame.function is not None and site.frame.depth > 1
-    return (
-        insert_before(site.source, site.node, barrier, title="Wait for every rank first", safe=not is_shared)
-        if barrier
-        else None
-    )
+def _fix(facts: Facts, site: Site) -> Fix | None:
+    code = code_of(site, facts)
+    if not all(all_arrive(each) or not each.ranks for each in arrivals(code, site)) or site.topics & Topic.EXISTENCE:
+        return None
+    barrier = idioms.barrier(facts, site)
+    fix = insert_before(site.source, site.node, barrier, title="Wait for every rank first") if barrier else None
+    return judged(facts, site, fix, can_wait(outer_statement(code.index(site.source), site.node)))

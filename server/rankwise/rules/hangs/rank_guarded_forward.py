@@ -4,13 +4,16 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.facts import Collective, Facts
+from rankwise.analysis.facts import Collective, Facts, Forward
+from rankwise.analysis.queries import RANKS
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unwrap import unwrap
-from rankwise.libraries.vocabulary import Trait
+from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.finding import Finding
 from rankwise.rules.hangs.explaining import divergences, hang, who
-from rankwise.rules.unwrapping import unwrapper
+from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.verdicts import judged
+from rankwise.rules.unwrapping import unwrapped, unwrapper
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -39,4 +42,18 @@ def _fix(facts: Facts, collective: Collective) -> Fix | None:
     if not isinstance(call, ast.Call) or not passes or trained.intersection(passes):
         return None
     model = call.func.value if isinstance(call.func, ast.Attribute) and call.func.attr == "forward" else call.func
-    return unwrap(site.source, model, unwrapper(facts, site, passes[0].model))
+    way = unwrapper(facts, site, passes[0].model)
+    fix = unwrapped(facts, site, unwrap(site.source, model, way), way)
+    return judged(facts, site, fix, _doubt(facts, collective, passes))
+
+
+def _doubt(facts: Facts, collective: Collective, passes: list[Forward]) -> Doubt | None:
+    """The wrapper also synchronises gradients and buffers for its other callers, and moves inputs to its device."""
+    if any(each.site.ranks == RANKS or each in facts.trained for each in passes):
+        return Doubt("that no other call gets here that needs the wrapper")
+    if not all(each.site.within(Trait.NO_GRAD) for each in passes):
+        return Doubt("that the result does not feed `backward`")
+    made = collective.model.made if collective.model else None
+    if not collective.is_certain and (made is None or made.spec.role is not Role.WRAP or "device_ids" in made.named):
+        return Doubt("that the inputs are on the model's device already")
+    return None

@@ -18,9 +18,14 @@ from rankwise.analysis.queries import (
     objects,
 )
 from rankwise.fixes.expressions import add_tuple_comma
+from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding
+from rankwise.rules.safety.verdicts import for_every_visit
+
+_COUNTS = ("world_size", "nprocs", "n_gpus", "num_gpus")
+_CHECK = "that it is not a sequence of arguments already"
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -50,8 +55,22 @@ def check(facts: Facts) -> Iterator[Finding]:
                 "rank "
                 "raises TypeError. Add a comma: `(value,)`.",
                 node=node,
-                fixes=[add_tuple_comma(source, node)],
+                fixes=[for_every_visit(facts, launch, add_tuple_comma(source, node), _is_no_sequence, _CHECK)],
             )
+
+
+def _is_no_sequence(launch: LibraryCall) -> bool:
+    """Then unpacking it raises, and no program that works is changed."""
+
+    def fits(atom: Value) -> bool:
+        if type(atom) is Instance:
+            return not atom.cls.is_open and not atom.cls.defines("__iter__", "__getitem__")
+        if isinstance(atom, Const):
+            return isinstance(atom.value, int | float) or (isinstance(atom.value, str) and _takes_one(launch))
+        is_parsed = type(atom) is Options and atom.declared is not None
+        return is_parsed or (isinstance(atom, AbstractObject) and atom.type == types.INTEGER)
+
+    return all(map(fits, atoms(launch.value("args")))) or last_name(launch.node("args")) in _COUNTS
 
 
 def _may_be_sequence(obj: AbstractObject) -> bool:
@@ -59,9 +78,7 @@ def _may_be_sequence(obj: AbstractObject) -> bool:
 
 
 def _is_number(value: Value, node: ast.expr) -> bool:
-    return last_name(node) in ("world_size", "nprocs", "n_gpus", "num_gpus") or any(
-        type(obj) is Options for obj in objects(value)
-    )
+    return last_name(node) in _COUNTS or any(type(obj) is Options for obj in objects(value))
 
 
 def _takes_one(launch: LibraryCall) -> bool:

@@ -13,6 +13,7 @@ from rankwise.analysis.queries import (
     Value,
     constants,
     is_driven_by_trainer,
+    last_name,
     mentions_in,
     mentions_of,
     only,
@@ -24,8 +25,15 @@ from rankwise.libraries import services, types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules import idioms
 from rankwise.rules.finding import Finding
-from rankwise.rules.guarding import must_run_everywhere, on_every_rank
+from rankwise.rules.guard_fix import must_run_everywhere
+from rankwise.rules.guarding import on_every_rank
 from rankwise.rules.reporting import call_chain, finding, here, weight
+from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.code import code_of
+from rankwise.rules.safety.guards import only_rank_0_needs
+from rankwise.rules.safety.verdicts import judged
+
+_WITHOUT_A_RUN = ("finish", "login", "end_run", "set_experiment", "set_tracking_uri", "Image", "Table")
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -58,14 +66,13 @@ def check(facts: Facts) -> Iterator[Finding]:
             having, severity = MAIN, weight(site)
             fault = f"The library starts the run on rank 0 only, so `{use.name}` raises on the other ranks"
         if having and severity and site.sure_ranks & ~having and not _tests_run(site):
-            everywhere = must_run_everywhere(facts, site.source)
             yield finding(
                 "tracker-on-every-rank",
                 site,
                 f"{fault}. Guard it in the same way.",
                 severity=severity,
                 related=[here("the run is started here", starts[0].site) if starts else None, *call_chain(site)],
-                fixes=[guard(site.source, site.node, idioms.main_test(facts, site), must_run_everywhere=everywhere)],
+                fixes=[_guard_use(facts, site)],
             )
 
 
@@ -126,14 +133,46 @@ def _guard_start(facts: Facts, start: LibraryCall) -> Fix | None:
     if reads_run or any(use.source is not site.source for use in uses):
         return None
     also = {use.node: idioms.main_test(facts, use) for use in uses}
-    # Other files may read what holds the tracker.
-    is_shared = site.source is not facts.entry
-    everywhere = must_run_everywhere(facts, site.source)
-    return guard_tracker(
+    enclosed: list[list[ast.stmt]] = []
+    fix = guard_tracker(
         site.source,
         site.node,
         idioms.main_test(facts, site),
-        must_run_everywhere=everywhere,
+        must_run_everywhere=must_run_everywhere(facts, site.source),
         also=list(also.items()),
-        safe=not is_shared,
+        enclosed=enclosed,
     )
+    holders = getattr(site.statement, "targets", None) or [getattr(site.statement, "target", None)]
+    names = frozenset(ast.unparse(each) for each in holders if each)
+    grounds = [only_rank_0_needs(tuple(run), names) for run in enclosed]
+    return judged(facts, site, fix, _other_use(facts, start, holders[0]), *grounds)
+
+
+def _other_use(facts: Facts, start: LibraryCall, holder: ast.expr | None) -> Doubt | None:
+    """A use of the tracker that the analysis did not come to, or that lies in another file, gets no guard."""
+    code, package = code_of(start.site, facts), start.name.partition(".")[0]
+    doubt = Doubt("that no other code uses the tracker on other ranks")
+    elsewhere = [*code.attributes(last_name(holder)), *code.imports_of(last_name(holder))] if holder else []
+    if start.site.source is not facts.entry or any(code.syntax(each).source is not facts.entry for each in elsewhere):
+        return doubt
+    if package not in ("wandb", "mlflow"):
+        return None
+    for statement in (each for source in code.sources if package in source.text for each in code.index(source).imports):
+        for use in (use for alias in statement.names for use in code.bound_by(alias).uses):
+            node: ast.AST = use
+            while isinstance(code.parent(node), ast.Attribute):
+                node = code.parent(node)
+            name = code.qualified(node)
+            is_known = code.parent(node) in code.library_calls or name.rpartition(".")[2] in _WITHOUT_A_RUN
+            if name.partition(".")[0] == package and not is_known:
+                return doubt
+    return None
+
+
+def _guard_use(facts: Facts, site: Site) -> Fix | None:
+    enclosed: list[list[ast.stmt]] = []
+    everywhere = must_run_everywhere(facts, site.source)
+    fix = guard(
+        site.source, site.node, idioms.main_test(facts, site), must_run_everywhere=everywhere, enclosed=enclosed
+    )
+    return judged(facts, site, fix, *(only_rank_0_needs(tuple(run), frozenset()) for run in enclosed))

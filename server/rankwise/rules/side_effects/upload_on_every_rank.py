@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.queries import LOCAL_MAIN, is_surely
 from rankwise.rules.finding import Finding
-from rankwise.rules.guarding import guard_write, repeated_writes
+from rankwise.rules.guard_fix import guard_write
+from rankwise.rules.guarding import repeated_writes
 from rankwise.rules.reporting import call_chain, finding
 
 

@@ -2,14 +2,20 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rankwise.analysis.facts import Facts, FileAccess, Site
 from rankwise.analysis.queries import LOCAL_MAIN, Topic, constants
 from rankwise.fixes.arguments import set_keyword
 from rankwise.fixes.fix import Fix
+from rankwise.fixes.naming import last_part, put_rank_in_name
+from rankwise.fixes.scopes import frame_of
+from rankwise.fixes.syntax import syntax_of
 from rankwise.libraries.vocabulary import Role
+from rankwise.rules import idioms
 from rankwise.rules.finding import Finding
-from rankwise.rules.guarding import guard_write, repeated_writes
+from rankwise.rules.guard_fix import guard_write, own_share
+from rankwise.rules.guarding import repeated_writes
 from rankwise.rules.reporting import call_chain, finding
 
 _FAULTS = {
@@ -28,7 +34,14 @@ def check(facts: Facts) -> Iterator[Finding]:
             severity, fault = "hint", "appends to this same file, so its lines are repeated and may mix"
         if access.action == "create" and _is_rare(site):
             severity, fault = "hint", "may create this same path, and all but the first would raise FileExistsError"
-        if site.sure_ranks == LOCAL_MAIN:
+        share = own_share(access) if access.action == "write" and site.sure_ranks != LOCAL_MAIN else None
+        if share:
+            harm = "so the ranks' lines may mix" if "append" in fault else "so all but one rank's are lost"
+            message = (
+                f"Every rank writes {share} to this same file, {harm}. Gather it on one rank first, or put the rank in "
+                "the file's name."
+            )
+        elif site.sure_ranks == LOCAL_MAIN:
             message = f"One rank per node gets here. On a shared disk each {fault}. Guard it by the global rank."
         else:
             message = f"Every rank {fault}. Let only the main process do it."
@@ -38,7 +51,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             message,
             severity=severity,
             related=call_chain(site),
-            fixes=[guard_write(facts, access), _allow_existing(access)],
+            fixes=[_name_by_rank(facts, access)] if share else [guard_write(facts, access), _allow_existing(access)],
         )
 
 
@@ -46,6 +59,17 @@ def _is_rare(site: Site) -> bool:
     """It takes both an option of the script and losing a short race, between a test for the path and its creation."""
     topics = [each.decision.truth.taint.topics for each in site.guards if each.decision.is_open]
     return len(topics) > 1 and any(each & Topic.EXISTENCE for each in topics)
+
+
+def _name_by_rank(facts: Facts, access: FileAccess) -> Fix | None:
+    site = access.site
+    path = next((node for value, node in access.call.named.values() if value is access.paths[-1]), None)
+    literal = last_part(site.source, path) if path else None
+    syntax = syntax_of(site.source)
+    if literal is None or frame_of(syntax, literal) is not frame_of(syntax, site.node):
+        return None
+    fix = put_rank_in_name(site.source, literal, idioms.rank(facts, replace(site, node=literal)))
+    return fix and replace(fix, check="that what reads the file takes every rank's")
 
 
 def _allow_existing(access: FileAccess) -> Fix | None:

@@ -9,7 +9,7 @@ from rankwise.analysis.queries import SOLO, Topic
 from rankwise.fixes.unwrap import replace_module
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding
-from rankwise.rules.unwrapping import unwrapper, wrapped_here
+from rankwise.rules.unwrapping import unwrapped, unwrapper, wrapped_here
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -29,12 +29,11 @@ def check(facts: Facts) -> Iterator[Finding]:
             if bare == SOLO
             else "The model is not always wrapped here"
         )
+        way = replace(unwrapper(facts, site, read.model), always_wrapped=False)
         yield finding(
             "module-on-unwrapped",
             site,
             f"{when}, so `.module` raises AttributeError. Unwrap it in a way that works either way.",
             related=[wrapped_here(read.wrapper), *call_chain(site)],
-            fixes=[
-                replace_module(site.source, node, replace(unwrapper(facts, site, read.model), always_wrapped=False))
-            ],
+            fixes=[unwrapped(facts, site, replace_module(site.source, node, way), way)],
         )

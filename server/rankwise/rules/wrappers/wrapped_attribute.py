@@ -19,9 +19,11 @@ from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import frameworks, types
 from rankwise.libraries.vocabulary import Strategies
 from rankwise.rules.finding import Finding, Severity
-from rankwise.rules.guarding import guard_write, repeated_writes
+from rankwise.rules.guard_fix import guard_write
+from rankwise.rules.guarding import repeated_writes
 from rankwise.rules.reporting import call_chain, finding, quoted
-from rankwise.rules.unwrapping import unwrapper, wrapped_here, wrapper_name
+from rankwise.rules.safety.code import code_of
+from rankwise.rules.unwrapping import unwrap_doubt, unwrapped, unwrapper, wrapped_here, wrapper_name
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -96,8 +98,8 @@ def _is_model(hidden: HiddenAttribute) -> bool:
 def _fix(facts: Facts, hidden: HiddenAttribute) -> Fix | None:
     site = hidden.site
     way = unwrapper(facts, site, hidden.model)
-    for access in repeated_writes(facts):
-        # Unwrapped, it would succeed, on every rank at once.
-        if access.call.node("self") is hidden.expression and (both := guard_write(facts, access)):
-            return both
-    return unwrap(site.source, hidden.expression, way, safe=hidden.forward not in facts.trained)
+    writes = code_of(site, facts).kept(_fix, lambda: {each.call.node("self"): each for each in repeated_writes(facts)})
+    # Unwrapped, it would succeed, on every rank at once.
+    if hidden.expression in writes and (both := guard_write(facts, writes[hidden.expression])):
+        return both
+    return unwrapped(facts, site, unwrap(site.source, hidden.expression, way), way, unwrap_doubt(facts, hidden))

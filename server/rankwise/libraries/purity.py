@@ -1,0 +1,126 @@
+"""What is known of calls that the other tables leave out, for proofs that a fix is safe. Names are qualified."""
+
+import re
+
+
+def _names(prefix: str, names: str) -> frozenset[str]:
+    return frozenset(prefix + name for name in names.split())
+
+
+# Functions that change nothing, and whose result follows from their arguments. The first two kinds give a value that
+# cannot be changed. `set` is missing, since each process has its own order of strings.
+OF_PATHS = (
+    _names("os.path.", "join dirname basename splitext split abspath normpath relpath realpath expanduser")
+    | _names("os.", "fspath getcwd")
+    | _names("pathlib.", "Path PurePath Path.cwd Path.home")
+)
+GIVE_SCALARS = (
+    _names("builtins.", "str repr format int float bool len round abs range any all isinstance hasattr ord chr bytes")
+    | _names("math.", "ceil floor sqrt exp log log2 log10 pow isnan isinf isfinite")
+    | _names("torch.cuda.", "is_available device_count is_bf16_supported")
+    | _names("json.", "dumps")
+    | _names("pickle.", "dumps")
+    | _names("pprint.", "pformat")
+    | _names("textwrap.", "dedent")
+    | _names("omegaconf.OmegaConf.", "to_yaml")
+)
+ITERATORS = _names("builtins.", "enumerate zip reversed") | _names("itertools.", "count product chain")
+PROGRESS_BARS = re.compile(r"tqdm(\.\w+)*\.(tqdm|trange)")
+OTHER_PURE = (
+    _names("builtins.", "list tuple dict sorted min max sum divmod vars")
+    | _names("torch.", "tensor as_tensor from_numpy zeros ones full arange eye linspace zeros_like ones_like cat stack")
+    | _names("torch.", "mean sum exp log sqrt abs argmax max min")
+    | _names("numpy.", "array asarray zeros ones full arange eye linspace concatenate stack mean sum exp log sqrt")
+    | _names("copy.", "copy deepcopy")
+    | _names("collections.", "OrderedDict Counter defaultdict")
+    | _names("dataclasses.", "asdict field replace")
+    | _names("json.", "loads load")
+    | _names("pickle.", "loads load")
+    | _names("yaml.", "load safe_load full_load")
+    | _names("omegaconf.OmegaConf.", "create merge to_container")
+    | _names("pandas.", "DataFrame Series")
+    | {"argparse.Namespace", "types.SimpleNamespace", "huggingface_hub.HfApi"}
+)
+PURE = OF_PATHS | GIVE_SCALARS | ITERATORS | OTHER_PURE
+
+# The same for methods, of whatever object.
+METHODS_GIVING_SCALARS = _names(
+    "",
+    """format join strip lstrip rstrip lower upper replace zfill startswith endswith removeprefix removesuffix encode
+    item numel size dim count index with_suffix with_name joinpath resolve absolute expanduser as_posix
+    to_json_string""",
+)
+PURE_METHODS = METHODS_GIVING_SCALARS | _names(
+    "",
+    """split rsplit splitlines partition rpartition get keys values items copy to_dict _asdict tolist numpy detach clone
+    cpu float half double long int mean sum max min argmax reshape view flatten squeeze unsqueeze contiguous astype
+    read readlines get_vocab""",
+)
+
+# What reads the disk, besides the calls that the other tables give `reads`.
+LOOK_AT_DISK = (
+    _names("os.path.", "exists lexists isdir isfile islink getsize")
+    | _names("os.", "listdir scandir walk stat")
+    | _names("glob.", "glob iglob")
+    | {"omegaconf.OmegaConf.load"}
+)
+METHODS_LOOKING_AT_DISK = _names("", "exists is_dir is_file iterdir glob rglob stat read_text read_bytes")
+MAY_READ = re.compile(r"(?i)(^|_)(load|read|open|restore|resume|import|from|copy|upload|fit)|(Folder|Dataset|File)$")
+"""The names of library functions and methods that may read a file."""
+RUN_OTHER_CODE = re.compile(
+    r"(subprocess|importlib|runpy|shutil|glob)\.|os\.(system|popen)|builtins\.(exec|__import__)"
+)
+
+# What writes to an open file that it is given, and does nothing else.
+WRITE_TO_FILE = (
+    _names("", "json.dump pickle.dump yaml.dump yaml.safe_dump builtins.print pprint.pprint torch.save numpy.save")
+    | _names("csv.", "writer DictWriter")
+    | {"omegaconf.OmegaConf.save"}
+)
+LOGGING_METHODS = _names("", "print debug info warning error")
+
+# What changes an argument, among the libraries that have tables.
+CHANGE_ARGUMENTS = re.compile(
+    r"(random|numpy\.random|heapq|bisect|operator|torch\.nn\.init|torch\.distributed)\.[a-z_.]+$|builtins\.(next|iter|map)$"
+    r"|numpy\.(put\w*|copyto|place|fill_diagonal)$|torch\.optim\.|torch\.nn\.Parameter|omegaconf\.OmegaConf\.update"
+    r"|functools\.partial|threading\.|types\.SimpleNamespace|argparse\.Namespace"
+)
+# The methods that change a library's object, such as a model, a tokenizer or a configuration.
+CHANGING_METHODS = re.compile(
+    r"(?!requires_grad_$)(\w*[^_]_|(append|extend|insert|add|update|setdefault|pop|remove|clear|merge|load|resize|set|apply"
+    r"|register_buffer|register_parameter|train_from|__set\w+)(_\w+)?)$"
+)
+
+# Context managers that let all ranks through together, and swallow no error.
+PLAIN_CONTEXTS = _names(
+    "",
+    """open no_grad enable_grad inference_mode set_grad_enabled autocast accumulate no_sync nullcontext tqdm trange
+    profile record_function device sdpa_kernel""",
+)
+# Decorators that call a function whenever they are called, with the same arguments.
+PLAIN_DECORATORS = _names("", "no_grad enable_grad inference_mode autocast record staticmethod classmethod override")
+# Decorators that make a function the program's command, which is given its options.
+COMMAND_DECORATORS = re.compile(r"click\.\w+|hydra\.main")
+
+# Attributes of the libraries' objects that are the same on all ranks, and some that are not.
+SHARED_ATTRIBUTES = _names(
+    "",
+    """sync_gradients num_processes world_size use_distributed distributed_type mixed_precision global_step
+    current_epoch gradient_accumulation_steps""",
+)
+OWN_ATTRIBUTES = _names("", "device grad environ stdin stdout stderr")
+SHARED_VARIABLES = _names("", "WORLD_SIZE SLURM_NTASKS SLURM_JOB_ID MASTER_ADDR MASTER_PORT HF_TOKEN")
+
+NODE_LOCAL_PATH = re.compile(
+    r"/(tmp|temp|dev|run|var|raid|nvme\w*|ssd\w*|\w*scratch\w*|local\w*|mnt/(local|nvme|ssd|tmp|scratch)\w*)(/|$)|~/\.cache"
+)
+"""Folders that each node usually has for itself."""
+NODE_LOCAL_NAME = re.compile(r"(?i)(^|_)(tmp|temp|scratch|local|node|shm|cache)_?(dir|path|folder|root|disk)")
+IMPORTABLE_SUFFIXES = (".py", ".pyc", ".so", ".pyd", ".cpp", ".cu")
+SHARDING_WORDS = _names(
+    "",
+    """tp_plan tp_size device_mesh parallelism_config parallelize_module init_device_mesh new_group process_group
+    deepspeed fsdp fsdp_plugin deepspeed_plugin ZeroRedundancyOptimizer LocalSGD register_comm_hook PipelineStage
+    _set_params_and_buffers_to_ignore_for_model""",
+)
+"""With any of these in a program, the ranks may hold different parts of a model."""

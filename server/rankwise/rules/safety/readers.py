@@ -1,0 +1,162 @@
+"""Claims about the disk: that no rank reads what another may be writing."""
+
+from __future__ import annotations
+
+import ast
+from bisect import bisect_left, bisect_right
+
+from rankwise.analysis.facts import Facts
+from rankwise.analysis.queries import MAIN, RANKS
+from rankwise.fixes.scopes import Variable
+from rankwise.fixes.syntax import DEFINITIONS, FUNCTIONS, LOOPS, called_name
+from rankwise.libraries import purity
+from rankwise.libraries.vocabulary import Role
+from rankwise.rules.safety import replicas, values
+from rankwise.rules.safety.callers import callers_of, initialiser_of
+from rankwise.rules.safety.claims import Doubt, Grounds, claim
+from rankwise.rules.safety.code import Code, arguments_of, method_of
+
+
+def mode_of(call: ast.Call) -> str | None:
+    """Of a call of `open`. None if it is not a constant."""
+    is_method = isinstance(call.func, ast.Attribute) and ast.unparse(call.func.value) not in ("io", "gzip", "codecs")
+    given = [
+        *call.args[not is_method : 1 + (not is_method)],
+        *(one.value for one in call.keywords if one.arg == "mode"),
+    ]
+    return "r" if not given else str(given[0].value) if isinstance(given[0], ast.Constant) else None
+
+
+def looks_at_disk(code: Code, call: ast.Call) -> bool:
+    """Whether a call only reads a file or a folder."""
+    name, spec = code.qualified(call.func), values.entry_of(code, call)
+    if called_name(call) == "open" and (not name or (spec and spec.role is Role.OPEN)):
+        return mode_of(call) in ("r", "rb", "rt")
+    is_reader = spec is not None and bool(spec.reads) and not spec.writes and not spec.makes
+    return is_reader or name in purity.LOOK_AT_DISK or (not name and method_of(call) in purity.METHODS_LOOKING_AT_DISK)
+
+
+def _orders(facts: Facts) -> tuple[list[int], list[int]]:
+    """When something is written, and when all ranks meet."""
+    writes = [each.site.order for each in facts.files if each.action != "read" and not each.is_tolerant]
+    meetings = [each.site.order for each in facts.collectives if each.is_certain and each.site.sure_ranks == RANKS]
+    prepared = [each.made.site.order for each in facts.wrappers if each.made and each.made.spec.role is Role.PREPARE]
+    return sorted(writes), sorted([*meetings, *prepared])
+
+
+@claim
+def undisturbed(code: Code, look: ast.Call) -> Grounds:
+    """All ranks see the same, since they meet between this look at the disk and any write."""
+    writes, meetings = code.kept(_orders, lambda: _orders(code.facts))
+    visits = [each.site for each in code.library_calls.get(look, ())]
+    doubt = Doubt(f"that all ranks see the same with {code.quoted(look)}")
+    if not visits:
+        yield doubt
+    for site in visits:
+        index = bisect_left(writes, site.order)
+        nearest = [sorted((site.order, each)) for each in writes[max(index - 1, 0) : index + 1]]
+        is_apart = all(bisect_right(meetings, first) < bisect_left(meetings, second) for first, second in nearest)
+        if (site.loops or not is_apart) and not _is_input(code, look):
+            yield doubt
+
+
+def _is_input(code: Code, look: ast.Call) -> bool:
+    """Whether it loads settings, which a job is given and does not write."""
+    statement = code.syntax(look).statement(look)
+    loads = (code.qualified(each.func) for each in ast.walk(statement) if isinstance(each, ast.Call))
+    return called_name(look) != "exists" and any(each.startswith(("yaml.", "omegaconf.")) for each in loads)
+
+
+@claim
+def unread_after(code: Code, statement: ast.stmt, is_folder: bool) -> Grounds:
+    """From the end of a statement to the next barrier, no other rank may use the file or the folder that it wrote."""
+    syntax = code.syntax(statement)
+    block, index = syntax.place(statement)
+    if index + 1 < len(block):
+        following = block[index + 1]
+        if not _is_barrier(code, following):
+            yield _reads_nothing(following, is_folder)
+            yield unread_after(following, is_folder)
+        return
+    parent = syntax.parents[statement]
+    if isinstance(parent, LOOPS):
+        yield _reads_nothing(parent, is_folder)
+    if isinstance(parent, FUNCTIONS):
+        for call in callers_of(code, parent).calls:
+            caller = code.syntax(call).statement(call)
+            yield from [] if getattr(caller, "value", None) is call else [_reads_nothing(caller, is_folder)]
+            yield unread_after(caller, is_folder)
+    elif not isinstance(parent, ast.Module):
+        owner = syntax.statement(parent)
+        for later in (*getattr(owner, "finalbody", ()), *(owner.orelse if isinstance(owner, ast.Try) else ())):
+            yield _reads_nothing(later, is_folder)
+        yield unread_after(owner, is_folder)
+    elif syntax.source is not code.facts.entry:
+        yield Doubt("that no other rank uses the file once the module is imported")
+
+
+def _is_barrier(code: Code, statement: ast.stmt) -> bool:
+    """Under NCCL, a rank does not wait for any other collective until it needs the result."""
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    if not isinstance(call, ast.Call) or called_name(call) not in ("barrier", "monitored_barrier", "wait_for_everyone"):
+        return False
+    return values.entry_of(code, call) is not None and replicas.is_of_all_ranks(code, call)
+
+
+@claim
+def _reads_nothing(code: Code, node: ast.AST, is_folder: bool) -> Grounds:
+    """On ranks other than 0."""
+    main_only = code.kept(_main_only, lambda: _main_only(code.facts))
+    waiting = [node]
+    for each in waiting:
+        if isinstance(each, ast.If) and each.test in main_only:
+            waiting += [each.test, *each.orelse]
+        elif each is node or not isinstance(each, DEFINITIONS):
+            waiting += ast.iter_child_nodes(each)
+        if isinstance(each, ast.Call):
+            yield from _call_reads_nothing(code, each, is_folder)
+
+
+def _main_only(facts: Facts) -> set[ast.AST]:
+    """The tests that no rank but 0 passes."""
+    others = {each.test for each, _ in facts.decisions if each.truth.yes.lanes & RANKS & ~MAIN}
+    return {each.test for each, _ in facts.decisions} - others
+
+
+def _call_reads_nothing(code: Code, call: ast.Call, is_folder: bool) -> Grounds:
+    name, spec, called = code.qualified(call.func), values.entry_of(code, call), called_name(call) or ""
+    doubt = Doubt(f"that {code.quoted(call)} does not need the file on other ranks")
+    if (callees := code.callees(call)) is not None:
+        functions = [initialiser_of(each) if isinstance(each, ast.ClassDef) else each for each in callees]
+        yield from (_reads_nothing(each, is_folder) for each in functions if each)
+    elif (spec and spec.writes) or (called == "open" and mode_of(call) in ("w", "wb", "wt")):
+        is_main_only = spec is not None and (spec.main_only or spec.action == "upload")
+        if (is_folder and not is_main_only) or (spec and spec.reads) or called in ("rename", "replace", "move"):
+            yield doubt
+    elif values.is_pure(code, call) or name in purity.WRITE_TO_FILE or called in purity.LOGGING_METHODS:
+        pass
+    elif (
+        looks_at_disk(code, call)
+        or purity.MAY_READ.search(called)
+        or purity.RUN_OTHER_CODE.match(name)
+        or (name and not values.is_tabled(name))
+        or (is_folder and "save" in called)
+        or (not name and spec is None and any(_may_be_path(code, each) for each in arguments_of(call)))
+    ):
+        yield doubt
+
+
+def _may_be_path(code: Code, node: ast.expr) -> bool:
+    """Whether an argument of an unknown method is made with a string."""
+    if isinstance(node, ast.Name):
+        found = (each for each in code.meanings(node) or () if isinstance(each, Variable))
+        made = (getattr(code.parent(binding), "value", None) for each in found for binding in each.bindings[:3])
+        return any(
+            isinstance(each, ast.expr) and not isinstance(each, ast.Name) and _is_path(code, each) for each in made
+        )
+    return _is_path(code, node)
+
+
+def _is_path(code: Code, node: ast.expr) -> bool:
+    is_text = isinstance(node, ast.JoinedStr) or (isinstance(node, ast.Constant) and isinstance(node.value, str))
+    return is_text or (isinstance(node, ast.Call) and code.qualified(node.func) in purity.OF_PATHS)

@@ -13,7 +13,7 @@ import pytest
 from rankwise.checker import cache
 from rankwise.rules import program
 from tests.checker.projects import BAD, EXPORT, GOOD, calling, notebook, write
-from tests.lsp.scripts import GUARDED_CALLER, HELPER, PREPARED, WRITES
+from tests.lsp.scripts import GUARDED_CALLER, HELPER, PREPARED, TOO_DEEP, WRITES
 
 PROJECT = {
     "rankwise.toml": "",
@@ -88,6 +88,12 @@ def test_only_what_depends_on_a_change_is_checked_again(run_anew, tmp_path):
     assert run_anew(files={"later.py": EXPORT}) == ["later.py", "tune.py"]
     (tmp_path / "saving.py").unlink()
     assert run_anew() == ["train.py"]
+
+
+def test_the_summary_says_what_was_not_followed_also_from_the_cache(run_anew, check):
+    assert (run_anew(files={"deep.py": TOO_DEEP}), run_anew()) == (["deep.py"], [])
+    assert "Not followed: calls that are more than 48 deep, at deep.py:" in check().err
+    assert "Not followed" not in check(files={"deep.py": PREPARED}).err
 
 
 def test_a_change_that_keeps_size_and_time_is_seen(run_anew, tmp_path):

@@ -12,6 +12,7 @@ model = accelerator.prepare(model)
 WRAPPED = PREPARED + "width = model.config.hidden_size\n"
 WRITES = PREPARED + 'torch.save({"step": 1}, "state.pt")\n'
 
+TOO_DEEP = PREPARED + "".join(f"def f{n}(model): f{n + 1}(model)\n" for n in range(60)) + "f0(model)\n"
 HELPER = """\
 import torch.distributed as dist
 

@@ -11,7 +11,7 @@ from lsprotocol import types
 from rankwise.checker.glance import MAX_LIGHT_ENTRIES, MAX_SMALL_PROJECT
 from tests.checker.projects import notebook, write
 from tests.lsp.client import editor_on, range_of
-from tests.lsp.scripts import GUARDED_CALLER, HELPER, PASSES_WRAPPER, PREPARED, READS_CONFIG, WRAPPED, WRITES
+from tests.lsp.scripts import GUARDED_CALLER, HELPER, PASSES_WRAPPER, PREPARED, READS_CONFIG, TOO_DEEP, WRAPPED, WRITES
 from tests.waiting import until
 
 WRAPS = ["wrapped-attribute"]
@@ -89,6 +89,18 @@ async def test_a_very_large_workspace_is_checked_from_the_top_and_says_so(projec
     async with editor_on(project, options={"status": True}) as editor:
         await editor.diagnostics(editor.uri("z.py"), WRAPS)
         assert editor.statuses[-1].leftOut[0].startswith("Of 5,001 files, the 5,000 nearest the top are checked")
+
+
+async def test_the_status_says_what_was_not_followed_until_that_is_mended(project):
+    write(project, {"deep.py": TOO_DEEP})
+    for _ in ("first", "from the cache"):
+        async with editor_on(project, options={"status": True}) as editor:
+            await editor.until(lambda: editor.statuses and editor.statuses[-1].leftOut)
+            assert (
+                editor.statuses[-1].leftOut[0].startswith("Not followed: calls that are more than 48 deep, at deep.py")
+            )
+            editor.open("deep.py", "")
+            await editor.until(lambda: not editor.statuses[-1].leftOut)
 
 
 async def test_a_helper_with_a_collective_and_the_script_that_guards_it_link_to_each_other(editor):

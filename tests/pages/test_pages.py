@@ -48,6 +48,8 @@ def test_page_has_the_usual_shape(rule):
     assert tuple(page(rule).sections) == SECTIONS
     assert page(rule).summary.endswith(".")
     assert ". " not in page(rule).summary
+    assert page(rule).quick_fix != "unsafe" or "Check that " in page(rule).sections["Fix safety"]
+    assert "There is no quick fix" in page(rule).sections["Fix safety"]
     assert page(rule).quick_fix or page(rule).sections["Fix safety"].startswith("There is no quick fix")
 
 

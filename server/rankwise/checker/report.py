@@ -1,10 +1,11 @@
 """What is known about one file, put together from every program that uses it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from rankwise.analysis.limits import LimitHit
 from rankwise.checker.advice import title_of
 from rankwise.checker.names import SYNTAX_ERROR, Mistake
 from rankwise.checker.settings import Overrides, SettingsFinder
@@ -38,6 +39,8 @@ class Report:
     distributed: bool = False
     errors: list[str] = field(default_factory=list)
     """Why the report may be incomplete: an unreadable file, internal errors."""
+    limits: list[LimitHit] = field(default_factory=list)
+    """Where the programs that speak for it were not followed."""
     mistakes: list[Mistake] = field(default_factory=list)
     """In suppression comments."""
     settings_file: Path | None = None
@@ -79,6 +82,7 @@ def report_on(source: Source, outcomes: Sequence[Outcome], selection: Selection,
     for finding in selection.of(merged_findings(path, outcomes, linked)):
         (report.syntax_errors if finding.rule == SYNTAX_ERROR else report.findings).append(finding)
     report.distributed = any(path in outcome.distributed for outcome in outcomes)
+    report.limits = [hit for outcome in outcomes for hit in outcome.limits]
     if linked:
         report.notes = _merged_notes(path, outcomes)
         report.links = _links(source, outcomes, selection)
@@ -169,6 +173,17 @@ def _merged_notes(path: Path, outcomes: Sequence[Outcome]) -> list[Note]:
         if note.source.path == path and _stands(note.assumed_call, outcomes):
             first.setdefault((note.span, note.kind), note)
     return [first[key] for key in sorted(first)]
+
+
+def not_followed(hits: Iterable[LimitHit], name: Callable[[Path], str]) -> list[str]:
+    """One sentence for each limit that was reached, with the first place. `name` says how to call a file."""
+    places: dict[str, list[LimitHit]] = {}
+    for hit in sorted(set(hits)):
+        places.setdefault(hit.text, []).append(hit)
+    return [
+        f"Not followed: {text}, at {name(first.path)}:{first.line}{f' and {len(more)} more' if more else ''}."
+        for text, (first, *more) in places.items()
+    ]
 
 
 def as_json(finding: Finding) -> dict[str, Any]:

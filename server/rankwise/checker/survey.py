@@ -12,13 +12,14 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from rankwise.analysis.limits import LimitHit
 from rankwise.checker.carrying import Built
 from rankwise.checker.checker import Checker
 from rankwise.checker.discovery import PROGRAM_SUFFIXES
 from rankwise.checker.files import real
 from rankwise.checker.glance import FromImporters
 from rankwise.checker.layout import Layout
-from rankwise.checker.report import Report
+from rankwise.checker.report import Report, not_followed
 from rankwise.checker.runs import describe
 from rankwise.checker.verifying import FixError
 from rankwise.fixes.fix import Fix
@@ -67,7 +68,7 @@ class Progress:
     files: int
     """How many files of the workspace are checked."""
     left_out: Sequence[str]
-    """Sentences on the parts of the workspace that are not."""
+    """Sentences on the parts of the workspace that are not, and on code that the analysis did not follow."""
 
 
 News = Checked | Judged | AllFixed | Progress
@@ -94,6 +95,7 @@ class Survey:
         self._files: dict[Path, None] = {}
         self._skipped: set[Path] = set()
         self._left_out: list[str] = []
+        self._limits: dict[Path, list[LimitHit]] = {}
         self._due: dict[Path, None] = {}
         self._total = 0
         self._shown: set[Path] = set()
@@ -158,7 +160,9 @@ class Survey:
     def _check(self, path: Path) -> Report:
         self._store.interrupt()
         try:
-            return self._checker.check(path)
+            report = self._checker.check(path)
+            self._limits[path] = report.limits
+            return report
         except Interrupted:
             raise
         except Exception as error:
@@ -251,7 +255,9 @@ class Survey:
 
     def _tell_progress(self) -> None:
         self._told_at = time.monotonic()
-        self._send(Progress(max(self._total - len(self._due), 0), self._total, len(self._files), self._left_out))
+        hits = (hit for path, each in self._limits.items() for hit in each if path in self._files or path in self._open)
+        left_out = [*self._left_out, *not_followed(hits, lambda path: path.name)]
+        self._send(Progress(max(self._total - len(self._due), 0), self._total, len(self._files), left_out))
 
 
 @contextmanager

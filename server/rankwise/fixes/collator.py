@@ -1,6 +1,7 @@
 """The two ways to a collator that does not hold the model."""
 
 import ast
+from dataclasses import replace
 
 from rankwise.fixes.arguments import can_remove, has_unpacking, item_of, keyword_text, remove_argument
 from rankwise.fixes.concrete import item_ranges
@@ -52,5 +53,7 @@ def use_padding_collator(source: Source, call: ast.Call) -> Fix | None:
                 patch.insert(start, keyword_text(syntax, call, str(names[item]), ""))
         patch.claim(syntax.start(call), syntax.end(call))
 
-    title = "Replace with DataCollatorWithPadding (it does not pad labels, so they must be of equal length)"
-    return offer(syntax, title, False, write)
+    title = "Replace with DataCollatorWithPadding"
+    return replace(
+        offer(syntax, title, False, write), check="that the labels are of equal length, since it does not pad them"
+    )

@@ -82,9 +82,9 @@ class Runs:
         previous = self.syntax.neighbour(statement, -1)
         first = previous
         while first is not None:
-            group = self._group(first, own) if self._joins(first) else None
-            if group and previous in group:
-                return group
+            if self._joins(first):
+                group = self._group(first, own)
+                return group if group and previous in group else None
             first = self.syntax.neighbour(first, -1) if isinstance(first, ast.Expr | ast.For) else None
         return None
 

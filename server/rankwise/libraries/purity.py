@@ -41,6 +41,12 @@ OTHER_PURE = (
     | _names("pandas.", "DataFrame Series")
     | {"argparse.Namespace", "types.SimpleNamespace", "huggingface_hub.HfApi"}
 )
+HAVE_CONSTANTS = (
+    *_names("torch.", "float bfloat int long half bool __version__"),
+    *_names("numpy.", "float int inf pi"),
+    *("math.", "os.sep", "os.path.sep", "sys.argv", "builtins.__name__"),
+)
+"""How the names of constants start, where no capital letter shows them."""
 PURE = OF_PATHS | GIVE_SCALARS | ITERATORS | OTHER_PURE
 
 # The same for methods, of whatever object.
@@ -65,11 +71,17 @@ LOOK_AT_DISK = (
     | {"omegaconf.OmegaConf.load"}
 )
 METHODS_LOOKING_AT_DISK = _names("", "exists is_dir is_file iterdir glob rglob stat read_text read_bytes")
-MAY_READ = re.compile(r"(?i)(^|_)(load|read|open|restore|resume|import|from|copy|upload|fit)|(Folder|Dataset|File)$")
-"""The names of library functions and methods that may read a file."""
-RUN_OTHER_CODE = re.compile(
-    r"(subprocess|importlib|runpy|shutil|glob)\.|os\.(system|popen)|builtins\.(exec|__import__)"
+READ_NO_FILE = re.compile(
+    r"(math|time|random|gc|logging|tqdm|contextlib|itertools|collections|sys|warnings|datetime|functools)\.|wandb\.(log|finish)$"
+    r"|builtins\.(?!open|exec|eval|__import__|getattr)|torch\.(?!\S*(load|hub|jit|from_file|package|checkpoint|Store))"
 )
+METHODS_READING_NO_FILE = _names(
+    "",
+    """step zero_grad backward train eval to cuda update append extend pop add clear close flush write log reset scale
+    unscale_ set_description set_postfix set_epoch get_last_lr add_scalar state_dict parameters named_parameters""",
+)
+CALLED_UNSEEN = ("__getitem__", "__iter__", "__next__", "__len__", "__call__", "__enter__", "__getattr__")
+"""The methods that Python calls, with no call to show for it."""
 
 # What writes to an open file that it is given, and does nothing else.
 WRITE_TO_FILE = (

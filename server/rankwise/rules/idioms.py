@@ -26,10 +26,12 @@ from rankwise.analysis.queries import (
 from rankwise.fixes.imports import qualified
 from rankwise.fixes.names import is_usable, means_the_same
 from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Role
 from rankwise.rules.safety.code import code_of
-from rankwise.rules.safety.spelling import Spellings, bindings_read_by, is_settled, proven
+from rankwise.rules.safety.spelling import Spellings, arrivals, bindings_read_by, is_settled, proven
 
 _DIST = "torch.distributed"
+_ON_MAIN = (True, False, False, False)
 
 
 def names_for(site: Site, wanted: Callable[[Value], bool]) -> Iterator[str]:
@@ -76,12 +78,17 @@ def _chosen(facts: Facts, site: Site, kind: str, spellings: Spellings) -> str | 
     code = code_of(site, facts)
     key = (kind, site.frame, site.lanes, _is_up(site), site.launch)
     latest: list[str] = code.kept(key, list)
-    is_alone = len(code.library_calls.get(site.node, ())) == 1
+    is_alone = code.kept((arrivals, site.node), lambda: len(arrivals(code, site)) == 1)
     if latest and is_alone and is_usable(site.source, latest[0], site.node) and is_settled(code, site, latest[0]):
         return latest[0]
     text = code.kept((kind, site.node), lambda: proven(facts, site, spellings))
     latest[:] = [text] if text and is_alone and "${" not in text else []
     return text
+
+
+def sure_accelerator(facts: Facts, site: Site) -> str | None:
+    """One that is there on every way to the site."""
+    return _chosen(facts, site, "accelerator", accelerators)
 
 
 def main_test(facts: Facts, site: Site) -> str:
@@ -95,7 +102,7 @@ def main_test(facts: Facts, site: Site) -> str:
 def _main_tests(facts: Facts, site: Site) -> Iterator[str]:
     yield from _own_tests(facts, site)
     yield from (f"{state}.is_main_process" for state in accelerators(site, types.STATE))
-    yield from names_for(site, lambda value: _is(site, value, (True, False, False, False), True))
+    yield from names_for(site, lambda value: _is(site, value, _ON_MAIN, True))
     yield from (f"{rank} == 0" for rank in names_for(site, lambda value: _is(site, value, (0, 1, 2, 3), 0)))
     yield from (f"{fabric}.is_global_zero" for fabric in accelerators(site, types.FABRIC))
     function = site.frame.function
@@ -130,19 +137,31 @@ def _is(site: Site, value: Value, ranks: tuple[object, ...], alone: object) -> b
 def _tests_for_main(facts: Facts, site: Site) -> list[list[Decision]]:
     """Those of the site's file that pick rank 0, grouped by their text, each group in the order of lines."""
     groups: dict[str, list[Decision]] = {}
+    others: set[ast.AST] = set()
     for decision, root in facts.decisions:
-        test = decision.test
-        if (
-            decision.source is site.source
-            and root.unit is site.unit
-            and decision.truth.yes.lanes == MAIN | (site.lanes & SOLO)
-            and decision.truth.no.lanes == RANKS ^ MAIN
-            and isinstance(decision.statement, ast.If | ast.BoolOp)
-            and isinstance(test, ast.expr)
-            and not any(isinstance(each, ast.NamedExpr) for each in ast.walk(test))
+        if decision.source is not site.source or root.unit is not site.unit:
+            continue
+        test, truth = decision.test, decision.truth
+        if truth.yes.lanes != MAIN | (site.lanes & SOLO) or truth.no.lanes != RANKS ^ MAIN:
+            others.add(test)
+        elif (
+            isinstance(decision.statement, ast.If | ast.BoolOp) and isinstance(test, ast.expr) and _is_about_rank(test)
         ):
             groups.setdefault(site.source.segment(test), []).append(decision)
+    groups = {text: group for text, group in groups.items() if others.isdisjoint(each.test for each in group)}
     return [sorted(group, key=_line) for text, group in groups.items() if "\n" not in text]
+
+
+def _is_about_rank(test: ast.expr) -> bool:
+    """A test of something else too, as in `rank == owner` or `rank == 0 and verbose`, picks rank 0 only for now."""
+    for node in ast.walk(test):
+        if isinstance(node, ast.NamedExpr | ast.And | ast.IfExp | ast.BinOp):
+            return False
+        if isinstance(node, ast.Compare) and any(
+            type(one) is ast.Name for each in node.comparators for one in ast.walk(each)
+        ):
+            return False
+    return True
 
 
 def _line(decision: Decision) -> int:
@@ -161,6 +180,8 @@ def _own_tests(facts: Facts, site: Site) -> Iterator[str]:
         if "(" in text and any(isinstance(each, ast.Call) for each in ast.walk(test)) and not _can_call(site, text):
             continue
         if not is_usable(site.source, text, site.node) or not means_the_same(site.source, text, test, site.node):
+            continue
+        if isinstance(test, ast.Name) and text not in names_for(site, lambda value: _is(site, value, _ON_MAIN, True)):
             continue
         is_local = any(code.frame(each) is code.frame(test) for each in bindings_read_by(code, site, text))
         there = replace(site, node=test, frame=decision.frame, order=decision.serial)
@@ -181,7 +202,8 @@ def barrier(facts: Facts, site: Site) -> str | None:
 
 def _barriers(facts: Facts, site: Site) -> Iterator[str]:
     is_alone = not site.ranks
-    if not _is_up(site, RANKS) and site.unit.start is not None and not is_alone:
+    has_ended = any(each.site.order < site.order and each.site.unit is site.unit for each in facts.calls[Role.STOP])
+    if not _is_up(site, RANKS) and (site.unit.start is not None or has_ended) and not is_alone:
         return
     yield from (f"{state}.wait_for_everyone()" for state in accelerators(site, types.STATE))
     yield from (f"{fabric}.barrier()" for fabric in accelerators(site, types.FABRIC))

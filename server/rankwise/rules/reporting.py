@@ -2,7 +2,6 @@
 
 import ast
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import cast
 
 from rankwise.analysis.facts import DistributedEvidence, Site
@@ -10,6 +9,8 @@ from rankwise.analysis.queries import Frame, Guard, Latent, Origin
 from rankwise.fixes.fix import Fix
 from rankwise.rules.catalogue import RULES
 from rankwise.rules.finding import Finding, Related, Severity
+from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.verdicts import unless
 from rankwise.source.source import Source, Span
 
 _LONGEST_QUOTE = 40
@@ -95,7 +96,9 @@ def finding(
                 for each in tests
             ),
         ]
-        fixes = [replace(fix, safe=False) if fix and only_if.uses else fix for fix in fixes]
+        fixes = [
+            unless(fix, Doubt("that the two conditions can hold together")) if only_if.uses else fix for fix in fixes
+        ]
     source = source or site.source
     span = span_of(source, node or site.node)
     others = [

@@ -14,7 +14,6 @@ from rankwise.rules.reporting import here
 from rankwise.rules.safety.callers import all_seen
 from rankwise.rules.safety.claims import Doubt
 from rankwise.rules.safety.code import Code, code_of
-from rankwise.rules.safety.spelling import proven
 from rankwise.rules.safety.variables import is_set_on_self, start_of
 from rankwise.rules.safety.verdicts import judged, unless
 
@@ -28,7 +27,7 @@ def unwrapper(facts: Facts, site: Site, model: Value) -> Unwrapper:
     is_only_use = function is None or (site.source is facts.entry and _always_with(facts, site, function.node))
     is_wrapped = all(is_wrapper(atom) for atom in atoms(model, site.lanes))
     is_known = function is None or code.holds(all_seen(function.node))
-    accelerator = code.kept((unwrapper, site.node), lambda: proven(facts, site, idioms.accelerators))
+    accelerator = idioms.sure_accelerator(facts, site)
     if accelerator and not is_known and _is_optional(code, site, accelerator):
         accelerator = None
     return Unwrapper(accelerator, always_wrapped=is_only_use and is_wrapped and is_known)
@@ -52,7 +51,9 @@ def _is_optional(code: Code, site: Site, accelerator: str) -> bool:
     found = variable(syntax, accelerator, site.node)
     if not any(isinstance(each, ast.arg) for each in found.bindings):
         return False
-    parents = [syntax.parents[each] for each in found.uses]
+    parents = code.kept(
+        (_is_optional, found), lambda: [*{type(one := syntax.parents[use]): one for use in found.uses}.values()]
+    )
     is_tested = any(isinstance(each, ast.Compare | ast.If | ast.IfExp | ast.BoolOp | ast.UnaryOp) for each in parents)
     return is_tested or not any(isinstance(each, ast.Attribute) for each in parents)
 

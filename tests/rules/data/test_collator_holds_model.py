@@ -92,7 +92,7 @@ def test_both_fixes():
     assert dropping.safe
     assert "DataCollatorForSeq2Seq(\n    tokenizer,\n    label_pad_token_id=-100,\n" in dropped
     assert not padding.safe
-    assert "labels" in padding.title
+    assert "labels" in padding.check
     assert "DataCollatorWithPadding(\n    tokenizer,\n    pad_to_multiple_of=8,  # for tensor cores\n)" in padded
 
 

@@ -109,6 +109,7 @@ def guards(opening, script, **other_files):
         config = Config(lr=0.2)
         Path(config.out, "config.json").write_text(json.dumps(asdict(config)))
         """,
+        'json.dump({"epochs": args.epochs}, open("a.json", "w"))',
         "if not os.path.exists(args.out):\n    os.makedirs(args.out)",
         f"try:\n    {SAVE}\nfinally:\n    dist.destroy_process_group()",
         """
@@ -131,6 +132,7 @@ def test_ordinary_writes_under_ddp_stay_safe(script):
         "tokenizer.save_pretrained(args.out)",
         "tokenizer.pad_token = tokenizer.eos_token\nunknown(tokenizer)\ntokenizer.push_to_hub('name')",
         "model.push_to_hub('name')",
+        "tokenizer(unknown())\nmodel.module.resize_token_embeddings(len(tokenizer))\nmodel.push_to_hub('name')",
         "accelerator.unwrap_model(model).push_to_hub(args.out, private=True)",
         "torch.save(accelerator.unwrap_model(model).state_dict(), 'm.pt')",
         "bare = accelerator.unwrap_model(model)\nbare.push_to_hub('name', commit_message=f'{args.epochs} epochs')",
@@ -182,6 +184,9 @@ def test_ordinary_writes_under_accelerate_stay_safe(script):
         (f"@unknown\ndef save():\n    {SAVE}\nsave()", "every caller of `save`"),
         (f"def save():\n    {SAVE}\nsave()\nlater = lambda: save()", "suits the call"),
         ('items = [1]\nunknown(items)\ntorch.save(items, "a.pt")', "`unknown(items)`"),
+        ('items = twin = []\nunknown(twin)\ntorch.save(items, "a.pt")', "`unknown(twin)`"),
+        ('torch.save(max([1, 2], key=random.random), "a.pt")', "random.random"),
+        (f"class A:\n    def save(self):\n        {SAVE}\n(A() if unknown() else Net()).save()", "`unknown()`|`Net()`"),
         ('items = [1, 2]\nrandom.shuffle(items)\ntorch.save(items, "a.pt")', "shuffle"),
         ('torch.save(list({"a", "b"}), "a.pt")', "'a', 'b'"),
         (
@@ -215,6 +220,11 @@ def test_a_barrier_follows_where_unknown_code_may_read_the_file():
     assert [fix.title for fix in guards(DDP, f"{SAVE}\ndist.barrier()\nunknown()")] == ["Guard with rank == 0"]
 
 
+def test_no_barrier_once_the_accelerator_has_ended():
+    (fix,) = guards(ACCELERATE, "accelerator.end_training()\ntokenizer.save_pretrained('out')\nunknown()")
+    assert "wait" not in fix.title and not fix.safe
+
+
 def test_a_barrier_in_a_script_that_also_runs_alone():
     check("""
         import os, torch, torch.distributed as dist
@@ -229,6 +239,7 @@ def test_a_barrier_in_a_script_that_also_runs_alone():
     "script",
     [
         "def save():\n    torch.save(1, 'a.pt')\ndist.init_process_group()\nsave()\nrank = dist.get_rank()",
+        "dist.init_process_group()\nfor i in (0, 5):\n    if dist.get_rank() == i: print()\ntorch.save(1, 'a.pt')",
         "dist.init_process_group()\nrank = 8\ntorch.save(1, 'a.pt')\nrank = dist.get_rank()",
         "dist.init_process_group()\nrank = dist.get_rank()\nif rank == 0: print()\nrank = 8\ntorch.save(1, 'a.pt')",
     ],

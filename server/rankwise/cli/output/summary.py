@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from rankwise.checker.fixing import automatic_fixes
-from rankwise.checker.report import Report
-from rankwise.cli.output.terminal import Terminal, counted
+from rankwise.checker.report import Report, not_followed
+from rankwise.cli.output.terminal import Terminal, counted, short
 from rankwise.rules.finding import Finding
 
 _QUIET_SECONDS = 0.5
@@ -23,6 +23,7 @@ def summary(reports: Sequence[Report], findings: Sequence[Finding]) -> Iterator[
         f"Found {', '.join(counts) or 'nothing'}. Checked {counted(checked, 'file')}; "
         f"distributed code was recognised in {distributed:,}."
     )
+    yield from not_followed((hit for report in reports for hit in report.limits), short)
     parsing = [one for report in reports if not report.syntax_errors for one in report.findings]
     safe, fixable = (sum(bool(automatic_fixes(one, unsafe)) for one in parsing) for unsafe in (False, True))
     offers = [f"{safe} with --fix"] if safe else []

@@ -13,7 +13,6 @@ from rankwise.rules import idioms
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import finding, here, span_of
 from rankwise.rules.safety.claims import Doubt
-from rankwise.rules.safety.spelling import proven
 from rankwise.rules.safety.verdicts import judged
 
 _LISTS = ("parameters", "chain", "list", "unwrap_model")
@@ -45,7 +44,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             )
             related = here("the optimiser steps only here", steps[0])
         elif (region := site.within(Trait.ACCUMULATE)) and any(map(_accumulates, site.unit.accelerators)):
-            accelerator = proven(facts, site, idioms.accelerators)
+            accelerator = idioms.sure_accelerator(facts, site)
             fix = guard(site.source, site.node, f"{accelerator}.sync_gradients") if accelerator else None
             related = Related("gradients are accumulated here", region.source, span_of(region.source, region.node))
         else:

@@ -33,7 +33,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             or not is_surely(load.value("device_map"), *transformers.SPREADING_MAPS)
         ):
             continue
-        title = "Load onto the rank's own GPU (a model too big for one GPU needs FSDP)"
+        title = "Load onto the rank's own GPU"
         yield finding(
             "device-map-auto",
             site,

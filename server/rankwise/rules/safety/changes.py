@@ -121,7 +121,7 @@ def unchanged_elsewhere(code: Code, found: Variable, aspect: Aspect) -> Grounds:
 
 
 @claim
-def _unchanged_under(code: Code, target: ast.AST, aspect: Aspect) -> Grounds:
+def unchanged_under(code: Code, target: ast.AST, aspect: Aspect) -> Grounds:
     """By the name, the attribute or the container that an object is put in."""
     if isinstance(target, ast.Name | ast.arg):
         found = variable(code.syntax(target), target.id if isinstance(target, ast.Name) else target.arg, target)
@@ -130,9 +130,9 @@ def _unchanged_under(code: Code, target: ast.AST, aspect: Aspect) -> Grounds:
     elif isinstance(target, ast.Attribute):
         yield unchanged_as(target.attr, aspect)
     elif isinstance(target, ast.Subscript | ast.Starred):
-        yield _unchanged_under(target.value, aspect)
+        yield unchanged_under(target.value, aspect)
     elif isinstance(target, ast.Tuple | ast.List):
-        yield from (_unchanged_under(each, aspect) for each in target.elts)
+        yield from (unchanged_under(each, aspect) for each in target.elts)
     else:
         yield _may_change(code, target)
 
@@ -140,7 +140,7 @@ def _unchanged_under(code: Code, target: ast.AST, aspect: Aspect) -> Grounds:
 @claim
 def unchanged_under_any_name(code: Code, name: ast.Name) -> Grounds:
     """A library's object, by this name and by those that it had in the callers."""
-    yield _unchanged_under(name, Aspect.OBJECT)
+    yield unchanged_under(name, Aspect.OBJECT)
     for parameter in code.variable(name).bindings:
         if isinstance(parameter, ast.arg) and isinstance(function := code.parent(code.parent(parameter)), FUNCTIONS):
             given = ((passed(code, call, function) or {}).get(parameter) for call in callers_of(code, function).calls)
@@ -197,12 +197,12 @@ def unchanged(code: Code, use: ast.expr, aspect: Aspect) -> Grounds:
         case ast.keyword() if isinstance(call := code.parent(parent), ast.Call):
             yield from _argument(code, call, use, aspect)
         case ast.Assign():
-            yield from (_unchanged_under(each, aspect) for each in parent.targets)
+            yield from (unchanged_under(each, aspect) for each in parent.targets)
         case ast.AnnAssign() | ast.NamedExpr():
-            yield _unchanged_under(parent.target, aspect)
+            yield unchanged_under(parent.target, aspect)
         case ast.For() | ast.comprehension():
             if use is parent.iter and aspect is not Aspect.LENGTH and not _holds_scalars(code, use):
-                yield _unchanged_under(parent.target, aspect)
+                yield unchanged_under(parent.target, aspect)
         case ast.Return():
             callers = callers_of(code, code.frame(parent))
             yield from [callers.doubt] if callers.doubt and not is_lenient else []
@@ -250,7 +250,7 @@ def _argument(code: Code, call: ast.Call, use: ast.expr, aspect: Aspect) -> Grou
             function = initialiser_of(callee) if isinstance(callee, ast.ClassDef) else callee
             given = passed(code, call, function) if function else None
             if given is not None:
-                yield from (_unchanged_under(each, aspect) for each, value in given.items() if value is use)
+                yield from (unchanged_under(each, aspect) for each, value in given.items() if value is use)
             elif not is_lenient:
                 yield _may_change(code, call)
     elif name == "builtins.setattr":
@@ -269,7 +269,7 @@ def _argument(code: Code, call: ast.Call, use: ast.expr, aspect: Aspect) -> Grou
     elif is_lenient:
         pass
     elif method_of(call) in ("append", "extend", "add", "insert", "update", "setdefault") and not name:
-        yield _unchanged_under(call.func.value, aspect)  # type: ignore[attr-defined]
+        yield unchanged_under(call.func.value, aspect)  # type: ignore[attr-defined]
     elif any(each.arg == "out" for each in call.keywords) or not (
         spec or values.is_tabled(name) or method_of(call) in (*purity.LOGGING_METHODS, "write", "writerow", "writerows")
     ):

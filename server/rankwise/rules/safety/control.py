@@ -40,6 +40,7 @@ def called(code: Code, frame: ast.AST) -> Grounds:
         yield Doubt(f"that all ranks call `{getattr(frame, 'name', 'it')}` equally often")
     for call in callers.calls:
         yield runs_everywhere(call)
+        yield from values.same_callee(code, call)
     yield _exit_together()
 
 

@@ -90,13 +90,16 @@ def _done(code: Code, node: ast.expr, files: set[str]) -> Grounds:
     name, spec, method = code.qualified(node.func), values.entry_of(code, node), method_of(node)
     receiver = node.func.value if isinstance(node.func, ast.Attribute) and not code.meanings(node.func) else None
     given = [each for each in arguments_of(node) if not isinstance(each, ast.Name) or each.id not in files]
+    for opened in (each for each in (*given, receiver) if each is not None and called_name(each) == "open"):
+        yield from _done(code, opened, files)
+    given = [each for each in given if called_name(each) != "open"]
     is_to_file = len(given) < len(arguments_of(node))
-    if receiver is not None and ast.unparse(receiver) in files:
+    if receiver is not None and (ast.unparse(receiver) in files or called_name(receiver) == "open"):
         receiver = None
     elif (name == "builtins.print" and not any(each.arg == "file" for each in node.keywords)) or (
         method in purity.LOGGING_METHODS and not any(each.arg == "in_order" for each in node.keywords)
     ):
-        yield from map(without_effect, given)
+        yield from map(without_effect, filter(None, (*given, receiver)))
         return
     elif spec is not None and spec.role is Role.OPEN:
         if readers.mode_of(node) not in ("w", "wb", "wt", "r", "rb", "rt"):

@@ -7,14 +7,16 @@ from bisect import bisect_left, bisect_right
 
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.queries import MAIN, RANKS
-from rankwise.fixes.scopes import Variable
 from rankwise.fixes.syntax import DEFINITIONS, FUNCTIONS, LOOPS, called_name
 from rankwise.libraries import purity
-from rankwise.libraries.vocabulary import Role
+from rankwise.libraries.vocabulary import Call, Role
 from rankwise.rules.safety import replicas, values
 from rankwise.rules.safety.callers import callers_of, initialiser_of
 from rankwise.rules.safety.claims import Doubt, Grounds, claim
-from rankwise.rules.safety.code import Code, arguments_of, method_of
+from rankwise.rules.safety.code import Code, method_of
+
+_NEED_THE_FILE = ("rename", "replace", "move", "remove", "unlink", "rmtree", "symlink")
+_OFF_THE_DISK = (Role.STOP, Role.UNWRAP, Role.GATHER, Role.BACKWARD, Role.STEP, Role.CLIP, Role.REGION, Role.MOVE)
 
 
 def mode_of(call: ast.Call) -> str | None:
@@ -115,6 +117,15 @@ def _reads_nothing(code: Code, node: ast.AST, is_folder: bool) -> Grounds:
             waiting += ast.iter_child_nodes(each)
         if isinstance(each, ast.Call):
             yield from _call_reads_nothing(code, each, is_folder)
+        elif isinstance(each, ast.For | ast.comprehension | ast.Subscript | ast.With):
+            yield _unseen_calls_read_nothing(is_folder)
+        elif isinstance(each, ast.Attribute):
+            members = (one for one in code.members(each.attr) if getattr(one, "decorator_list", None))
+            yield from (_reads_nothing(one, is_folder) for one in members)
+        elif isinstance(each, ast.alias) and not values.is_tabled(
+            getattr(code.parent(each), "module", each.name) or ""
+        ):
+            yield Doubt("that no other rank imports the file before it is there")
 
 
 def _main_only(facts: Facts) -> set[ast.AST]:
@@ -126,37 +137,30 @@ def _main_only(facts: Facts) -> set[ast.AST]:
 def _call_reads_nothing(code: Code, call: ast.Call, is_folder: bool) -> Grounds:
     name, spec, called = code.qualified(call.func), values.entry_of(code, call), called_name(call) or ""
     doubt = Doubt(f"that {code.quoted(call)} does not need the file on other ranks")
-    if (callees := code.callees(call)) is not None:
+    callees: list[ast.AST] = [*(code.callees(call) or (each.function.node for each in code.invocations.get(call, ())))]
+    if callees and call not in code.library_calls:
         functions = [initialiser_of(each) if isinstance(each, ast.ClassDef) else each for each in callees]
-        yield from (_reads_nothing(each, is_folder) for each in functions if each)
+        yield from (_reads_nothing(each, is_folder) if each else doubt for each in functions)
     elif (spec and spec.writes) or (called == "open" and mode_of(call) in ("w", "wb", "wt")):
         is_main_only = spec is not None and (spec.main_only or spec.action == "upload")
-        if (is_folder and not is_main_only) or (spec and spec.reads) or called in ("rename", "replace", "move"):
+        if (is_folder and not is_main_only) or (spec and spec.reads) or called in _NEED_THE_FILE:
             yield doubt
-    elif values.is_pure(code, call) or name in purity.WRITE_TO_FILE or called in purity.LOGGING_METHODS:
-        pass
-    elif (
-        looks_at_disk(code, call)
-        or purity.MAY_READ.search(called)
-        or purity.RUN_OTHER_CODE.match(name)
-        or (name and not values.is_tabled(name))
-        or (is_folder and "save" in called)
-        or (not name and spec is None and any(_may_be_path(code, each) for each in arguments_of(call)))
-    ):
+    elif not _is_off_the_disk(code, call, name, spec) or (is_folder and "save" in called):
         yield doubt
 
 
-def _may_be_path(code: Code, node: ast.expr) -> bool:
-    """Whether an argument of an unknown method is made with a string."""
-    if isinstance(node, ast.Name):
-        found = (each for each in code.meanings(node) or () if isinstance(each, Variable))
-        made = (getattr(code.parent(binding), "value", None) for each in found for binding in each.bindings[:3])
-        return any(
-            isinstance(each, ast.expr) and not isinstance(each, ast.Name) and _is_path(code, each) for each in made
-        )
-    return _is_path(code, node)
+def _is_off_the_disk(code: Code, call: ast.Call, name: str, spec: Call | None) -> bool:
+    if values.is_pure(code, call) or name in purity.WRITE_TO_FILE or method_of(call) in purity.LOGGING_METHODS:
+        return True
+    if spec is not None and (spec.gives or spec.role in _OFF_THE_DISK or (spec.collective and not spec.role)):
+        return not spec.if_sharded and spec.collective != "train"
+    if name:
+        return purity.READ_NO_FILE.match(name) is not None
+    passes = code.kept(_is_off_the_disk, lambda: {each.site.node for each in code.facts.forwards})
+    return call in passes or (method_of(call) in purity.METHODS_READING_NO_FILE and not code.members(method_of(call)))
 
 
-def _is_path(code: Code, node: ast.expr) -> bool:
-    is_text = isinstance(node, ast.JoinedStr) or (isinstance(node, ast.Constant) and isinstance(node.value, str))
-    return is_text or (isinstance(node, ast.Call) and code.qualified(node.func) in purity.OF_PATHS)
+@claim
+def _unseen_calls_read_nothing(code: Code, is_folder: bool) -> Grounds:
+    for name in purity.CALLED_UNSEEN:
+        yield from (_reads_nothing(each, is_folder) for each in code.members(name))

@@ -11,7 +11,7 @@ from rankwise.fixes.scopes import Variable
 from rankwise.fixes.syntax import COMPREHENSIONS, called_name
 from rankwise.libraries import index, purity, standard
 from rankwise.libraries.vocabulary import Call, Meaning, Role
-from rankwise.rules.safety import control, readers, replicas, variables
+from rankwise.rules.safety import changes, control, readers, replicas, variables
 from rankwise.rules.safety.aspects import Aspect
 from rankwise.rules.safety.callers import initialiser_of
 from rankwise.rules.safety.claims import Doubt, Grounds, claim
@@ -63,7 +63,7 @@ def same(code: Code, node: ast.expr, aspect: Aspect) -> Grounds:
         case ast.GeneratorExp() if not isinstance(code.parent(node), ast.Call):
             yield code.differs(node)  # Reading it uses it up.
         case ast.NamedExpr():
-            yield same(node.value, aspect)
+            yield from (same(node.value, aspect), changes.unchanged_under(node.target, aspect.of_container))
         case _ if isinstance(node, COMPREHENSIONS):
             made = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
             yield control.reached(made[0])
@@ -86,8 +86,15 @@ def _named(code: Code, node: ast.Name | ast.Attribute, aspect: Aspect) -> Ground
     for each in meanings or ():
         if isinstance(each, Variable):
             yield from variables.read(code, node, each, aspect)
-        elif not isinstance(each, str) or not is_tabled(each) or name in purity.OWN_ATTRIBUTES:
+        elif not isinstance(each, str) or not _is_constant(each):
             yield code.differs(node)
+
+
+def _is_constant(qualified: str) -> bool:
+    """Whether a library's name is a constant or a type, or a function that whoever is given it can call freely."""
+    name = qualified.rpartition(".")[2]
+    is_pure_value = qualified in purity.PURE or name[:1].isupper() or qualified.startswith(purity.HAVE_CONSTANTS)
+    return is_tabled(qualified) and is_pure_value and (qualified in purity.PURE or index.function(qualified) is None)
 
 
 def is_tabled(qualified: str) -> bool:
@@ -142,6 +149,7 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
     name, spec, given = code.qualified(call.func), entry_of(code, call), arguments_of(call)
     receiver = call.func.value if isinstance(call.func, ast.Attribute) and not code.meanings(call.func) else None
     if (callees := code.callees(call)) is not None:
+        yield from same_callee(code, call)
         for callee in callees:
             yield from (
                 _made(code, call, callee, aspect) if isinstance(callee, ast.ClassDef) else [returns(callee, aspect)]
@@ -158,7 +166,7 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
         if aspect not in _OWNERS:
             yield variables.defaults(None)
     elif name == "builtins.len" and given:
-        yield same(given[0], Aspect.LENGTH)
+        yield same(given[0], Aspect.OBJECT if last_name(given[0]).endswith("tokenizer") else Aspect.LENGTH)
     elif name == "builtins.getattr" and len(given) > 1 and isinstance(given[1], ast.Constant):
         yield from variables.member(code, call, given[0], str(given[1].value), aspect)
         yield from (same(each, aspect) for each in given[2:])
@@ -169,7 +177,7 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
     elif name in purity.ITERATORS and aspect is Aspect.LENGTH:
         yield from (same(each, aspect) for each in call.args)
     elif is_pure(code, call):
-        of_scalars = name in purity.OF_PATHS or name in ("builtins.range", "builtins.int", "builtins.float")
+        of_scalars = name in purity.OF_PATHS
         inner = Aspect.OBJECT if name in ("builtins.vars", "dataclasses.asdict") else aspect.of_container
         yield from (same(each, Aspect.SCALAR if of_scalars else inner) for each in given)
         if receiver is not None:
@@ -185,6 +193,14 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
 
 
 _PLACEMENT = ("device_map", "device", "map_location", "torch_dtype", "dtype", "token", "local_rank", "cache_dir")
+
+
+def same_callee(code: Code, call: ast.Call) -> Grounds:
+    """All ranks call the same one of the project's functions."""
+    if isinstance(call.func, ast.Attribute) and not code.meanings(call.func):
+        yield same(call.func.value, Aspect.HOLDER)
+    else:
+        yield same(call.func, Aspect.SCALAR)
 
 
 def looked_at(code: Code, call: ast.Call) -> Grounds:
@@ -207,7 +223,9 @@ def _made(code: Code, call: ast.Call, cls: ast.ClassDef, aspect: Aspect) -> Grou
     has_code = initialiser_of(cls) is not None or any(getattr(each, "name", "") == "__post_init__" for each in cls.body)
     if aspect is Aspect.HOLDER and initialiser_of(cls):
         return
-    if cls.bases or (has_code and aspect not in _OWNERS):
+    methods = {each.name for each in cls.body if isinstance(each, ast.FunctionDef)} - {"__init__", "__post_init__"}
+    is_special = any(each.startswith("__") for each in methods) and aspect is not Aspect.HOLDER
+    if cls.bases or is_special or (has_code and aspect not in _OWNERS):
         yield code.differs(call)
     yield from (same(each, aspect.of_container) for each in arguments_of(call))
     for each in () if aspect in _OWNERS else cls.body:

@@ -118,6 +118,10 @@ def _since(code: Code, found: Variable, reset: ast.stmt | None, aspect: Aspect) 
 
 @claim
 def _bound_elsewhere(code: Code, found: Variable, aspect: Aspect) -> Grounds:
+    if isinstance(found.scope, ast.Module) and not all(isinstance(each, DEFINITIONS) for each in found.bindings):
+        for call in (*code.calls_named("exec"), *code.calls_named("globals")):
+            if code.syntax(call).tree is found.scope and isinstance(call.func, ast.Name):
+                yield Doubt(f"that {code.quoted(call)} does the same on all ranks")
     for each in history_of(code, found).elsewhere:
         if not isinstance(getattr(each, "ctx", None), ast.Load):
             yield bound(each, aspect)
@@ -131,6 +135,8 @@ def bound(code: Code, target: ast.AST, aspect: Aspect) -> Grounds:
     if isinstance(target, ast.arg):
         yield from _parameter(code, target, aspect)
         return
+    if isinstance(target, FUNCTIONS) and aspect is not Aspect.SCALAR:
+        yield values.returns(target, Aspect.VALUE)  # Whoever is given it may call it.
     if isinstance(target, DEFINITIONS) or isinstance(getattr(target, "ctx", None), ast.Del):
         return
     positions: list[int] = []
@@ -143,6 +149,8 @@ def bound(code: Code, target: ast.AST, aspect: Aspect) -> Grounds:
         case ast.AnnAssign(value=None):
             pass
         case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value) | ast.NamedExpr(value=value):
+            others = [each for each in getattr(parent, "targets", ()) if each is not node]
+            yield from (changes.unchanged_under(each, aspect) for each in others if aspect is not Aspect.SCALAR)
             if not positions:
                 yield values.same(value, aspect)
             elif len(positions) == 1 and positions[0] >= 0:

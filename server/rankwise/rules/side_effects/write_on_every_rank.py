@@ -17,6 +17,8 @@ from rankwise.rules.finding import Finding
 from rankwise.rules.guard_fix import guard_write, own_share
 from rankwise.rules.guarding import repeated_writes
 from rankwise.rules.reporting import call_chain, finding
+from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.verdicts import unless
 
 _FAULTS = {
     "write": "writes this same file at once, which can corrupt it",
@@ -77,4 +79,5 @@ def _allow_existing(access: FileAccess) -> Fix | None:
     if not isinstance(node, ast.Call) or access.call.name not in ("os.makedirs", "*.mkdir"):
         return None
     position = 2 if len(node.args) > 2 else None
-    return set_keyword(access.site.source, node, "exist_ok", "True", position, title="Add exist_ok=True", safe=False)
+    fix = set_keyword(access.site.source, node, "exist_ok", "True", position, title="Add exist_ok=True")
+    return unless(fix, Doubt("that a folder from an earlier run may be used"))

@@ -176,6 +176,8 @@ def unchanged(code: Code, use: ast.expr, aspect: Aspect) -> Grounds:
             yield from _method(code, call, use, aspect)
         case ast.Attribute() if aspect in (Aspect.OWNER, Aspect.HOLDER) and parent.attr != "__dict__":
             pass
+        case ast.Attribute(attr="requires_grad"):
+            pass
         case ast.Subscript() if use is parent.slice:
             pass
         case ast.Attribute(ctx=ast.Load()) | ast.Subscript(ctx=ast.Load()):

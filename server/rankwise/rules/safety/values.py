@@ -159,7 +159,7 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
     elif spec and (spec.gives in _SHARED or "return" in spec.syncs.split()):
         if not replicas.is_of_all_ranks(code, call):
             yield code.differs(call)
-    elif spec and spec.role is Role.STATE_DICT and receiver is not None:
+    elif spec and spec.role in (Role.STATE_DICT, Role.PARAMETERS) and receiver is not None:
         yield same(receiver, Aspect.OBJECT) if replicas.is_replica(code, receiver) else code.differs(call)
     elif _PARSES.fullmatch(called_name(call) or ""):
         yield from (same(each, Aspect.VALUE) for each in given)

@@ -157,7 +157,8 @@ def all_seen(code: Code, frame: ast.AST) -> Grounds:
     callers = callers_of(code, frame)
     if callers.doubt:
         yield callers.doubt
-    followed = {each.site.node for each in code.invocations.get(frame, ()) if each.frame is not None}
+    seen = code.invocations.get(frame, ())
+    followed = {each.site.node for each in seen} - {each.site.node for each in seen if each.frame is None}
     for call in callers.calls:
         if call not in followed and Role.INVOKE not in callers.launches:
             yield Doubt(f"that it suits the call {code.quoted(call)}")

@@ -58,6 +58,7 @@ elif accelerator.is_main_process:
 FINDINGS = {
     "writes apart": 'torch.save({{"stage": {n}}}, "stage-{n}.pt")\nprint("saved stage {n}")\n',
     "writes in a row": 'torch.save({{"stage": {n}}}, "stage-{n}.pt")\n',
+    "open files": 'path = "stage-{n}.txt"\nwith open(path, "w") as file:\n    file.write(str({n}))\n',
     "wrapped attributes": "width_{n} = model.config.hidden_size * {n}\n",
 }
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from rankwise.fixes.names import free_names
-from rankwise.fixes.scopes import bound_in, frame_of, jumps_out, uses_after, variable
+from rankwise.fixes.scopes import bound_in, frame_of, jumps_out, last_binding, uses_after, variable
 from rankwise.fixes.syntax import Syntax, called_name, root_of, walk
 
 Predicate = Callable[[ast.stmt], bool]
@@ -80,12 +80,14 @@ class Runs:
     def _group_before(self, statement: ast.stmt, own: ast.stmt) -> list[ast.stmt] | None:
         """The group that reaches up to the statement. It may begin some way above, at `f = open(...)`."""
         previous = self.syntax.neighbour(statement, -1)
-        first = previous
-        while first is not None:
-            if self._joins(first):
-                group = self._group(first, own)
-                return group if group and previous in group else None
-            first = self.syntax.neighbour(first, -1) if isinstance(first, ast.Expr | ast.For) else None
+        if previous is None:
+            return None
+        names = (each for each in ast.walk(previous) if isinstance(each, ast.Name))
+        bindings = (last_binding(self.syntax, variable(self.syntax, name.id, name), previous) for name in names)
+        for first in (previous, *filter(None, bindings if isinstance(previous, ast.Expr | ast.For) else ())):
+            group = self._group(first, own) if self._joins(first) else None
+            if group and previous in group:
+                return group
         return None
 
     def _group(self, statement: ast.stmt, own: ast.stmt) -> list[ast.stmt] | None:

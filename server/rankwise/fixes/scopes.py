@@ -165,6 +165,11 @@ def _bindings(syntax: Syntax, found: Variable) -> _Places:
     return found._places
 
 
+def last_binding(syntax: Syntax, found: Variable, before: ast.stmt) -> ast.stmt | None:
+    """The nearest earlier statement of the same block that may bind the variable."""
+    return next(_bindings(syntax, found).before(before), None)
+
+
 def _binds_on_the_way(syntax: Syntax, found: Variable, child: ast.AST, parent: ast.AST) -> bool:
     places = _bindings(syntax, found)
     return _header_binds(places.holders, found, child, parent) or any(

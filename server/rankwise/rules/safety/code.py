@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, TypeVar, cast
 
 from rankwise.analysis.facts import Facts, Invocation, LibraryCall, Site
-from rankwise.analysis.queries import Value, heuristics
+from rankwise.analysis.queries import Value, heuristics, last_name
 from rankwise.fixes.scopes import Variable, frame_of, variable
 from rankwise.fixes.syntax import FUNCTIONS, Syntax, syntax_of
 from rankwise.libraries import index
@@ -244,6 +244,8 @@ class Code:
         return f"the code at {source.path.name}:{source.label(getattr(node, 'lineno', 1))}"
 
     def differs(self, node: ast.AST) -> Doubt:
+        if heuristics.may_be_rank(last_name(node)):
+            return Doubt(f"that nothing here depends on {self.quoted(node)}")
         return Doubt(f"that {self.quoted(node)} is the same on all ranks")
 
 

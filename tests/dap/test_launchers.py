@@ -6,12 +6,14 @@ import sys
 import pytest
 
 from tests.dap.client import SCRIPTS
+from tests.runtime.backends import Backend, on_real_gpus
 
 pytest.importorskip("accelerate")
 
 TRAIN = shlex.quote(str(SCRIPTS / "train.py"))
+MOST, VARIABLES = (2, Backend("cuda").variables) if on_real_gpus() else (4, {})
 WAYS = {
-    "torchrun": ({"nproc": 4}, 4),
+    "torchrun": ({"nproc": MOST}, MOST),
     "accelerate": ({"launcher": "accelerate"}, 2),
     "spawn": ({"launcher": "python", "args": ["spawn"]}, 2),
     "notebook_launcher": ({"launcher": "python", "args": "notebook"}, 2),
@@ -24,7 +26,7 @@ WAYS = {
 def test_ranks_stop_together_step_together_and_finish(client, way, tmp_path):
     configuration, count = WAYS[way]
     (tmp_path / "train.sh").write_text(f"set -e\npython -c 'print(1)'\ntorchrun --nproc-per-node 2 {TRAIN}\n")
-    client.launch("train.py", ["wrap"], cwd=str(tmp_path), python=sys.executable, **configuration)
+    client.launch("train.py", ["wrap"], cwd=str(tmp_path), python=sys.executable, env=VARIABLES, **configuration)
 
     def step(rank):
         client.step(rank, ranks=count)

@@ -24,7 +24,7 @@ class Backend:
 
     @property
     def variables(self):
-        gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0,1,2,3")} if self.is_real_gpu else {}
+        gpus = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0,1")} if self.is_real_gpu else {}
         return {BACKEND_VARIABLE: self.name, **VARIABLES.get(self.name, {}), **gpus}
 
     @property
@@ -55,3 +55,7 @@ class Backend:
 def chosen():
     names = [os.environ[BACKEND_VARIABLE]] if BACKEND_VARIABLE in os.environ else ["gloo", *PROFILES]
     return [Backend(name) for name in names]
+
+
+def on_real_gpus():
+    return chosen() == [Backend("cuda")]

@@ -12,8 +12,9 @@ BACKEND = os.environ.get("RANKWISE_TEST_BACKEND", "gloo")
 def prepare(rank):
     """Returns the name for `init_process_group`."""
     if BACKEND == "cuda":
-        torch.cuda.set_device(rank)
-        torch.set_default_device(torch.device("cuda", rank))
+        device = torch.device("cuda", rank % torch.cuda.device_count())
+        torch.cuda.set_device(device)
+        torch.set_default_device(device)
         return "nccl"
     if BACKEND == "gloo":
         return "gloo"

@@ -121,8 +121,10 @@ def test_full_shared_memory(job):
     if subprocess.run(["sh", "-c", '"$@"', "-", *SMALL_SHARED_MEMORY, "true"], check=False).returncode:
         pytest.skip("this user may not mount a file system")
     job.start("python", SCENES, "big_batches", prefix=SMALL_SHARED_MEMORY)
-    job.wait_for("so its rank will wait for ever. RuntimeError.\nCause: Shared memory (/dev/shm) ran out.")
-    (job.folder / "go").touch()
+    job.wait_for("Cause: Shared memory (/dev/shm) ran out.")
+    # Older releases of torch do not reserve the memory first, so the worker dies of a bus error.
+    assert "so its rank will wait for ever. RuntimeError." in job.errors or "Bus error" in job.errors
+    job.tell()
     assert job.wait() == 1
     assert job.report["cause"] == "shared-memory"
     assert "--shm-size" in job.report["text"]

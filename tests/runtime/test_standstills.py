@@ -12,6 +12,10 @@ def load(name):
 load("first")
 load("second")
 """
+LEAPING_CLOCK = """\
+import os, time
+time.monotonic = lambda real=time.monotonic: real() + 3600 * os.path.exists("go")
+"""
 TWO_RANKS = ("sh", "-c", "export WORLD_SIZE=2; RANK=0 python train.py & RANK=1 python train.py; wait")
 
 
@@ -41,6 +45,19 @@ def test_kill_after_ends_a_stall_and_shows_every_rank(job):
     assert job.places == [(None, 3), (None, 3)]
     assert "ending the job, as --kill-after 5 asks" in job.errors
     assert job.processes.pids() == []
+
+
+def test_time_in_suspension_is_no_standstill(job):
+    """As after `scontrol suspend`. The clock of each process leaps by an hour."""
+    (job.folder / "sitecustomize.py").write_text(LEAPING_CLOCK)
+    options, variables = ("--hang-after", "0.5", "--kill-after", "1800"), {"PYTHONPATH": str(job.folder)}
+    job.start("env", "RANK=0", "python", "train.py", options=options, variables=variables)
+    job.wait_for_report("train.py:4 in <module>")
+    job.tell()
+    (job.folder / "first").open("w").close()
+    job.wait_for_report("train.py:5 in <module>")
+    (job.folder / "second").open("w").close()
+    assert job.wait() == 0
 
 
 def test_sigterm_prints_the_diagnosis_that_stands(job):

@@ -48,7 +48,8 @@ class Threads:
         self._trails.clear()
 
     def describe(self) -> tuple[Thread, ...]:
-        known = {thread.ident: thread for thread in threading.enumerate()}
+        # Not `threading.enumerate`, which pydevd patches on some Pythons so as to hide its own threads.
+        known: dict[int, threading.Thread] = vars(threading)["_active"].copy()
         held, main = stacks.held.copy(), stacks.main_thread()
         running = {ident: stacks.from_frame(top) for ident, top in stacks.innermost_frames().items()}
         first = main if main in held else next(iter(held), main)
@@ -88,7 +89,7 @@ class Threads:
             stacks.describe(held) if held else stack,
             activity,
             call,
-            name=None if is_main else thread.name if thread else "a native thread",
+            name=None if is_main else thread.name if thread else "(native)",
             daemon=thread is None or thread.daemon,
             bystander=activity != "collective" and not _may_communicate(thread, running),
             still_for=now - trail.still_since,

@@ -24,6 +24,7 @@ _FINDINGS_WITHIN = 10.0
 _IN_A_HURRY = 1.0
 """For findings, while ranks or a signal are kept waiting."""
 _NO_RANK_AFTER = 30.0
+_SUSPENDED_AFTER = 2.0
 _ASKED_TO_END = (-signal.SIGTERM, -signal.SIGINT)
 
 
@@ -43,12 +44,27 @@ class Watch:
         self._search: Search | None = None
         self._explaining = asyncio.Lock()
         self._hurry = False
+        self._awake_at = time.monotonic()
 
     def reset(self) -> None:
         """Waiting counts from now."""
         self._monitor.reset()
 
     async def run(self) -> None:
+        await asyncio.gather(self._notice_suspensions(), self._keep_looking())
+
+    async def _notice_suspensions(self) -> None:
+        """Ctrl+Z and `scontrol suspend` stop us together with the job. That time is no standstill."""
+        while True:
+            self._awake_at = time.monotonic()
+            await asyncio.sleep(_SUSPENDED_AFTER / 2)
+            if self._was_suspended():
+                self.reset()
+
+    def _was_suspended(self) -> bool:
+        return time.monotonic() - self._awake_at > _SUSPENDED_AFTER
+
+    async def _keep_looking(self) -> None:
         job, started_at, missed = self._job, time.monotonic(), False
         while True:
             await asyncio.sleep(self._monitor.pause(self._source.evidence()))
@@ -72,7 +88,7 @@ class Watch:
                     "No rank advances. Several have the same number, as if of two jobs, so no more is known."
                 )
             return
-        if self._is_held() or all(snapshot.ended for snapshot in evidence.snapshots):
+        if self._is_held() or self._was_suspended() or all(snapshot.ended for snapshot in evidence.snapshots):
             return
         if self._monitor.is_near(evidence, _FINDINGS_WITHIN):
             await self._start_search()  # Early, so that the findings are there when the report is due.

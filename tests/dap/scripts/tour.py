@@ -5,8 +5,8 @@ import os
 
 import torch
 import torch.distributed as dist
+from torch.distributed._tensor import Shard, distribute_tensor  # torch 2.4 has only this name.
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Shard, distribute_tensor
 from torch.utils.data import DataLoader
 
 

@@ -9,6 +9,8 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 from torch.nn.parallel import DistributedDataParallel
 
+ON_GPUS = bool(os.environ.get("CUDA_VISIBLE_DEVICES"))
+DEVICE = "cuda" if ON_GPUS else "cpu"
 KEEP = []  # gloo can abort if a DDP model is freed just after its group.
 
 
@@ -21,12 +23,12 @@ def save(model):
 
 def train(rank):
     torch.manual_seed(0)
-    model = torch.nn.Linear(4, 1)
+    model = torch.nn.Linear(4, 1, device=DEVICE)
     model = DistributedDataParallel(model)  # @wrap
     KEEP.append(model)  # @wrapped
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for step in range(4):
-        batch = torch.full((2, 4), float(10 * rank + step))
+        batch = torch.full((2, 4), float(10 * rank + step), device=DEVICE)
         loss = model(batch).mean()  # @forward
         loss.backward()  # @backward
         if rank == 0:  # @guard
@@ -41,7 +43,10 @@ def train(rank):
 def main(index=None):
     if index is not None:
         os.environ.update(RANK=str(index), WORLD_SIZE="2")
-    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=float(os.environ.get("TIMEOUT", 600))))
+    if ON_GPUS:
+        torch.cuda.set_device(int(os.environ["RANK"]))
+    timeout = datetime.timedelta(seconds=float(os.environ.get("TIMEOUT", 600)))
+    dist.init_process_group("nccl" if ON_GPUS else "gloo", timeout=timeout)
     train(dist.get_rank())
     dist.barrier()
     dist.destroy_process_group()

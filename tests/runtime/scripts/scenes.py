@@ -289,6 +289,24 @@ def unplugged(rank):
     values.tolist()
 
 
+def busy_gpu(rank):
+    """One rank is enough: its all-reduce is queued behind a kernel that runs for hours."""
+    group = connected(dist.new_group([0], timeout=timedelta(seconds=float(os.environ["TIMEOUT"]))))
+    values = torch.ones(3)
+    dist.all_reduce(values, group=group)
+    operations = [dist.P2POp(each, torch.ones(2), 0) for each in (dist.isend, dist.irecv)]
+    for work in dist.batch_isend_irecv(operations):
+        work.wait()
+    values.tolist()
+    if BACKEND == "cuda":
+        torch.cuda._sleep(1 << 45)
+    else:
+        Path("unplugged").touch()
+    dist.all_reduce(values, group=group)  # @queued
+    Path("recorder.pickle").write_bytes(torch._C._distributed_c10d._dump_nccl_trace())
+    values.tolist()  # @busy
+
+
 def main(rank, scene, count):
     join(rank, count)
     dist.barrier()
@@ -306,4 +324,4 @@ if __name__ == "__main__":
         main(int(os.environ["RANK"]), sys.argv[1], int(os.environ["WORLD_SIZE"]))
     else:
         count = int(os.environ.get("RANKS", 2))
-        mp.start_processes(main, (sys.argv[1], count), count, start_method="fork")
+        mp.start_processes(main, (sys.argv[1], count), count, start_method="spawn" if BACKEND == "cuda" else "fork")

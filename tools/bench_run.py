@@ -1,13 +1,17 @@
 """Measures `rankwise run`: what it costs a job, and how soon it explains a hang.
 
-Usage: python -m tools.bench_run [overhead] [delay]
+Usage: python -m tools.bench_run [overhead] [recorder] [delay]
 """
 
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from rankwise.runtime.protocol.settings import RECORDER_SIZE
 
 ROUNDS = 5
 HANG_AFTER = 5
@@ -51,6 +55,21 @@ if dist.get_rank() == 0:
 dist.barrier()
 os._exit(0)
 """
+# The recorder cannot be switched in a running process, so two take turns. It notes each collective's whole stack.
+COLLECTIVES = """\
+import sys, time, torch, torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+values = torch.ones(1)
+def block(depth):
+    if depth:
+        return block(depth - 1)
+    start = time.process_time()
+    for _ in range(2000):
+        dist.all_reduce(values)
+    return (time.process_time() - start) / 2000
+for _ in sys.stdin:
+    print(block(30), flush=True)
+"""
 HANG = """\
 import time, torch, torch.distributed as dist
 dist.init_process_group("gloo")
@@ -68,6 +87,23 @@ def overhead(script: Path) -> None:
     subprocess.run([*RUN, "--", *TORCHRUN, str(script)], check=True)
 
 
+def recorder(script: Path) -> None:
+    script.write_text(COLLECTIVES)
+
+    def start(size: int) -> subprocess.Popen[str]:
+        environment = {**os.environ, "TORCH_FR_BUFFER_SIZE": str(size)}
+        pipe = subprocess.PIPE
+        return subprocess.Popen([sys.executable, script], env=environment, stdin=pipe, stdout=pipe, text=True)
+
+    def block(process: subprocess.Popen[str]) -> float:
+        print(file=process.stdin, flush=True)
+        return float(process.stdout.readline())
+
+    with start(0) as off, start(RECORDER_SIZE) as on:
+        added = statistics.median(block(on) - block(off) for _ in range(40))
+    print(f"CPU time that the recorder adds to a collective, 30 calls deep: {1e6 * added:.1f} microseconds")
+
+
 def delay(script: Path) -> None:
     script.write_text(HANG)
     delays = []
@@ -82,5 +118,5 @@ def delay(script: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for part in sys.argv[1:] or ["overhead", "delay"]:
-            {"overhead": overhead, "delay": delay}[part](Path(folder, "train.py"))
+        for part in sys.argv[1:] or ["overhead", "recorder", "delay"]:
+            {"overhead": overhead, "recorder": recorder, "delay": delay}[part](Path(folder, "train.py"))

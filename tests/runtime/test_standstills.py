@@ -47,6 +47,21 @@ def test_kill_after_ends_a_stall_and_shows_every_rank(job):
     assert job.processes.pids() == []
 
 
+@pytest.mark.parametrize(("last_line", "verdict"), [("", "stall"), ("1 / 0", "failure")])
+def test_a_process_that_hangs_on_its_way_out(job, last_line, verdict):
+    """As in a native destructor, after Python's exit handlers."""
+    code = f"import ctypes; libc = ctypes.CDLL(None); libc.on_exit(libc.pause, None); {last_line}"
+    assert job.run("env", "RANK=0", "python", "-c", code, options=("--kill-after", "5")) == 3
+    assert job.report["verdict"] == verdict
+    assert ("its process does not exit" in job.errors) == (verdict == "stall")
+    assert job.processes.pids() == []
+
+
+def test_a_rank_that_becomes_another_program_is_not_taken_for_stuck(job):
+    code = "import os; os.execvp('sleep', ['sleep', '8'])"
+    assert job.run("env", "RANK=0", "python", "-c", code, options=("--kill-after", "5")) == 0
+
+
 def test_time_in_suspension_is_no_standstill(job):
     """As after `scontrol suspend`. The clock of each process leaps by an hour."""
     (job.folder / "sitecustomize.py").write_text(LEAPING_CLOCK)

@@ -113,6 +113,22 @@ def test_a_killed_rank_is_named_whatever_started_it(job):
     assert (job.report["verdict"], job.report["first_rank"]) == ("failure", 0)
 
 
+@pytest.mark.parametrize(("crash", "number"), [("os.abort()", signal.SIGABRT), ("ctypes.string_at(1)", signal.SIGSEGV)])
+def test_a_crash_keeps_its_signal_and_is_shown_with_its_line(job, crash, number):
+    (job.folder / "train.py").write_text(f"import ctypes, os\ndef step():\n    {crash}\nstep()\n")
+    assert job.run("env", "RANK=0", "python", "train.py") == 128 + number
+    assert 'train.py", line 3, in step' in job.errors
+
+
+def test_a_crash_does_not_wait_for_us_once_we_have_died(job):
+    job.start(*as_rank(COUNTS_SIGNALS.replace("sys.exit(7)", "os.abort()")), variables={"TMPDIR": str(job.folder)})
+    job.wait_for("ready")
+    job.process.kill()
+    job.tell()
+    until(lambda: not job.processes.pids(), "the job's end")
+    assert "finished" in job.out
+
+
 def test_no_rank_at_all(job):
     assert job.run("python", "-c", "print('alone')") == 0
     assert "No rank attached" in job.errors

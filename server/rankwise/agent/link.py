@@ -5,12 +5,24 @@ import contextlib
 import os
 import queue
 import socket
+import struct
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from ..runtime.protocol import codec
-from ..runtime.protocol.messages import Answer, Event, Hello, Message, ProcessId, Receipt, Request, from_line, to_line
+from ..runtime.protocol.messages import (
+    Answer,
+    Channel,
+    Event,
+    Hello,
+    Message,
+    ProcessId,
+    Receipt,
+    Request,
+    from_line,
+    to_line,
+)
 from ..runtime.protocol.settings import Settings
 
 Handlers = Mapping[type[Request], Callable[[Any], Any]]
@@ -22,7 +34,7 @@ _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 _HOST = socket.gethostname()
 
 
-def connect(settings: Settings, channel: Literal["event", "rank", "worker", "debugger"]) -> socket.socket:
+def connect(settings: Settings, channel: Channel) -> socket.socket:
     address = settings.address
     connection = socket.socket(socket.AF_UNIX if isinstance(address, str) else socket.AF_INET)
     try:
@@ -37,6 +49,17 @@ def connect(settings: Settings, channel: Literal["event", "rank", "worker", "deb
         connection.close()
         raise
     return connection
+
+
+def open_crash_log(settings: Settings) -> int:
+    """A descriptor for `faulthandler`. Writes to it block until the watcher reads, each for two seconds at most."""
+    if not isinstance(settings.address, str):
+        return os.open(os.path.join(settings.folder, f"crash-{os.getpid()}"), os.O_WRONLY | os.O_CREAT, 0o600)
+    connection = connect(settings, "crash")
+    connection.settimeout(None)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 2, 0))
+    return connection.detach()
 
 
 def tell(settings: Settings, event: Event) -> Receipt | None:

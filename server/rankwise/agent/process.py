@@ -138,7 +138,6 @@ class Process:
         if receipt is None:
             return
         self._redirect(receipt.pipes)
-        self._record_crashes()
         quick: dict[type[messages.Request], Callable[[Any], Any]] = {
             messages.TakeLook: Observer(self._recorder).look,
             messages.ListSources: lambda _: stacks.sources(),
@@ -149,6 +148,7 @@ class Process:
 
             slow = Inspector().handlers()
         self._responder = link.Responder(link.connect(self.settings, "rank"), quick, slow, self._on_job_gone)
+        self._record_crashes()
         if debugging and debugged:
             from .debug import debugpy_loader
 
@@ -238,8 +238,7 @@ class Process:
     def _record_crashes(self) -> None:
         """An abort in native code leaves no traceback, and no time to ask."""
         if not faulthandler.is_enabled():
-            path = os.path.join(self.settings.folder, f"crash-{os.getpid()}")
-            faulthandler.enable(os.open(path, os.O_WRONLY | os.O_CREAT, 0o600))
+            faulthandler.enable(link.open_crash_log(self.settings))
 
     def _on_job_gone(self) -> None:
         if self.settings.tethered:

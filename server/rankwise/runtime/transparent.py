@@ -122,7 +122,7 @@ class _WatchedCommand(Listener):
         _say(f"rankwise: ending the job, as {await self._watch.to_end} asks.\n")
         relay.close()
         self._job.ending = self._ended_by_us = True
-        living = [rank.process.pid for rank in self._job.ranks if not rank.gone]
+        living = [rank.process.pid for rank in self._job.ranks if rank.is_alive]
         await asyncio.to_thread(end_descendants, 3.0, [process.pid, *living])
 
     async def _conclude(self, exit_code: int) -> None:

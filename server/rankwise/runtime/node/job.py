@@ -6,6 +6,7 @@ import shutil
 import signal
 import time
 from collections.abc import Mapping
+from pathlib import Path
 
 from rankwise.runtime.diagnosis.causes import is_follow_on, same_error
 from rankwise.runtime.diagnosis.failure import explain_lost_batch
@@ -125,6 +126,8 @@ class Job:
     async def _accept(self, hello: Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if hello.channel == "rank":
             await self._serve(Rank(hello.process, self._arrivals.pop(hello.process), Link(writer), self.notify), reader)
+        elif hello.channel == "crash":
+            await self._await_crash(hello.process, writer)
         elif hello.channel == "debugger":
             if rank := self._rank_of(hello.process):
                 await self._listener.debug(rank, reader, writer)
@@ -145,10 +148,21 @@ class Job:
             await rank.link.listen(reader)
             rank.note_end()
             rank.exit_code = rank.exit_code or exit_code()
-        rank.last_stack = procfs.crash_stack(self.folder, rank.process.pid, rank.arrival.stdlib)
+        rank.last_stack = rank.crash_log.main_stack(Path(self.folder, f"crash-{rank.process.pid}"), rank.arrival.stdlib)
         if rank.exit_code and rank in self.ranks and not self.interrupted:
             self.note_failure()
         self._listener.changed(rank)
+
+    async def _await_crash(self, process: ProcessId, writer: asyncio.StreamWriter) -> None:
+        if rank := self._rank_of(process):
+            connection = writer.get_extra_info("socket").dup()
+            writer.close()  # It would read at once.
+            await rank.crash_log.receive(connection, self._look_before_crash)
+
+    async def _look_before_crash(self) -> None:
+        # NCCL's watchdog may have begun to abort what was pending, so there the look before says more.
+        if not any("device" in group.started for rank in self.ranks for group in rank.look.groups.values()):
+            await asyncio.gather(*(rank.observe("history", even_if_busy=True) for rank in self.ranks))
 
     async def _serve_worker(
         self, process: ProcessId, arrival: messages.WorkerArrival, reader: asyncio.StreamReader, link: Link

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import os
-import re
 import shutil
 import struct
 import subprocess
@@ -16,7 +15,6 @@ import psutil
 
 from rankwise.runtime.protocol.frames import OWN_FOLDER, Frame, Stack, library_of
 
-_CRASH_FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _EXIT_CODE_FIELD = 49
 # From linux/pidfd.h: the request, the mask and exit code of its structure, and the mask's bit for that code.
 _PIDFD_GET_INFO, _PIDFD_INFO, _EXIT = 0xC040FF0B, struct.Struct("Q52xi"), 8
@@ -68,17 +66,6 @@ def watching(pid: int) -> Iterator[Callable[[], int | None]]:
             os.close(descriptor)
 
 
-def crash_stack(folder: str, pid: int, stdlib: str) -> Stack:
-    """The main thread's stack, as `faulthandler` wrote it on a fatal signal."""
-    try:
-        text = Path(folder, f"crash-{pid}").read_text(errors="replace")
-    except OSError:
-        return ()
-    # Threads come newest first.
-    threads = [frames for block in text.split("\n\n") if (frames := _CRASH_FRAME.findall(block))]
-    return _stack(threads[-1] if threads else [], stdlib)
-
-
 async def spy(pid: int, stdlib: str) -> Stack:
     """py-spy reads a stack without the GIL."""
     # An editor does not activate the environment, so its programs are not on PATH.
@@ -88,11 +75,11 @@ async def spy(pid: int, stdlib: str) -> Stack:
             output = await asyncio.to_thread(subprocess.check_output, command, stderr=subprocess.DEVNULL, timeout=5)
             threads = json.loads(output)
             main = next((thread for thread in threads if thread.get("thread_name") == "MainThread"), threads[-1])
-            return _stack([(frame["filename"], frame["line"], frame["name"]) for frame in main["frames"]], stdlib)
+            return stack_of([(frame["filename"], frame["line"], frame["name"]) for frame in main["frames"]], stdlib)
     return ()
 
 
-def _stack(frames: list[tuple[str, str, str]], stdlib: str) -> Stack:
+def stack_of(frames: list[tuple[str, str, str]], stdlib: str) -> Stack:
     return tuple(
         Frame(filename, int(row), function, library_of(filename, stdlib))
         for filename, row, function in frames

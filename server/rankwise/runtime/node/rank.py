@@ -10,6 +10,7 @@ from typing import Any
 
 from rankwise.runtime.diagnosis.report import Standing
 from rankwise.runtime.node import procfs
+from rankwise.runtime.node.crashes import CrashLog
 from rankwise.runtime.node.link import Link, RankError
 from rankwise.runtime.protocol.codec import ProtocolError, decode
 from rankwise.runtime.protocol.collectives import Collective, Group, Record
@@ -46,8 +47,9 @@ class Rank:
         self.ended_at = math.inf
         self.last_stack: Stack = ()
         """Where it crashed, or where py-spy found it."""
+        self.crash_log = CrashLog()
         self.last_record: Record | None = None
-        self._notify = notify
+        self._notify, self._alive = notify, True
         self._unwinding: tuple[Raised, float] | None = None
         self._seen_workers: tuple[Worker, ...] = ()
         self._has_history = False
@@ -61,6 +63,12 @@ class Rank:
     @property
     def exited(self) -> bool:
         return self.gone or self.orderly
+
+    @property
+    def is_alive(self) -> bool:
+        """Once it has been seen dead, its process id may be another's."""
+        self._alive = self._alive and procfs.is_alive(self.process.pid)
+        return self._alive
 
     @property
     def overdue(self) -> bool:

@@ -2,7 +2,7 @@
 
 An agent opens every connection, with a `Hello`. On the channel `event` it then sends one event, and reads a `Receipt`.
 On `rank` and `worker` it reads requests for as long as it lives, and sends an `Answer` to each. The channel `debugger`
-is pydevd's.
+is pydevd's, and `crash` is `faulthandler`'s.
 """
 
 import json
@@ -16,6 +16,7 @@ from .collectives import Group
 from .frames import Frame
 from .snapshot import Look, Raised
 
+Channel = Literal["event", "rank", "worker", "debugger", "crash"]
 Depth = Literal["counters", "stacks", "pending", "history"]
 """How deep a look goes. Each includes those before it, and the last two read the recorder."""
 
@@ -37,7 +38,7 @@ class ProcessId:
 class Hello(Message):
     version: int
     token: str
-    channel: Literal["event", "rank", "worker", "debugger"]
+    channel: Channel
     process: ProcessId
 
 

@@ -12,8 +12,12 @@ from .activity import Activity
 from .collectives import Collective, Group, Record
 from .frames import Stack
 
-Presence = Literal["answering", "silent", "held", "exited"]
-"""A silent rank does not answer, since native code holds the GIL or the process is stopped. A debugger holds one."""
+Presence = Literal["answering", "silent", "held", "exiting", "exited"]
+"""
+- `silent`: it does not answer, since native code holds the GIL or the process is stopped.
+- `held`: by a debugger.
+- `exiting`: all ranks are through with their programs, and this one's process does not end.
+"""
 
 
 @dataclass(frozen=True)

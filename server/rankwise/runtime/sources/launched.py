@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from rankwise.runtime.node import procfs
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.link import RankError
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.protocol.messages import Depth, ListSources
-from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
+from rankwise.runtime.protocol.snapshot import Ending, Evidence, Look, Snapshot, Thread
 
 _LIST_WITHIN = 1.0
+_EXIT_WITHIN = 5.0
 
 
 class LaunchedJob:
@@ -34,10 +37,14 @@ class LaunchedJob:
         await asyncio.gather(*(rank.look_from_outside() for rank in self._job.ranks))
 
     def evidence(self, sure: bool = False) -> Evidence:
-        """With `sure`, a rank that only seems to have exited counts as unseen."""
-        ranks = [rank for rank in self._job.ranks if not (sure and self._may_return(rank))]
-        ranks.sort(key=lambda rank: rank.number)
-        return Evidence(tuple(rank.snapshot() for rank in ranks), self._job.world_size)
+        """With `sure`, a rank that only seems to have exited counts as unseen, or as `exiting`."""
+        ranks = sorted(self._job.ranks, key=lambda rank: rank.number)
+        snapshots = [rank.snapshot() for rank in ranks]
+        if sure and all(snapshot.ended for snapshot in snapshots):
+            snapshots = [_if_lingering(rank) or snapshot for rank, snapshot in zip(ranks, snapshots, strict=True)]
+        elif sure:
+            snapshots = [each for rank, each in zip(ranks, snapshots, strict=True) if not self._may_return(rank)]
+        return Evidence(tuple(snapshots), self._job.world_size)
 
     async def files(self) -> list[str]:
         """The user's own, those on the stacks first. The cause of a hang may lie in a call that has returned."""
@@ -54,8 +61,18 @@ class LaunchedJob:
         return [frame.filename for stack in stacks for frame in stack if frame.library is None]
 
     def _may_return(self, rank: Rank) -> bool:
-        if rank.gone and not rank.orderly and procfs.is_alive(rank.process.pid):
+        if rank.gone and not rank.orderly and rank.is_alive:
             return True  # It has only closed our socket.
         # A wrapper script of its own may have run some other Python before the real program.
         wrapped = sum(other.arrival.parent == rank.arrival.parent for other in self._job.ranks) == 1
         return rank.exited and not rank.in_group and wrapped and procfs.is_alive(rank.arrival.parent)
+
+
+def _if_lingering(rank: Rank) -> Snapshot | None:
+    """A process can hang after Python's exit handlers, as in NCCL's destructors, and then it keeps its GPU."""
+    snapshot = rank.snapshot()
+    lingered = time.monotonic() - snapshot.ending.at
+    # One that has only closed our socket, or become another program, may be at work.
+    if not (rank.orderly or rank.raised) or lingered < _EXIT_WITHIN or not rank.is_alive:
+        return None
+    return replace(snapshot, look=Look(lingered, (Thread(),)), presence="exiting", ending=Ending())

@@ -60,7 +60,7 @@ def standstills(run, recorded=True):
 
 @pytest.mark.parametrize("profile", ["2.13", "2.4"])
 def test_deadlock_is_said_exactly_of_programs_that_can_never_finish(profile):
-    outcomes = []
+    outcomes, misjudged = [], []
     for seed in SEEDS:
         program, faulty = generate(seed)
         run = Run(program, profile)
@@ -75,7 +75,8 @@ def test_deadlock_is_said_exactly_of_programs_that_can_never_finish(profile):
         else:
             last = reports[-1][0]
             assert last.verdict == "deadlock", f"seed {seed}\n{last.text}"
-            assert set() < set(last.suspects) <= run.roots() | {faulty}, f"seed {seed}\n{last.text}"
+            misjudged += [] if set() < set(last.suspects) <= run.roots() | {faulty} else [seed]
+    assert misjudged == [], f"a suspect has only waited, of {outcomes.count(False)} programs that can never finish"
     assert min(outcomes.count(True), outcomes.count(False)) > len(SEEDS) / 4
 
 

@@ -63,7 +63,9 @@ def test_tensors_of_different_sizes(on_each_backend):
         assert job.wait() == (3 if job.backend.is_nccl else 1)
         assert job.report["cause"] == "size-mismatch"
         assert "Pad to one shape first" in job.errors
-        assert all(f"float32[{size}]" in job.errors for size in (4, 8))
+        # On gloo rank 1 may have got through, and then only a recorder knows what it passed.
+        sizes = (4, 8) if job.backend.is_nccl or job.backend.records else (4,)
+        assert all(f"float32[{size}]" in job.errors for size in sizes)
 
 
 def test_a_rank_that_leaves_early(on_each_backend):

@@ -9,7 +9,7 @@ from rankwise.runtime.diagnosis import causes
 from rankwise.runtime.diagnosis.failure import explain_failure, first_to_fail
 from rankwise.runtime.diagnosis.hang import explain_hang
 from rankwise.runtime.diagnosis.labels import ranks_label
-from rankwise.runtime.protocol.collectives import SETUP, Collective
+from rankwise.runtime.protocol.collectives import SETUP, Collective, Group, Record
 from rankwise.runtime.protocol.frames import Frame
 from rankwise.runtime.protocol.snapshot import Evidence, Raised, Thread
 from tests.runtime.snapshots import ended, evidence, op, queued, waits, with_thread, works
@@ -155,6 +155,18 @@ def test_an_abort_is_the_watchdogs_only_once_the_timeout_has_passed(quiet_for, c
     aborted = replace(ended(0, exit_code=-signal.SIGABRT), look=look)
     report = explain_failure(evidence(aborted, works(1, side="device")))
     assert (report.cause, report.suspects) == (cause, suspects)
+
+
+def test_a_peer_that_has_gone_on_is_not_taken_for_the_partner_of_an_aborted_rank():
+    def without_recorder(snapshot, count):
+        return replace(snapshot.look, record=Record(), groups={"0": Group(started={"host": count})})
+
+    look = without_recorder(waits(0, sized("all_gather", 4)), 2)
+    aborted = replace(ended(0, exit_code=-signal.SIGABRT), look=look)
+    peer = replace(works(1), look=without_recorder(waits(1, op("barrier")), 3))
+    text = explain_failure(evidence(aborted, peer)).text
+    assert "rank 0: all_gather float32[4]" in text
+    assert "different sizes or types to all_gather" in text
 
 
 NCCL = "DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled system error\nLast error:\n"

@@ -178,6 +178,9 @@ def _sizes(first: Snapshot, evidence: Evidence, difference: Difference | None) -
     if difference and not difference.passed:
         return causes.of_sizes(list(difference.collectives.values())), []
     passed = {snapshot.rank: each for snapshot in evidence.snapshots if (each := _last_collective(snapshot))}
+    if own := passed.get(first.rank):  # A peer may have got through it, and stand in the next.
+        level = {each.rank for each in evidence.snapshots if _count(each, own) == _count(first, own)}
+        passed = {rank: each for rank, each in passed.items() if rank in level and each.group == own.group}
     labels = {
         each.rank: label(each, passed[each.rank], evidence.world_size)
         for each in evidence.snapshots
@@ -193,6 +196,11 @@ def _sizes(first: Snapshot, evidence: Evidence, difference: Difference | None) -
             'expects, and its last words, above, give both sizes in bytes after "op.preamble.length <= op.nbytes".'
         )
     return causes.of_sizes(collectives), ["What each rank passed:", *lines] if lines else []
+
+
+def _count(snapshot: Snapshot, collective: Collective) -> int | None:
+    group = snapshot.look.groups.get(collective.group or "")
+    return group.started.get(collective.side) if group else None
 
 
 def _last_collective(snapshot: Snapshot) -> Collective | None:

@@ -32,6 +32,10 @@ def width_of(network):
     accelerator = Accelerator()
     wrapped_network = accelerator.prepare(network)
     return wrapped_network.config.hidden_size
+
+
+if __name__ == "__main__":
+    width_of(unknown_network)
 """
 ROUNDS = 40
 HEAD = """\

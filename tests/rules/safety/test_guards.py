@@ -132,7 +132,7 @@ def test_ordinary_writes_under_ddp_stay_safe(script):
         "tokenizer.save_pretrained(args.out)",
         "tokenizer.pad_token = tokenizer.eos_token\nunknown(tokenizer)\ntokenizer.push_to_hub('name')",
         "model.push_to_hub('name')",
-        "for name, each in model.named_parameters():\n    each.requires_grad = unknown(name)\nmodel.push_to_hub('name')",
+        "for name, p in model.named_parameters():\n    p.requires_grad = unknown(name)\nmodel.push_to_hub('name')",
         "tokenizer(unknown())\nmodel.module.resize_token_embeddings(len(tokenizer))\nmodel.push_to_hub('name')",
         "accelerator.unwrap_model(model).push_to_hub(args.out, private=True)",
         "torch.save(accelerator.unwrap_model(model).state_dict(), 'm.pt')",

@@ -188,7 +188,7 @@ class _Uncalled:
         used, held = mentions_of(method.node).attributes, obj.own_store().values
         if any(is_telling(held[name]) for name in used & held.keys()):
             return True
-        return bool(unit.evidence) and self.graph.reaches(node_of(method), Effect.FILE)
+        return bool(unit.evidence) and self.graph.reaches(node_of(method), Effect.WRITE)
 
     def _run_method(self, unit: Unit, obj: Instance, method: Function) -> None:
         is_private = method.name.startswith("_") and not method.name.endswith("__")

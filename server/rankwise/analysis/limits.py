@@ -15,8 +15,12 @@ STAR_IMPORTS = 64
 
 ALTERNATIVES = 16
 """Of one value, and of what one container is known to hold. Wrappers and ranks are kept first."""
-CONDITION_NODES = 300
-"""In the diagram of one condition. Beyond that, its oldest tests are forgotten."""
+PATH_NODES = 48
+"""In the diagram of a path's condition. Beyond that, its oldest tests are forgotten."""
+CHOICE_VARIABLES = 6
+"""That choose between the alternatives of one value. Beyond that, one new unknown makes the choice."""
+TESTED_UNKNOWNS = 3
+"""Among the alternatives of a value that is tested. Beyond that, one new unknown gives the answer for all of them."""
 UNROLLED_ITEMS = 6
 UNROLLED_PASSES = 64
 """Of loops that are unrolled inside each other. Any other loop runs once for all of its items."""

@@ -180,7 +180,9 @@ def mentions_in(source: Source) -> Iterator[Mentions]:
 def may_sample_by_rank(facts: Facts, dataset: AbstractObject) -> bool:
     """Whether a dataset's own code may give each rank other samples: it asks for the rank, or draws random numbers."""
     cls = class_of(dataset)
-    return cls is not None and facts.graph.reaches(node_of(cls), Effect.RANK | Effect.RANDOM | Effect.COLLECTIVE)
+    return cls is not None and facts.graph.reaches(
+        node_of(cls), Effect.RANK | Effect.DOUBT | Effect.DRAWS | Effect.COLLECTIVE
+    )
 
 
 def visible_names(site: Site) -> Iterator[tuple[str, Value]]:

@@ -23,6 +23,8 @@ LIBRARIES = (
     standard.LIBRARY,
 )
 PACKAGES = frozenset(package for library in LIBRARIES for package in library.packages) | sys.stdlib_module_names
+OWN_SOURCE = frozenset({"accelerate", "transformers", "peft", "diffusers", "trl", "deepspeed"})
+"""A package of such a name is taken for that library itself, or for a fork of it."""
 SWITCHES = accelerate.SWITCHES | frameworks.SWITCHES
 ON_ONE_RANK, MADE_WITH = frameworks.ON_ONE_RANK, frameworks.MADE_WITH
 

@@ -49,6 +49,7 @@ class Diagrams:
     def __init__(self) -> None:
         self.nodes: dict[object, Condition] = {}
         self.conjunctions: dict[object, Condition] = {}
+        self.disjunctions: dict[object, Condition] = {}
         self.simplifications: dict[object, Condition] = {}
         self.strategy = Variable(self, _STRATEGY_ORDER, CLEAN)
         self._orders = itertools.count()
@@ -72,7 +73,18 @@ class Variable:
 
 
 class Condition:
-    __slots__ = ("_negation", "_size", "_taint", "children", "cuts", "diagrams", "lanes", "variable")
+    __slots__ = (
+        "_negation",
+        "_of_strategy",
+        "_size",
+        "_taint",
+        "_unknowns",
+        "children",
+        "cuts",
+        "diagrams",
+        "lanes",
+        "variable",
+    )
 
     def __init__(self, variable: Variable, cuts: tuple[Cut, ...], children: tuple[Condition, ...]) -> None:
         self.variable = variable
@@ -82,9 +94,11 @@ class Condition:
         self.lanes: Lanes = EVERY
         """The lanes on which it can hold."""
         self._negation: Condition | None = None
+        self._of_strategy: Condition | None = None
         self._taint: Taint | None = None
+        self._unknowns: frozenset[Variable] | None = None
         self._size = 1
-        """No less than the number of its nodes."""
+        """A rough count of its nodes, which says when to count them."""
         for child in children:
             self._size += child._size
 
@@ -107,16 +121,41 @@ class Condition:
         return found
 
     def __or__(self, other: Condition) -> Condition:
-        if self is other or other is NEVER:
+        if self is other or other is NEVER or self is ALWAYS:
             return self
-        return other if self is NEVER else ~(~self & ~other)
+        if self is NEVER or other is ALWAYS:
+            return other
+        known = (other.diagrams if self.diagrams is _SHARED else self.diagrams).disjunctions
+        found = known.get((self, other))
+        if found is None:
+            variable, cuts, pairs = _aligned(self, other)
+            found = known[self, other] = _node(variable, cuts, [a | b for a, b in pairs])
+        return found
+
+    def split(self, test: Condition) -> tuple[Condition, Condition]:
+        """Where a test holds, and where it fails. It is noted how the two meet again, which is soon asked."""
+        yes, no = self & test, self & ~test
+        if yes is not NEVER and no is not NEVER and test.diagrams is not _SHARED:
+            test.diagrams.disjunctions[yes, no] = self
+            if self.children and len(test.unknowns) == 1 and test.variable.order < _STRATEGY_ORDER:
+                test.diagrams.simplifications.update({(yes, self): test, (no, self): ~test})
+        return yes, no
 
     def on(self, lanes: Lanes) -> Condition:
         """This condition, on some lanes only."""
         return self if self.lanes & lanes == self.lanes else self & _ON[lanes & EVERY]
 
+    def lanes_with(self, other: Condition) -> Lanes:
+        """The lanes on which both can hold. It is that of `self & other`, and most often takes no new node."""
+        if self.unknowns.isdisjoint(other.unknowns):
+            return (self.of_strategy() & other.of_strategy()).lanes
+        if self.variable is not _LANE and other.variable is not _LANE:
+            return EVERY if _meet(self, other, set()) else 0
+        _, cuts, pairs = _aligned(self, other)
+        return _node(_LANE, cuts, [ALWAYS if _meet(a, b, set()) else NEVER for a, b in pairs]).lanes
+
     def implies(self, other: Condition) -> bool:
-        return self & ~other is NEVER
+        return not _meet(self, ~other, set())
 
     def given(self, known: Condition) -> Condition:
         """A simpler condition that agrees with this one wherever `known` holds: `a & b` given `a` is `b`."""
@@ -160,7 +199,9 @@ class Condition:
         """What it says of the lane and the strategy alone."""
         if self.variable.order < _STRATEGY_ORDER:
             return NEVER if self is NEVER else ALWAYS
-        return _node(self.variable, self.cuts, [child.of_strategy() for child in self.children])
+        if self._of_strategy is None:
+            self._of_strategy = _node(self.variable, self.cuts, [child.of_strategy() for child in self.children])
+        return self._of_strategy
 
     @property
     def taint(self) -> Taint:
@@ -169,26 +210,27 @@ class Condition:
             self._taint = reduce(operator.or_, (child.taint for child in self.children), self.variable.taint)
         return self._taint
 
+    @property
+    def unknowns(self) -> frozenset[Variable]:
+        """Its variables, but for the lane and the strategy."""
+        if self._unknowns is None:
+            own = frozenset([self.variable] if 0 <= self.variable.order < _STRATEGY_ORDER else [])
+            self._unknowns = own.union(*(child.unknowns for child in self.children))
+        return self._unknowns
+
     def bounded(self) -> Condition:
         """This condition; or, if it has grown too large, a weaker one that has forgotten its older variables."""
-        if self._size <= limits.CONDITION_NODES:
+        if self._size <= 8 * limits.PATH_NODES:  # Nodes that are shared have been counted many times.
             return self
-        nodes, waiting = {self}, [self]
-        while waiting and len(nodes) <= limits.CONDITION_NODES:
-            fresh = set(waiting.pop().children) - nodes
-            nodes |= fresh
-            waiting += fresh
-        if len(nodes) <= limits.CONDITION_NODES:
-            self._size = len(nodes)
-            return self
-        orders = sorted(self._orders() - {_LANE_ORDER, _STRATEGY_ORDER})
-        return self.without(lambda variable: variable.order <= orders[len(orders) // 2]).bounded()
-
-    def _orders(self) -> set[int]:
         nodes, level = {self}, {self}
         while level := {child for node in level for child in node.children} - nodes:
             nodes |= level
-        return {node.variable.order for node in nodes if node.children}
+        if len(nodes) <= limits.PATH_NODES:
+            for node in nodes:
+                node._size = min(node._size, len(nodes) // 2 + 1)
+            return self
+        orders = sorted({node.variable.order for node in nodes if node.children} - {_LANE_ORDER, _STRATEGY_ORDER})
+        return self.without(lambda variable: variable.order <= orders[len(orders) // 2]).bounded()
 
 
 def _aligned(a: Condition, b: Condition) -> tuple[Variable, Sequence[Cut], Iterable[tuple[Condition, Condition]]]:
@@ -202,6 +244,16 @@ def _aligned(a: Condition, b: Condition) -> tuple[Variable, Sequence[Cut], Itera
     cuts = sorted({*a.cuts, *b.cuts})
     later = [(a.children[bisect_right(a.cuts, cut)], b.children[bisect_right(b.cuts, cut)]) for cut in cuts]
     return a.variable, cuts, [(a.children[0], b.children[0]), *later]
+
+
+def _meet(a: Condition, b: Condition, tried: set[object]) -> bool:
+    """Whether both can hold at once."""
+    if a is NEVER or b is NEVER or (a, b) in tried:
+        return False
+    if a is b or a is ALWAYS or b is ALWAYS:
+        return True
+    tried.add((a, b))
+    return any(_meet(one, other, tried) for one, other in _aligned(a, b)[2])
 
 
 def _node(variable: Variable, cuts: Sequence[Cut], children: Sequence[Condition]) -> Condition:
@@ -230,6 +282,20 @@ def _node(variable: Variable, cuts: Sequence[Cut], children: Sequence[Condition]
 
 def any_of(conditions: Iterable[Condition]) -> Condition:
     return reduce(operator.or_, conditions, NEVER)
+
+
+def chosen_anew(choices: Sequence[Condition]) -> list[Condition]:
+    """Small conditions in place of large ones that exclude each other. Each stays possible where it was."""
+    diagrams = next(each.diagrams for each in choices if each.diagrams is not _SHARED)
+    selector = diagrams.variable(reduce(operator.or_, (each.taint for each in choices)))
+    possible = [each.of_strategy() for each in choices]
+    if len(set(possible)) == 1:
+        return [possible[0] & one_of(selector, 1 << at, len(choices)) for at in range(len(choices))]
+    found: list[Condition] = []
+    for at, own in enumerate(possible):
+        is_turn = one_of(selector, (2 << at) - 1, len(choices)) | ~any_of(possible[at + 1 :])
+        found.append(own & is_turn & ~any_of(found))
+    return found
 
 
 def one_of(variable: Variable, mask: int, count: int) -> Condition:

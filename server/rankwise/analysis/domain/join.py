@@ -8,18 +8,20 @@ from functools import reduce
 from typing import Any
 
 from rankwise.analysis import limits
-from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition, Variable, any_of
+from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition, Variable, any_of, chosen_anew
 from rankwise.analysis.domain.lanes import RANKS, Lanes
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Topic
-from rankwise.analysis.domain.unions import alternatives, class_of, taint_of
+from rankwise.analysis.domain.unions import alternatives, atoms, class_of, contents_of, taint_of
 from rankwise.analysis.domain.values import (
     AbstractObject,
     Alternative,
     Bound,
     Const,
+    Dictionary,
     External,
     GuardedUnion,
     Predicate,
+    Series,
     Text,
     Value,
     Wrapper,
@@ -64,7 +66,9 @@ def union(options: Iterable[Alternative]) -> Value:
         found = _with_fewer_alternatives(found)
     if len(found) < 2:
         return found[0].atom if found else AbstractObject()
-    return GuardedUnion(tuple(Alternative(when.bounded(), atom) for when, atom in found))
+    if len({variable for when, _ in found for variable in when.unknowns}) > limits.CHOICE_VARIABLES:
+        found = list(map(Alternative, chosen_anew([when for when, _ in found]), (atom for _, atom in found)))
+    return GuardedUnion(tuple(found))
 
 
 def _with_fewer_unknowns(options: list[Alternative]) -> list[Alternative]:
@@ -101,18 +105,28 @@ def _with_fewer_alternatives(options: list[Alternative]) -> list[Alternative]:
     return [*kept, Alternative(any_of(when for when, _ in rest), unknown(taint_of(GuardedUnion(rest))))]
 
 
-def featureless(values: Sequence[Value | None]) -> AbstractObject | None:
-    """The join of unknowns, and of numbers and texts with them, of which no alternative is worth keeping."""
-    taint, has_unknown = CLEAN, False
-    for value in values:
-        if type(value) is Const:
-            if value.value is None or type(value.value) is bool or value.literal or value.taint is not CLEAN:
-                return None
-        elif value is not None:
-            if not _is_interchangeable(value):
-                return None
-            taint, has_unknown = taint | value.taint, True
-    return unknown(taint) if has_unknown else None
+def is_featureless(atom: Value) -> bool:
+    """Whether it is mere data, which no rule looks at: a number, a text, a path, or a collection of such."""
+    if type(atom) is Const:
+        return type(atom.value) in (int, float, str) and not (atom.literal or atom.world) and atom.taint is CLEAN
+    if type(atom) in (Series, Dictionary) and isinstance(atom, AbstractObject):
+        return not atom.taint.doubt and all(type(each) is Const or is_plain(each) for each in contents_of(atom))
+    return (type(atom) is Text or is_plain(atom)) and not atom.taint.doubt
+
+
+def without_features(options: list[Alternative]) -> list[Alternative]:
+    """Where mere data meets an unknown on the same ranks, they become one unknown."""
+    dull = [each for each in options if is_featureless(each.atom)]
+    if (
+        len({each.atom for each in dull}) < 2
+        or len({each.when.lanes & RANKS for each in dull}) > 1
+        or not any(is_plain(each.atom) for each in dull)
+    ):
+        return options
+    merged = unknown(reduce(operator.or_, (each.atom.taint for each in dull)))
+    if len(dull) == len(options):
+        return [Alternative(ALWAYS, merged)]
+    return [*(each for each in options if each not in dull), Alternative(any_of(when for when, _ in dull), merged)]
 
 
 def under(value: Value, when: Condition) -> list[Alternative]:
@@ -149,7 +163,7 @@ def narrowed(value: GuardedUnion, path: Condition) -> Value:
         return value.narrowed[1]
     kept = []
     for option in value.alternatives:
-        lanes = (option.when & path).lanes
+        lanes = option.when.lanes_with(path)
         if lanes:
             kept.append(
                 option if lanes == option.when.lanes & path.lanes else option._replace(when=option.when.on(lanes))
@@ -184,19 +198,28 @@ def _is_number(atom: Value) -> bool:
     return isinstance(atom, Const) and type(atom.value) in (int, float)
 
 
-def outline(value: Value | None) -> object:
-    """What a second pass over a loop could notice about a value."""
-    if value is None:
-        return None
-    found = set()
-    for when, atom in alternatives(value):
-        if isinstance(atom, AbstractObject):
-            taint = atom.taint
-            what: object = (atom.type, class_of(atom), bool(taint.local), taint.doubt, bool(taint.ranked))
-        else:
-            what = _identity(atom) if isinstance(atom, Const) else type(atom)
-        found.add((when.lanes & RANKS, what))
-    return found
+def is_news(before: Value, after: Value | None, lanes: Lanes, numbers_matter: bool) -> bool:
+    """Whether another pass of a loop, on these ranks, could notice that a value has changed."""
+    if after is before or after is None:
+        return False
+    for lane in {lanes & RANKS & when.lanes for when, _ in alternatives(after)} - {0}:
+        known = {_outline(atom, numbers_matter) for atom in atoms(before, lane)}
+        for atom in atoms(after, lane):
+            is_covered = type(atom) is Const and _UNKNOWN in known
+            if not is_covered and _outline(atom, numbers_matter) not in known:
+                return True
+    return False
+
+
+_UNKNOWN = ("", None, False, False, False)
+
+
+def _outline(atom: Value, numbers_matter: bool) -> object:
+    if isinstance(atom, AbstractObject):
+        return atom.type, class_of(atom), bool(atom.taint.local), atom.taint.doubt, bool(atom.taint.ranked)
+    if _is_number(atom) and not numbers_matter and atom.taint is CLEAN:
+        return _UNKNOWN
+    return _identity(atom) if isinstance(atom, Const) else type(atom)
 
 
 def held(values: Iterable[Value]) -> tuple[Value, ...]:

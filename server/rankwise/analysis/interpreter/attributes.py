@@ -49,8 +49,8 @@ def _of_union(state: State, owner: GuardedUnion, name: str, node: ast.expr) -> V
     options: list[Alternative] = []
     for when, atom in owner.alternatives:
         # Reading from None fails, so that alternative gives nothing.
-        if (here := when & path).lanes and not is_none(atom):
-            state.when = here
+        if not is_none(atom) and when.lanes_with(path):
+            state.when = path & when if isinstance(atom, Instance | Wrapper) else path.on(when.lanes)
             options += join.under(_of_atom(state, atom, name, node), when)
     state.resume(path, state.guard)
     return join.union(options)

@@ -42,6 +42,7 @@ from rankwise.analysis.interpreter import (
     attributes,
     branches,
     builtin_calls,
+    containers,
     decisions,
     expressions,
     merging,
@@ -125,7 +126,7 @@ def call_method(state: State, receiver: Value, name: str, arguments: Arguments, 
 def _call_each(state: State, callee: GuardedUnion, arguments: Arguments, node: ast.expr) -> Value:
     """Calls each alternative under its own condition."""
     when, guard = state.when, state.guard
-    found = [each for each in callee.alternatives if type(each.atom) is not Const and (each.when & when).lanes]
+    found = [each for each in callee.alternatives if type(each.atom) is not Const and each.when.lanes_with(when)]
     if not found:
         return callee  # A guess from its name, such as `is_main_process`, which may as well be a function.
     # Project code may write to objects, so each alternative starts from the same state.
@@ -191,7 +192,7 @@ def _follow_if_it_matters(
     state.facts.entered[function.node] += 1
     if node is not None:
         if on_yield is None and not state.models.should_follow(state, function, arguments, node):
-            return _result_from(arguments, CLEAN)
+            return _summarised(state, function, arguments)
         if _is_past_limit(state, node) or (was_active and on_yield is None):
             return _left_out(state, function, arguments, node)
         state.root.called.add((function.scope.module.source.path, function.node.lineno))
@@ -201,6 +202,24 @@ def _follow_if_it_matters(
     if not was_active:
         state.active.remove(key)
     return result
+
+
+def _summarised(state: State, function: Function, arguments: Arguments) -> Value:
+    """Stands in for a call that cannot matter: what it may set is no longer known, and it answers alike each time."""
+    mentions = mentions_of(function.node)
+    given = [argument.value for argument in arguments.every()]
+    is_method = function.owner is not None and any(chain[0] == "self" for chain in mentions.chains)
+    changed = [obj for value in given if mentions.assigned or is_method for obj in objects(value)]
+    for obj in changed:
+        if type(obj) is Instance:
+            attributes.write_any(state, obj)
+        elif type(obj) in (Series, Dictionary):
+            containers.write_item(state, obj, AbstractObject(), AbstractObject())
+    result = partial(_result_from, arguments, state.models.result_of(state, function))
+    if changed or any(value.taint is not CLEAN or type(value) is GuardedUnion for value in given):
+        return result()
+    question = (function.node, *arguments.keywords, *(each.value if type(each) is Const else each for each in given))
+    return state.constants.remembered(question, result)
 
 
 def _is_past_limit(state: State, node: ast.expr) -> bool:

@@ -171,6 +171,7 @@ def _of_constants(state: State, kind: type, a: Const, b: Const) -> Value:
         result = _ORDER[kind](a.value, b.value)
     except TypeError:
         return AbstractObject()
+    state.settled_by_numbers += a.taint is b.taint and not (a.world or b.world) and type(a.value) in (int, float)
     if (a.world or b.world) and not _tests_distribution(kind, a, b):
         return unknown(Taint(topics=Topic.PARALLELISM))
     return decisions.predicate(ALWAYS if result else NEVER, a.taint | b.taint)

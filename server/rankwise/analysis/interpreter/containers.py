@@ -161,9 +161,11 @@ def write_item(state: State, owner: Value, key: Value, value: Value) -> None:
         if type(obj) is Series or (type(obj) is Dictionary and not isinstance(key, Const)):
             _reshape(state, obj, added=(value,))
         elif isinstance(key, Const):
-            if obj.store is None:
-                obj.own_store().keeps_conditions = True
-            state.memory.write(obj.own_store(), _key(obj, key.value), value)
+            store, name = obj.own_store(), _key(obj, key.value)
+            if type(obj) is not Dictionary and name not in store.values:
+                # On the paths that do not come this way, it keeps the value that it came with.
+                store.values[name] = state.models.part(state, obj, key.value, state.statement, is_item=True)
+            state.memory.write(store, name, value)
         if obj.certain:
             _inherit(state, obj, taint_of(value))
 

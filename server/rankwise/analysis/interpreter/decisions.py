@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import ast
+import operator
+from functools import reduce
 
+from rankwise.analysis import limits
 from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition, Variable, is_true
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.paths import Decision, Guard, Truth
@@ -88,11 +91,14 @@ def truth_of(state: State, value: Value) -> Truth:
     path = state.when
     if type(value) is not GuardedUnion:
         holds, taint = _truth(state, value)
-        return Truth(path & holds, path & ~holds, taint)
+        return Truth(*path.split(holds), taint)
     yes = no = NEVER
     taint = CLEAN
-    for when, atom in alternatives(value, path.lanes):
-        holds, own = _truth(state, atom)
+    options = [(when, *_truth(state, atom)) for when, atom in alternatives(value, path.lanes)]
+    undecided = frozenset(holds for _, holds, _ in options if holds.unknowns)
+    shared = _one_for_all(state, undecided) if len(undecided) > limits.TESTED_UNKNOWNS else None
+    for when, holds, own in options:
+        holds = shared if shared is not None and holds in undecided else holds
         yes, no = yes | (when & holds), no | (when & ~holds)
         if when.lanes & RANKS:
             taint |= own
@@ -108,9 +114,18 @@ def truth_of(state: State, value: Value) -> Truth:
     return Truth(yes, no, taint)
 
 
+def _one_for_all(state: State, tests: frozenset[Condition]) -> Condition:
+    """A diagram that picks one of many tests doubles with each. This stands for them, and its negation for theirs."""
+    taint = reduce(operator.or_, (each.taint for each in tests))
+    holds = state.constants.remembered(tests, lambda: state.facts.diagrams.either_way(taint))
+    state.constants.remembered(frozenset(~each for each in tests), lambda: ~holds)
+    return holds
+
+
 def _truth(state: State, atom: Value) -> tuple[Condition, Taint]:
     """The condition under which an atom is true, and the taint of that."""
     if type(atom) is Const:
+        state.settled_by_numbers += type(atom.value) in (int, float) and atom.taint is CLEAN
         return ALWAYS if atom.value else NEVER, atom.taint
     if type(atom) is Predicate:
         return atom.when, atom.taint

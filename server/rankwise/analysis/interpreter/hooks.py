@@ -54,6 +54,9 @@ class Models(Protocol):
     # Calls
     def should_follow(self, state: State, function: Function, arguments: Arguments, node: ast.expr) -> bool: ...
 
+    def result_of(self, state: State, function: Function) -> Taint:
+        """The taint of what a function gives that need not be followed."""
+
     def not_followed(self, state: State, node: ast.AST, function: Function | None = None) -> Taint:
         """Code that may matter is left out here. Gives the taint of its result."""
 

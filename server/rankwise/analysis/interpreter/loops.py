@@ -121,18 +121,23 @@ def _repeat(state: State, node: ast.For | ast.AsyncFor | ast.While, loop: Region
     collectives, files = len(facts.collectives), len(facts.files)
     for count in range(1, limits.LOOP_PASSES + 1):
         start = PathState(state.memory.snapshot(), when, loop.guard)
-        state.region = loop
+        state.region, decided = loop, state.settled_by_numbers
         ending = begin()
         _body(state, node.body)
         state.region = loop.parent
         before = state.memory.changes([start.snapshot])[0]
-        known = [(slot, value) for slot, value in before.items() if _is_watched(slot[0], value, count)]
+        local = state.scope.store if state.scope.parent else None
+        known = [
+            ((store, name), value)
+            for (store, name), value in before.items()
+            if _is_watched(store, value, count) and (store is not local or name in syntax.carried(node))
+        ]
         # What was tested in one iteration says nothing about the next.
         state.when = when.on(state.live)
         merging.merge(state, [start, state.set_aside()], widen=True)
-        is_settled = all(
-            (after := store.values.get(name)) is value or join.outline(after) == join.outline(value)
-            for (store, name), value in known
+        numbers_matter = state.settled_by_numbers > decided
+        is_settled = not any(
+            join.is_news(value, store.values.get(name), when.lanes, numbers_matter) for (store, name), value in known
         )
         is_last = count == limits.LOOP_PASSES or (count > 1 and len(facts.collectives) == collectives)
         if is_settled or is_last or state.steps > limits.STATEMENTS:

@@ -67,7 +67,7 @@ class _Merge:
         earlier = NEVER
         for path in self.paths:
             own = path.when.given(self.whole).on(path.lanes)
-            if earlier & path.when is not NEVER:
+            if earlier.lanes_with(path.when):
                 instead = self.state.facts.diagrams.either_way()
                 found, own = [each & ~(own & instead) for each in found], own & (instead | ~any_of(found))
             found.append(own)
@@ -126,10 +126,9 @@ class _Merge:
         unset = absent if keeps_conditions else absent & ~bound & RANKS if bound & RANKS else 0
         if first is None or not (differ or unset):
             return first
-        if not unset and (merged := join.featureless(values)) is not None and self.is_even:
-            return merged
         options: list[Alternative] = []
         for value, at in zip(values, present, strict=True):
             when = self.conditions[at]
             options += join.under(value, when) if value is not None else [Alternative(when.on(unset), UNBOUND)]
+        options = join.without_features(options) if self.is_even else options
         return join.widened(join.union(options)) if self.widen else join.union(options)

@@ -36,6 +36,9 @@ def resolve(state: State, imported: Imported) -> Value:
     if imported.resolved is None:
         name = ".".join(part for part in (imported.module, imported.member) if part)
         imported.resolved = External("." * imported.level + name)  # Also what an import cycle sees.
+        if tabled := state.facts.graph.tabled_name(imported.importer, imported.level, name):
+            imported.resolved = External(tabled)
+            return imported.resolved
         module = _module(state, imported.module, imported.level, imported.importer)
         if module is None and imported.member is not None and _is_unknown_object(state, imported, name):
             imported.resolved = state.models.unseen(state, imported.member, state.statement)

@@ -32,6 +32,8 @@ class State:
         self.definitions: dict[ast.AST, Function | Class] = {}
         """What the `def` and `class` statements of the entry file have made."""
         self.followed: set[ast.AST] = set()
+        self.mains: set[ast.AST] = set()
+        """The functions that the top level has called itself, on every rank."""
         self.active: set[tuple[ast.AST, Scope]] = set()
         """The functions that are running, each with the scope that it closes over."""
         self.constants = AbstractObject()
@@ -39,6 +41,8 @@ class State:
         self.steps = 0
         """Statements executed since the root started."""
 
+        self.settled_by_numbers = 0
+        """How many tests were decided by a number that a loop might change."""
         self.root = Root(Unit(is_script=True))
         self.launch: LibraryCall | None = None
         self.frame = Frame(self.entry.scope)

@@ -58,3 +58,27 @@ def _bound_names(node: ast.AST) -> Iterator[str]:
             for field in ("body", "handlers", "orelse", "finalbody"):
                 for statement in getattr(node, field, ()):
                     yield from _bound_names(statement)
+
+
+def carried(loop: ast.For | ast.AsyncFor | ast.While) -> set[str]:
+    """The names that a pass of a loop may read before it sets them."""
+    found: set[str] | None = loop.__dict__.get("_carried")
+    if found is None:
+        found = loop.__dict__["_carried"] = set()
+        _read_unset([loop], set(), found)
+    return found
+
+
+def _read_unset(body: list[ast.stmt], surely_set: set[str], found: set[str]) -> None:
+    for statement in body:
+        blocks = [getattr(statement, name, []) for name in ("body", "orelse", "finalbody", "handlers")]
+        nested = {each for block in blocks for each in block}
+        heads = (each for each in ast.iter_child_nodes(statement) if each not in nested)
+        names = [each for head in heads for each in ast.walk(head) if isinstance(each, ast.Name)]
+        is_update = isinstance(statement, ast.AugAssign)
+        found.update({each.id for each in names if is_update or isinstance(each.ctx, ast.Load)} - surely_set)
+        bound = {each.id for each in names if isinstance(each.ctx, ast.Store)}
+        for block in blocks:
+            _read_unset(block, surely_set if isinstance(statement, ast.With) else surely_set | bound, found)
+        if isinstance(statement, ast.Assign):
+            surely_set.update(name for target in statement.targets for name in _bound_names(target))

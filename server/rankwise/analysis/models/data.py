@@ -70,7 +70,7 @@ def _look_into_stream(state: State, loader: AbstractObject, stream: Instance, ma
     """An iterable dataset decides by itself how many batches each rank gets."""
     node = made.site.node
     if isinstance(node, ast.expr) and (
-        stream.taint.ranked or state.facts.graph.reaches(node_of(stream.cls), Effect.RANK)
+        stream.taint.ranked or state.facts.graph.reaches(node_of(stream.cls), Effect.RANK | Effect.DOUBT)
     ):
         produced = unknown_calls.run_unseen(state, attributes.read(state, stream, "__iter__", node), node)
         if uneven := next((atom.taint.uneven for atom in atoms(produced) if atom.taint.uneven), None):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from rankwise.analysis import heuristics, limits
 from rankwise.analysis.domain.lanes import MAIN, RANKS
@@ -67,6 +68,13 @@ def _save(state: State, made: LibraryCall) -> None:
         state.facts.files.append(
             FileAccess(made.site, made, "write", [made.first], contents=[made.value("self") or NONE])
         )
+
+
+def may_be_unfinished(state: State) -> bool:
+    """Whether some ranks have changed a file since all of them last met."""
+    met = state.facts.collectives[-1].site.order if state.facts.collectives else 0
+    recent = takewhile(lambda access: access.site.order > met, reversed(state.facts.files))
+    return any(access.action != "read" for access in recent)
 
 
 def notice_mention(state: State, value: Value, node: ast.expr) -> None:

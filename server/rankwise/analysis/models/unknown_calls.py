@@ -101,7 +101,7 @@ def call(state: State, callee: Value, arguments: Arguments, node: ast.expr) -> V
 
 def _may_give_rank(state: State, callback: External | Function) -> bool:
     if isinstance(callback, Function):
-        return state.facts.graph.reaches(node_of(callback), Effect.RANK)
+        return state.facts.graph.reaches(node_of(callback), Effect.RANK | Effect.DOUBT)
     return heuristics.may_be_rank(callback.name.rpartition(".")[2])
 
 

@@ -19,7 +19,9 @@ from rankwise.analysis import limits
 from rankwise.analysis.domain.values import Class, Function
 from rankwise.analysis.project import Project
 from rankwise.analysis.summaries import effects
+from rankwise.analysis.summaries.effects import Effect
 from rankwise.analysis.summaries.mentions import DEFINITIONS, Chain, Import, bindings_of, mentions_of
+from rankwise.libraries import index
 from rankwise.source.source import Source
 
 
@@ -69,6 +71,17 @@ class CallGraph:
         known.update(dict.fromkeys(came_from, False))
         return False
 
+    def tabled_name(self, importer: Source, level: int, name: str) -> str | None:
+        """What a relative import means inside a library's own source, where its table holds as it does for users."""
+        folders = [folder.name for folder in importer.path.parents]
+        if not level or index.OWN_SOURCE.isdisjoint(folders):
+            return None
+        depth = level
+        while (outer := self._module("", depth + 1, importer)) is not None and outer.text:
+            depth += 1
+        qualified = ".".join([*reversed(folders[level - 1 : depth]), name])
+        return qualified if qualified.partition(".")[0] in index.OWN_SOURCE and index.function(qualified) else None
+
     def neighbours(self, node: Node) -> list[Node]:
         return self._expand(node, 0)[1]
 
@@ -88,6 +101,8 @@ class CallGraph:
     def _import(self, importer: Source, imported: Import, found: list[Node], seen: set[object]) -> int:
         """Adds the nodes that an imported name stands for. Gives its effects if it is a library's."""
         module, level, chain = imported
+        if chain and (tabled := self.tabled_name(importer, level, f"{module}.{chain[0]}".lstrip("."))):
+            return effects.of_library_name(".".join((tabled, *chain[1:])))
         source = self._module(module, level, importer)
         if source is None:
             return effects.of_library_name(".".join((module, *chain))) | effects.of_word(chain[-1] if chain else "")
@@ -124,9 +139,13 @@ def _summary_of(node: Node) -> _Summary:
         return summary
     summary = node.code.__dict__["_summary"] = _Summary()
     mentions, tree = mentions_of(node.code), node.source.tree
+    own = (chain for chain in mentions.chains if chain[1:] and not _is_of_library(tree, chain))
+    attributes = mentions.indirect.union(*(chain[1:] for chain in own))
     summary.effects = reduce(
-        operator.or_, {*map(effects.of_attribute, mentions.attributes), *map(effects.of_word, mentions.words)}, 0
+        operator.or_, {*map(effects.of_attribute, attributes), *map(effects.of_word, mentions.words)}, 0
     )
+    if any(chain[-1] == "open" for chain in mentions.chains) or "open" in mentions.attributes:
+        summary.effects |= Effect.WRITE if any(map(effects.is_writing_mode, mentions.words)) else 0
     for chain in mentions.chains:
         if chain[0] in mentions.imports:
             _add_import(summary, mentions.imports[chain[0]], chain[1:])
@@ -139,6 +158,12 @@ def _summary_of(node: Node) -> _Summary:
     if isinstance(node.code, ast.ClassDef):
         summary.neighbours += [(each, node.code) for each in node.code.body if isinstance(each, DEFINITIONS)]
     return summary
+
+
+def _is_of_library(tree: ast.Module, chain: Chain) -> bool:
+    """Then its table says what it does: `torch.accelerator` is no accelerator."""
+    bound = bindings_of(tree).get(chain[0], ())
+    return any(isinstance(each, Import) and each.module == "torch" and not each.chain for each in bound)
 
 
 def _resolve(tree: ast.Module, chain: Chain, summary: _Summary) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import re
 from functools import cache
 
 from rankwise.analysis import heuristics
 from rankwise.analysis.summaries.mentions import Chain
-from rankwise.libraries import index, standard, types
-from rankwise.libraries.vocabulary import Call, Meaning, Role
+from rankwise.libraries import index, services, standard, types
+from rankwise.libraries.vocabulary import Call, Meaning, Role, Trait
 
 
 class Effect:
@@ -20,23 +21,36 @@ class Effect:
     SETUP = 4
     """It starts the ranks or their group, or wraps a model."""
     LOADER = 8
-    FILE = 16
-    """It reads, writes or uploads, or uses a tracker."""
-    RANDOM = 32
-    OTHER = 64
-    """Anything else that the tables describe, such as making a model, freezing it or naming a device."""
-
+    WRITE = 16
+    """It writes or uploads, or uses a tracker."""
+    READ = 32
+    """It reads a file, or waits for one."""
+    TRAINING = 64
+    """It seeds, freezes, steps, restores, names a device, or does anything else that a rule looks at."""
+    MAKES = 128
+    """It makes something that the tables describe, such as a model or parsed arguments."""
+    DRAWS = 256
+    """It gets a value that each process has for itself: a random number, or the time."""
+    DOUBT = 512
+    """It uses a name that may stand for a rank."""
     DISTRIBUTED = RANK | COLLECTIVE | SETUP | LOADER
-    ANY = DISTRIBUTED | FILE | RANDOM | OTHER
+    RECORDED = DISTRIBUTED | WRITE | TRAINING
+    """Those that matter whatever becomes of the result."""
 
 
+is_writing_mode = re.compile(r"[wax][bt+]{0,2}|mode").fullmatch
+"""Of a word beside `open`."""
 _SETUP = (Role.START, Role.ACCELERATOR, Role.SPAWN, Role.NOTEBOOK_LAUNCH, Role.PROCESS, Role.WRAP, Role.SHARD)
 _BY_ROLE: dict[Role | None, int] = {
     **dict.fromkeys((*_SETUP, Role.PREPARE, Role.TRAINER, Role.FITTER), Effect.SETUP),
     **dict.fromkeys((Role.LOADER, Role.SAMPLER), Effect.LOADER),
-    **dict.fromkeys((Role.OPEN, Role.LOAD, Role.TRACKER, Role.TRACK), Effect.FILE),
-    **dict.fromkeys((Role.SEED, Role.RANDOM, Role.SPLIT), Effect.RANDOM),
+    **dict.fromkeys((Role.TRACKER, Role.TRACK, Role.SAVE), Effect.WRITE),
+    **dict.fromkeys((Role.OPEN, Role.EXISTS), Effect.READ),
+    **dict.fromkeys((Role.RANDOM, Role.CLOCK, Role.PER_PROCESS), Effect.DRAWS),
+    **dict.fromkeys((Role.MODEL, Role.ADAPT, Role.PARAMETERS, Role.STATE_DICT, Role.LOAD, Role.DEVICE), Effect.MAKES),
+    **dict.fromkeys((Role.PARSE_OPTIONS, Role.CONFIGURATION, Role.NAMESPACE, Role.TRANSFORM), Effect.MAKES),
     **dict.fromkeys((None, Role.MOVE, Role.RECEIVER, Role.FIRST_ARGUMENT, Role.ITERATE, Role.REGION), 0),
+    **dict.fromkeys((Role.PATH, Role.ENVIRONMENT, Role.PARTIAL, Role.DICTIONARY, Role.CONTEXT_MANAGER), 0),
 }
 _WHERE_IN_JOB = (
     Meaning.RANK,
@@ -49,9 +63,11 @@ _WHERE_IN_JOB = (
 
 
 def _of_call(spec: Call) -> int:
-    effects = _BY_ROLE.get(spec.role, Effect.OTHER) | (Effect.OTHER if spec.makes or spec.devices else 0)
+    effects = _BY_ROLE.get(spec.role, Effect.TRAINING)
+    effects |= Effect.MAKES if spec.gives or spec.traits or (spec.makes and spec.role is not Role.PATH) else 0
+    effects |= Effect.TRAINING if spec.needs_bare or Trait.TOUCHES_CUDA in spec.traits else 0
     effects |= Effect.RANK if spec.gives in _WHERE_IN_JOB else 0
-    effects |= Effect.FILE if spec.writes or spec.reads else 0
+    effects |= (Effect.WRITE if spec.writes else 0) | (Effect.READ if spec.reads else 0)
     # A method that is a collective only on a sharded model has no effect unless the model is handed in.
     return effects | (Effect.COLLECTIVE if spec.collective and not (spec.if_sharded and spec.writes) else 0)
 
@@ -72,8 +88,8 @@ def of_library_name(name: str) -> int:
 def of_attribute(name: str) -> int:
     """For an attribute of an object that may be anything."""
     found = index.method("", name)
-    effects = _of_call(found[1]) if found and found[1].role is not Role.MOVE else 0
-    return effects | of_word(name) | (Effect.OTHER if name in ("requires_grad", "set_epoch", "step") else 0)
+    effects = _of_call(found[1]) if found else 0
+    return effects | of_word(name) | (Effect.TRAINING if name in ("requires_grad", "step") else 0)
 
 
 @cache
@@ -81,11 +97,16 @@ def of_word(word: str) -> int:
     """For a name or a string, which may come to stand for a value that the analysis cannot see being made."""
     if standard.VARIABLES.get(word) in _WHERE_IN_JOB or heuristics.MEANINGS.get(word) in _WHERE_IN_JOB:
         return Effect.RANK
+    if word in standard.VARIABLES or word in heuristics.MEANINGS:
+        return Effect.MAKES
+    if word.startswith("cuda:") or word in ("CUDA_VISIBLE_DEVICES", "MASTER_ADDR", *services.SWITCHES_OFF):
+        return Effect.TRAINING
     if not word.isidentifier():
-        return Effect.OTHER if word.startswith("cuda:") else 0
+        return 0
     if heuristics.TYPES.get(word) in (types.ACCELERATOR, types.FABRIC):
         return Effect.RANK | Effect.COLLECTIVE
-    effects = Effect.RANK if heuristics.may_be_rank(word) else 0
+    effects = Effect.DOUBT if heuristics.may_be_rank(word) else 0
+    effects |= Effect.TRAINING if heuristics.may_seed(word) else 0
     return effects | (Effect.COLLECTIVE if heuristics.is_surely_collective(word) else 0)
 
 

@@ -25,11 +25,15 @@ class Mentions:
     """The dotted names that it reads, each at its full length."""
     attributes: set[str] = field(default_factory=set)
     """The attributes that it reads or sets, of anything."""
+    indirect: set[str] = field(default_factory=set)
+    """Of those, the ones that are not part of a dotted name, as in `models[0].config`."""
     words: set[str] = field(default_factory=set)
     """Its parameters, its keyword arguments, and its strings that have no spaces."""
     assigned: set[str] = field(default_factory=set)
     """The attributes that it sets, and the variables outside it. `[]` stands for any item."""
     imports: dict[str, Import] = field(default_factory=dict)
+    rebinds: bool = False
+    """It has a `global` or a `nonlocal` statement."""
     returns: bool = False
     yields: bool = False
     cuts: bool = False
@@ -77,6 +81,7 @@ def _read(waiting: list[Any], found: Mentions) -> None:
             if type(node) is ast.Name:
                 found.chains.add((node.id, *chain))
             else:
+                found.indirect.update(chain)
                 waiting.append(node)
         elif kind is ast.Constant:
             if type(node.value) is str and " " not in node.value:
@@ -111,6 +116,7 @@ def _note(node: ast.AST, found: Mentions) -> None:
             found.yields = found.returns = True
         case ast.Global(names=names) | ast.Nonlocal(names=names):
             found.assigned.update(names)
+            found.rebinds = True
         case ast.Import() | ast.ImportFrom():
             found.imports.update(imports_of(node))
 

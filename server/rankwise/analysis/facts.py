@@ -24,6 +24,12 @@ from rankwise.source.source import Source
 FunctionId = tuple[Path, int]
 
 
+_REPORTED = frozenset(
+    {Role.CLIP, Role.STEP, Role.SET_EPOCH, Role.LOADER, Role.LOAD_STATE, Role.SPLIT, Role.SCHEDULER, Role.TRAINER}
+    | {Role.TRACK, Role.TRACKER, Role.LIBRARY_TRACKER, Role.PREPARE, Role.SPAWN, Role.NOTEBOOK_LAUNCH}
+)
+
+
 class DistributedEvidence(IntEnum):
     """How sure it is that code runs on several ranks."""
 
@@ -384,6 +390,13 @@ class Facts:
     @cached_property
     def strategies(self) -> Sequence[Strategy]:
         return self.project.strategies(self.entry)
+
+    def count(self) -> int:
+        """How many facts there are of the kinds that a rule can report, or that can show another to be harmless."""
+        lists = (self.collectives, self.forwards, self.backwards, self.files, self.hidden_attributes, self.devices)
+        more = (self.module_attributes, self.rebindings, self.partial_state, self.iterations, self.outside_group)
+        calls = (found for role, found in self.calls.items() if role in _REPORTED)
+        return sum(map(len, (*lists, *more, self.wrappers, self.polls, self.limits, self.mentions, *calls)))
 
     def uses(self, strategies: Strategies) -> Condition:
         """The condition that a job of several ranks is run with one of these strategies."""

@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 CALL_DEPTH = 48
-STATEMENTS = 100_000
-"""Executions of statements, from one entry point. After that, the rest runs without following calls."""
+REPETITIONS = 15_000
+"""Statements run in functions that were followed before, from one entry point. After that none is followed again."""
 STAR_IMPORTS = 64
 """In one module. A search through more would parse a whole library for one name."""
 
 ALTERNATIVES = 16
 """Of one value, and of what one container is known to hold. Wrappers and ranks are kept first."""
-PATH_NODES = 48
+PATH_NODES = 100
 """In the diagram of a path's condition. Beyond that, its oldest tests are forgotten."""
 CHOICE_VARIABLES = 6
 """That choose between the alternatives of one value. Beyond that, one new unknown makes the choice."""
 TESTED_UNKNOWNS = 3
 """Among the alternatives of a value that is tested. Beyond that, one new unknown gives the answer for all of them."""
 UNROLLED_ITEMS = 6
-UNROLLED_PASSES = 64
+UNROLLED_PASSES = 16
 """Of loops that are unrolled inside each other. Any other loop runs once for all of its items."""
 LOOP_PASSES = 3
 TEXT_LENGTH = 500

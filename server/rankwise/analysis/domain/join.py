@@ -11,7 +11,7 @@ from rankwise.analysis import limits
 from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition, Variable, any_of, chosen_anew
 from rankwise.analysis.domain.lanes import RANKS, Lanes
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Topic
-from rankwise.analysis.domain.unions import alternatives, atoms, class_of, contents_of, taint_of
+from rankwise.analysis.domain.unions import alternatives, atoms, class_of, contents_of, is_left_behind, taint_of
 from rankwise.analysis.domain.values import (
     AbstractObject,
     Alternative,
@@ -202,6 +202,8 @@ def is_news(before: Value, after: Value | None, lanes: Lanes, numbers_matter: bo
     """Whether another pass of a loop, on these ranks, could notice that a value has changed."""
     if after is before or after is None:
         return False
+    if is_left_behind(after, lanes) and not is_left_behind(before, lanes):
+        return True
     for lane in {lanes & RANKS & when.lanes for when, _ in alternatives(after)} - {0}:
         known = {_outline(atom, numbers_matter) for atom in atoms(before, lane)}
         for atom in atoms(after, lane):

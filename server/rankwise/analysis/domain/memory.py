@@ -14,11 +14,12 @@ now = itertools.count(1).__next__
 class Store:
     """The names of one scope, or the attributes or keys of one object."""
 
-    __slots__ = ("born", "keeps_conditions", "values")
+    __slots__ = ("born", "keeps_conditions", "values", "version")
 
     def __init__(self, born: int = 0, keeps_conditions: bool = False) -> None:
         self.values: dict[Any, Any] = {}
         self.born = born
+        self.version = 0
         self.keeps_conditions = keeps_conditions
         """Whether it matters under which conditions an entry exists at all, as for the keys of a dictionary."""
 
@@ -58,6 +59,7 @@ class Memory:
         latest = self._snapshots[-1]
         if store.born < latest.taken:
             latest.before.setdefault((store, name), store.values.get(name))
+        store.version += 1
         if value is None:
             store.values.pop(name, None)
         else:

@@ -182,6 +182,7 @@ class Frame:
     caller: Frame | None = None
     call: ast.AST | None = None
     depth: int = 0
+    is_repeated: bool = False
     yields: list[Value] | None = None
     on_yield: Callable[[Value], None] | None = None
     yielded_in: Region | None = None

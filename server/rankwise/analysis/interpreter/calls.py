@@ -9,7 +9,7 @@ from functools import partial
 
 from rankwise.analysis import limits
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.conditions import Condition
+from rankwise.analysis.domain.conditions import Condition, any_of
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.paths import Decision, Frame, Guard, PathState, Region, Truth, regions
 from rankwise.analysis.domain.taint import CLEAN, Taint
@@ -47,6 +47,7 @@ from rankwise.analysis.interpreter import (
     expressions,
     merging,
     parameters,
+    reuse,
     statements,
     syntax,
 )
@@ -127,6 +128,9 @@ def _call_each(state: State, callee: GuardedUnion, arguments: Arguments, node: a
     """Calls each alternative under its own condition."""
     when, guard = state.when, state.guard
     found = [each for each in callee.alternatives if type(each.atom) is not Const and each.when.lanes_with(when)]
+    found = _by_function(found)
+    if len(found) == 1 and type(found[0].atom) is Bound and type(found[0].atom.receiver) is GuardedUnion:
+        return call(state, found[0].atom, arguments, node)
     if not found:
         return callee  # A guess from its name, such as `is_main_process`, which may as well be a function.
     # Project code may write to objects, so each alternative starts from the same state.
@@ -145,6 +149,23 @@ def _call_each(state: State, callee: GuardedUnion, arguments: Arguments, node: a
         state.memory.release(start)
     state.resume(when, guard)
     return join.union(options)
+
+
+def _by_function(callees: list[Alternative]) -> list[Alternative]:
+    """A method that several of the objects share is called once, with any of them."""
+    groups: dict[object, list[Alternative]] = {}
+    for each in callees:
+        groups.setdefault(each.atom.function if type(each.atom) is Bound else each, []).append(each)
+    found = []
+    for key, group in groups.items():
+        receivers = [each for when, atom in group if type(atom) is Bound for each in join.under(atom.receiver, when)]
+        is_shared = isinstance(key, Function) and len(group) > 1
+        found += (
+            [Alternative(any_of(when for when, _ in group), Bound(key, join.union(receivers)))]
+            if is_shared and isinstance(key, Function)
+            else group
+        )
+    return found
 
 
 def _choice(state: State, sides: list[Condition], node: ast.expr) -> Decision | None:
@@ -193,12 +214,12 @@ def _follow_if_it_matters(
     if node is not None:
         if on_yield is None and not state.models.should_follow(state, function, arguments, node):
             return _summarised(state, function, arguments)
-        if _is_past_limit(state, node) or (was_active and on_yield is None):
+        if _is_past_limit(state, function, node) or (was_active and on_yield is None):
             return _left_out(state, function, arguments, node)
         state.root.called.add((function.scope.module.source.path, function.node.lineno))
-    state.followed.add(function.node)
     state.active.add(key)
-    result = _execute(state, function, arguments, node, on_yield)
+    run = partial(_execute, state, function, arguments, node, on_yield)
+    result = run() if node is None or on_yield else reuse.run_once(state, function, arguments, run)
     if not was_active:
         state.active.remove(key)
     return result
@@ -222,11 +243,13 @@ def _summarised(state: State, function: Function, arguments: Arguments) -> Value
     return state.constants.remembered(question, result)
 
 
-def _is_past_limit(state: State, node: ast.expr) -> bool:
+def _is_past_limit(state: State, function: Function, node: ast.expr) -> bool:
     if state.frame.depth >= limits.CALL_DEPTH:
         state.hit_limit(state.source, node, f"calls that are more than {limits.CALL_DEPTH} deep")
-    elif state.steps > limits.STATEMENTS:
-        state.hit_limit(state.source, node, f"calls after the first {limits.STATEMENTS:,} statements of an entry point")
+    elif state.steps > limits.REPETITIONS and function.node in state.followed:
+        state.hit_limit(
+            state.source, node, f"further calls of functions, once {limits.REPETITIONS:,} statements were repeated"
+        )
     else:
         return False
     return True
@@ -254,7 +277,8 @@ def _execute(
     definition, invocation = function.node, state.facts.invocations[-1]
     state.scope = Scope(state.memory.store(), function.scope, function.scope.module)
     frame = state.frame = Frame(state.scope, function, state.frame, node, state.frame.depth + 1, on_yield=on_yield)
-    invocation.frame = frame
+    invocation.frame, frame.is_repeated = frame, definition in state.followed
+    state.followed.add(definition)
     parameters.bind(state, function, arguments)
     if function.region:
         state.region = Region(state.region, "with", definition, frame, guard, function.region)

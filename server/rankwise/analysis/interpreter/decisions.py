@@ -91,7 +91,10 @@ def truth_of(state: State, value: Value) -> Truth:
     path = state.when
     if type(value) is not GuardedUnion:
         holds, taint = _truth(state, value)
-        return Truth(*path.split(holds), taint)
+        yes, no = path.split(holds)
+        if holds.children and NEVER in (yes, no):
+            state.consulted.append(holds)
+        return Truth(yes, no, taint)
     yes = no = NEVER
     taint = CLEAN
     options = [(when, *_truth(state, atom)) for when, atom in alternatives(value, path.lanes)]
@@ -105,7 +108,9 @@ def truth_of(state: State, value: Value) -> Truth:
     if yes.taint is not CLEAN:
         # What chose between the alternatives now decides this test too.
         taint |= yes.given(path.on(RANKS)).taint
-    yes, no = yes & path, no & path
+    holds, yes, no = yes, yes & path, no & path
+    if holds.unknowns and NEVER in (yes, no):
+        state.consulted.append(holds)
     # A lane without a value got here on a path that the value's own conditions rule out.
     if unexplained := path.lanes & ~(yes.lanes | no.lanes):
         either = state.facts.diagrams.either_way(DOUBT).on(RANKS)

@@ -140,7 +140,7 @@ def _repeat(state: State, node: ast.For | ast.AsyncFor | ast.While, loop: Region
             join.is_news(value, store.values.get(name), when.lanes, numbers_matter) for (store, name), value in known
         )
         is_last = count == limits.LOOP_PASSES or (count > 1 and len(facts.collectives) == collectives)
-        if is_settled or is_last or state.steps > limits.STATEMENTS:
+        if is_settled or is_last:
             break
         # The next pass starts from a state that includes this one's, so it stands for both.
         del facts.collectives[collectives:], facts.files[files:]

@@ -32,6 +32,9 @@ class State:
         self.definitions: dict[ast.AST, Function | Class] = {}
         """What the `def` and `class` statements of the entry file have made."""
         self.followed: set[ast.AST] = set()
+        self.quiet_calls: dict[object, object] = {}
+        self.consulted: list[Condition] = []
+        """The conditions that a path was found to settle, in that order."""
         self.mains: set[ast.AST] = set()
         """The functions that the top level has called itself, on every rank."""
         self.active: set[tuple[ast.AST, Scope]] = set()
@@ -39,7 +42,7 @@ class State:
         self.constants = AbstractObject()
         """Remembers the unknowns that keep their value for the whole job, such as `device_count()`."""
         self.steps = 0
-        """Statements executed since the root started."""
+        """Statements run since the root started, in functions that had been followed before."""
 
         self.settled_by_numbers = 0
         """How many tests were decided by a number that a loop might change."""
@@ -100,7 +103,14 @@ class State:
         self.when, self.guard = (when & self.unit.axioms).bounded(), guard
 
     def narrow(self, value: Value) -> Value:
-        return join.narrowed(value, self.when) if type(value) is GuardedUnion else value
+        if type(value) is not GuardedUnion:
+            return value
+        here = join.narrowed(value, self.when)
+        if here is not value:
+            self.consulted += (
+                when for when, _ in value.alternatives if when.lanes & self.live and not when.lanes_with(self.when)
+            )
+        return here
 
     def any_one(self, values: Sequence[Value]) -> Value:
         """One of these values, with no telling which."""

@@ -30,7 +30,7 @@ def block(state: State, body: Sequence[ast.stmt]) -> None:
     for statement in body:
         if not state.live:
             break
-        state.steps += 1
+        state.steps += state.frame.is_repeated
         state.statement = statement
         execute = _STATEMENTS.get(type(statement).__name__)
         if execute is not None:

@@ -83,7 +83,7 @@ def _is_known(value: Value) -> bool:
 
 def _may_act(graph: CallGraph, value: Value, wanted: int, seen: set[Value]) -> bool:
     """Whether using it may have an effect: the call graph does not know what a function's parameters are."""
-    if type(value) is Const or value in seen:
+    if type(value) is Const or value in seen or (type(value) is AbstractObject and not (value.store or value.holds)):
         return False
     seen.add(value)
     if isinstance(value, Bound | Partial):
@@ -95,7 +95,7 @@ def _may_act(graph: CallGraph, value: Value, wanted: int, seen: set[Value]) -> b
     elif isinstance(value, Function | Class):
         return value.scope.parent is not None or graph.reaches(node_of(value), wanted)
     elif isinstance(value, AbstractObject):
-        parts = (*contents_of(value), *([value.cls] if type(value) is Instance else ()))
+        parts = (*([value.cls] if type(value) is Instance else ()), *contents_of(value))
     else:
         return (
             isinstance(value, External) and bool(effects.of_library_name(value.name) & wanted)

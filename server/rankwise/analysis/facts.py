@@ -131,7 +131,7 @@ class Site:
     def ranks(self) -> Lanes:
         """The ranks that may get here, in a job of several."""
         in_parent = self.unit.launches and self.launch is None
-        return 0 if in_parent or self.unit.has_one_rank else (self.when & self.unit.axioms).lanes & RANKS
+        return 0 if in_parent or self.unit.has_one_rank else self.when.lanes_with(self.unit.axioms) & RANKS
 
     @cached_property
     def sure_ranks(self) -> Lanes:

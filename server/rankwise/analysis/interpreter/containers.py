@@ -135,7 +135,7 @@ def any_element(state: State, container: AbstractObject) -> Value | None:
     inside = [
         join.union(each for each in alternatives(value) if each.atom is not UNBOUND) for value in elements_in(container)
     ]
-    if len(inside) > 1 and all(map(join.is_plain, inside)):
+    if len(options) > 1 and all(join.is_plain(atom) for _, atom in options):
         return None
     return state.any_one(inside[: limits.ALTERNATIVES])
 

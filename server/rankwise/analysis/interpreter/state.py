@@ -6,7 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition
+from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition, one_of
 from rankwise.analysis.domain.lanes import RANKS, Lanes
 from rankwise.analysis.domain.memory import Memory, Store, now
 from rankwise.analysis.domain.paths import Exit, ExitKind, Frame, Guard, PathState, Region
@@ -114,10 +114,9 @@ class State:
 
     def any_one(self, values: Sequence[Value]) -> Value:
         """One of these values, with no telling which."""
-        result = values[0]
-        for value in values[1:]:
-            result = join.choice(self.facts.diagrams.either_way(), value, result)
-        return self.narrow(result)
+        selector = self.facts.diagrams.variable()
+        options = (join.under(value, one_of(selector, 1 << at, len(values))) for at, value in enumerate(values))
+        return self.narrow(join.union(option for each in options for option in each))
 
     def set_aside(self, value: Value | None = None) -> PathState:
         """Ends the current path for now."""

@@ -48,8 +48,16 @@ def _splitting(guard: Guard | None, members: Lanes) -> list[Guard]:
 def causes_of(collective: Collective) -> list[Decision]:
     """First the outermost decision that surely keeps some rank away, if any; then those that may."""
     site, members = collective.site, collective.members
-    if not site.path.taint.may_differ and len({site.path.of_job(lane) for lane in each(members)}) == 1:
-        return []  # Whatever tests lie on the way, all members come under the same conditions.
+    causes = _causes(collective)
+    if causes and len({site.path.of_job(lane) for lane in each(members)}) == 1:
+        # Whatever tests of the rank lie on the way, all members come under the same conditions.
+        return [cause for cause in causes if cause.truth.taint.local and site.path.taint.may_differ]
+    return causes
+
+
+def _causes(collective: Collective) -> list[Decision]:
+    site, members = collective.site, collective.members
+
     sure: list[Decision] = []
     possible: list[Decision] = []
     for guard in _splitting(site.guard, members):

@@ -99,7 +99,8 @@ class _Matcher:
         return self.result
 
     def _report(self, cause: object, divergence: Divergence) -> None:
-        cause = cause.test if isinstance(cause, Decision) else cause
+        # What an assumed call shows may be dropped later, so it does not stand for what another root shows.
+        cause = (cause.test, divergence.collective.site.root) if isinstance(cause, Decision) else cause
         if cause not in self.reported and divergence.collective not in self.reported:
             self.reported.update((cause, divergence.collective))
             self.result.divergences.append(divergence)

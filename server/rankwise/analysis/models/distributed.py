@@ -137,8 +137,13 @@ def learn_mode(state: State) -> None:
     group = state.world.values.get("group")
     if type(group) is GuardedUnion:
         started, alone = where(group, lambda atom: atom is not UNBOUND), where(group, lambda atom: atom is UNBOUND)
-        if (started & state.when).lanes & (alone & state.when).lanes & RANKS == RANKS:
-            state.assume(~alone.on(RANKS) & ~started.on(alone.lanes & SOLO))
+        if started.lanes_with(state.when) & alone.lanes_with(state.when) & RANKS == RANKS:
+            # Another branch, which starts the group in its own way, must stay possible.
+            starts = (each.site.when for each in state.facts.calls[Role.START] if each.site.unit is state.unit)
+            started, alone = started.given(state.when), alone.given(state.when)
+            axiom = ~alone.on(RANKS) & ~started.on(alone.lanes & SOLO)
+            is_general = all(axiom.lanes_with(each) & RANKS for each in starts)
+            state.assume(axiom if is_general else axiom | ~state.when.of_job(EVERY))
 
 
 def _is_started(state: State) -> Value:

@@ -28,8 +28,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         ):
             continue
         # Later uses of the same number follow from the first.
-        if origin.node not in reported:
-            reported.add(origin.node)
+        if (site.root, origin.node) not in reported:
+            reported.add((site.root, origin.node))
             yield finding(
                 "global-rank-as-device",
                 site,

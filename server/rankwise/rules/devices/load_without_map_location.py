@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.queries import NONE, RANKS, can_both_run, is_surely, taint_of
+from rankwise.analysis.queries import NONE, RANKS, can_both_run, is_surely, last_name, taint_of
 from rankwise.fixes.arguments import set_keyword
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
@@ -48,10 +48,16 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 
 def _has_alternative(facts: Facts, load: LibraryCall) -> bool:
-    """The program chooses between this and a load that does map its tensors."""
+    """The program chooses between this and a load that does map its tensors, and not by whether there is a GPU."""
+    if any(each.outcome and _asks_for_gpu(each.decision.test) for each in load.site.guards):
+        return False
     return any(
         "map_location" in other.named
         and other.site.frame is load.site.frame
         and not can_both_run(other.site, load.site)
         for other in facts.calls[Role.LOAD]
     )
+
+
+def _asks_for_gpu(test: ast.AST) -> bool:
+    return isinstance(test, ast.Call) and last_name(test.func) == "is_available"

@@ -12,7 +12,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     reported: set[object] = set()
     for call in facts.outside_group:
         site, stop, start = call.site, call.stop, call.site.unit.start
-        cause = stop.node if stop else site.unit
+        cause = site.root, stop.node if stop else None
         if cause in reported or not site.ranks or any(guard.decision.is_handler for guard in site.guards):
             continue
         if stop is None:

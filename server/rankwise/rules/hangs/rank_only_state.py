@@ -13,7 +13,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     reported: set[object] = set()
     for state in facts.partial_state:
         site, cause = state.site, state.cause
-        key = (state.name, site.frame.function, cause)
+        key = (site.root, state.name, site.frame.function, cause)
         if (
             key in reported
             or not site.sure_ranks & ~state.having

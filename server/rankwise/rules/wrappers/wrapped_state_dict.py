@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, FileAccess, LibraryCall, Site
-from rankwise.analysis.queries import Wrapper, is_wrapper, mentions_in, objects, taint_of
+from rankwise.analysis.queries import Wrapper, is_prepared, is_wrapper, mentions_in, objects, taint_of
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -14,11 +14,16 @@ from rankwise.rules.unwrapping import unwrapper, wrapped_here, wrapper_name
 
 def check(facts: Facts) -> Iterator[Finding]:
     saved = [(state, access) for access in facts.files if access.action == "write" for state in _weights(access)]
-    if not saved or any(_wrapper(load) for load in facts.calls[Role.LOAD_STATE]):
-        return
+    is_loaded_alike = bool(saved) and any(_wrapper(load) for load in facts.calls[Role.LOAD_STATE])
     for state, access in saved:
         site, wrapper, model = state.site, _wrapper(state), state.named["self"]
-        if wrapper is None or _handles_prefix(site) or _handles_prefix(access.site):
+        # What `prepare` wraps is bare in a run with one process, which then cannot load a job's checkpoint.
+        if (
+            wrapper is None
+            or (is_loaded_alike and not is_prepared(wrapper))
+            or _handles_prefix(site)
+            or _handles_prefix(access.site)
+        ):
             continue
         fix = unwrap(site.source, model.node, unwrapper(facts, site, model.value), safe=False) if model.node else None
         yield finding(

@@ -1,32 +1,34 @@
-"""The checker must report a hang in exactly those generated programs whose ranks call different collectives."""
+"""The checker must report a fault in exactly those generated programs that have one for some value of their options."""
 
 import pytest
 
 from rankwise.checker.checker import Checker
-from tests.analysis.generating import program, sequences, shrunk
+from tests.analysis.generating import can_hang, can_raise, program, shrunk
 
-BATCHES, BATCH_SIZE = 6, 100
+BATCH_SIZE = 100
 HANGS = {"rank-guarded-collective", "collective-order-mismatch", "uneven-inputs"}
+KINDS = {"ranks": (HANGS, can_hang), "options": (HANGS, can_hang), "wrappers": ({"wrapped-attribute"}, can_raise)}
 
 
-@pytest.mark.parametrize("batch", range(BATCHES))
-def test_a_hang_is_reported_exactly_when_the_sequences_differ(batch, tmp_path):
+@pytest.mark.parametrize("batch", range(4))
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_fault_is_reported_exactly_when_a_run_can_show_one(kind, batch, tmp_path):
     checker, path = Checker([tmp_path]), tmp_path / "train.py"
+    expected, is_faulty = KINDS[kind]
 
     def is_wrong(text):
         checker.open(path, text)
         report = checker.check(path)
         assert not report.errors, text
         rules = {finding.rule for finding in report.findings}
-        return not rules <= HANGS or bool(rules) != (len(set(sequences(text))) > 1)
+        return not rules <= expected or bool(rules) != is_faulty(text)
 
-    for seed in range(batch * BATCH_SIZE, (batch + 1) * BATCH_SIZE):
-        if is_wrong(program(seed)):
-            pytest.fail(f"wrong verdict for seed {seed}, and still for:\n{shrunk(program(seed), is_wrong)}")
+    texts = [program(seed, kind) for seed in range(batch * BATCH_SIZE, (batch + 1) * BATCH_SIZE)]
+    for text in filter(is_wrong, texts):
+        pytest.fail(f"wrong verdict, and still for:\n{shrunk(text, is_wrong)}")
 
 
-def test_both_verdicts_are_common():
-    outcomes = [set(sequences(program(seed))) for seed in range(BATCH_SIZE * 3)]
-    hanging = sum(len(outcome) > 1 for outcome in outcomes)
-    agreeing = sum(len(outcome) == 1 and outcome != {()} for outcome in outcomes)
-    assert min(hanging, agreeing) > len(outcomes) / 4
+@pytest.mark.parametrize("kind", KINDS)
+def test_both_verdicts_are_common(kind):
+    faulty = sum(KINDS[kind][1](program(seed, kind)) for seed in range(BATCH_SIZE * 2))
+    assert 0.15 < faulty / (BATCH_SIZE * 2) < 0.75

@@ -19,6 +19,7 @@ import pyflakes.messages
 from rankwise.checker.checker import Checker
 from rankwise.rules.catalogue import RULES
 from rankwise.source.edits import applied
+from tests.rules.twins import faulty_twin
 
 _MARK = re.compile(r"(?m) *# expect: (.*)$")
 
@@ -87,6 +88,8 @@ def check(script, /, opening="", broken=False, anywhere=None, **other_files):
             project.require_marked(findings)
         else:
             assert [finding.rule for finding in findings] == anywhere, "\n".join(map(_described, findings)) or "missed"
+        if not (findings or broken or isinstance(script, list)):
+            project.require_faults_of_twin()
         checked = Checked(findings, [note for report in reports for note in report.notes])
         edits = [(finding, fix, project.checker.edits(fix)) for finding in findings for fix in finding.fixes]
         for finding, fix, its_edits in edits:
@@ -157,6 +160,15 @@ class _Project:
                 faults.append(f"unexpected {_described(finding)}")
         faults += [f"missed {rule} ({'/'.join(levels)}) at {path.name}:{line}" for path, line, rule, levels in unmet]
         assert not faults, "\n".join(faults)
+
+    def require_faults_of_twin(self):
+        path = self._programs[0]
+        twin, planted = faulty_twin(path.read_text(encoding="utf-8"))
+        self.checker.open(path, twin)
+        found = self.checker.check(path).findings
+        self.checker.close(path)
+        missed = set(planted) - {finding.span.line for finding in found}
+        assert not missed, f"silent about the faults on lines {sorted(missed)} of:\n{twin}"
 
     def require_mended(self, before, after, findings, rule=None):
         self.checker.open(after.path, _content(after))

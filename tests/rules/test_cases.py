@@ -12,6 +12,8 @@ SCRIPTS = sorted([*CASES.glob("*/bad.py"), *CASES.glob("*/good.py")])
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: f"{script.parent.name}-{script.stem}")
 def test_case(script):
-    imported = {path.name: path.read_text(encoding="utf-8") for path in script.parent.glob(f"{script.stem}_*.py")}
+    shared = [path for path in script.parent.glob("*.py") if not path.stem.startswith(("bad", "good"))]
+    helpers = [*shared, *script.parent.glob(f"{script.stem}_*.py")]
+    imported = {path.name: path.read_text(encoding="utf-8") for path in helpers}
     checked = check(script.read_text(encoding="utf-8"), **imported)
-    assert bool(checked.findings) == (script.stem == "bad")
+    assert checked.findings if script.stem == "bad" else all(each.severity == "hint" for each in checked.findings)

@@ -22,9 +22,11 @@ class Truth(NamedTuple):
     yes: Condition
     no: Condition
     taint: Taint = CLEAN
+    is_shared: bool = False
+    """All ranks test the same value. If the sides have different ranks, an earlier test has parted them."""
 
     def negated(self) -> Truth:
-        return Truth(self.no, self.yes, self.taint)
+        return self._replace(yes=self.no, no=self.yes)
 
 
 class Decision:
@@ -45,7 +47,7 @@ class Decision:
         self.lanes = yes | no
         self.undecided = yes & no
         """The ranks that may take either side."""
-        self.is_ranked = bool(yes and no and yes != no)
+        self.is_ranked = bool(yes and no and yes != no) and not truth.is_shared
         # In `rank == 0 and step % 10 == 0`, what is left open is not the rank.
         hides_rank = not self.is_ranked and not taint.local and bool(taint.ranked or taint.uneven)
         self.doubt = bool(self.undecided) and (taint.doubt or hides_rank)

@@ -51,7 +51,7 @@ def decision(state: State, test: ast.AST, statement: ast.AST, truth: Truth) -> D
 
 def enter(state: State, base: Guard | None, made: Decision, outcome: bool) -> bool:
     """Takes one side of a decision, and says whether any lane does."""
-    yes, no, taint = made.truth
+    yes, no, taint, _ = made.truth
     matters = (yes.lanes and no.lanes) or taint.topics
     state.resume(yes if outcome else no, Guard(base, made, outcome) if matters else base)
     if not state.live:
@@ -75,16 +75,17 @@ def _chain(state: State, test: ast.BoolOp) -> Truth:
     """`and`; and `or`, as the negation of `and` over negations."""
     is_and = isinstance(test.op, ast.And)
     when, guard = state.when, state.guard
-    passing, failing, taint = when, NEVER, CLEAN
+    passing, failing, taint, is_shared = when, NEVER, CLEAN, True
     for operand in test.values:
         truth = _evaluate(state, operand)
-        passing, stopping, _ = truth if is_and else truth.negated()
-        failing, taint = failing | stopping, taint | truth.taint
+        passing, stopping, *_ = truth if is_and else truth.negated()
+        failing, taint, is_shared = failing | stopping, taint | truth.taint, is_shared and truth.is_shared
         made = decision(state, operand, test, truth)
         if operand is test.values[-1] or not enter(state, state.guard, made, is_and):
             break
     state.resume(when, guard)
-    return Truth(passing, failing, taint) if is_and else Truth(failing, passing, taint)
+    whole = Truth(passing, failing, taint, is_shared)
+    return whole if is_and else whole.negated()
 
 
 def truth_of(state: State, value: Value) -> Truth:
@@ -94,7 +95,7 @@ def truth_of(state: State, value: Value) -> Truth:
         yes, no = path.split(holds)
         if holds.children and NEVER in (yes, no):
             state.consulted.append(holds)
-        return Truth(yes, no, taint)
+        return Truth(yes, no, taint, is_shared=not taint.may_differ and holds.of_strategy() is ALWAYS)
     yes = no = NEVER
     taint = CLEAN
     options = [(when, *_truth(state, atom)) for when, atom in alternatives(value, path.lanes)]

@@ -11,6 +11,7 @@ from rankwise.analysis.domain.lanes import MAIN, RANKS, Lanes, each
 from rankwise.analysis.domain.paths import Decision, guards
 from rankwise.analysis.domain.taint import Topic
 from rankwise.analysis.facts import Collective, Facts, Site
+from rankwise.analysis.matching.agreement import always_agree
 from rankwise.analysis.matching.causes import Divergence, Kind, causes_of, skipping
 from rankwise.analysis.matching.repetitions import loop_faults
 from rankwise.analysis.matching.sequences import Step, first_difference
@@ -181,7 +182,16 @@ class _Matcher:
         for members in {cluster.members for cluster in clusters}:
             group = [cluster for cluster in clusters if cluster.members == members]
             unpaired.update(cluster for cluster in group if cluster.decision.local)
+            plain = [one for one in self.all if one.kind == "plain" and one.members == members]
             ranked = [cluster for cluster in group if not cluster.decision.local]
+            roots = {cluster.collectives[0].site.root for cluster in ranked}
+            proved = {
+                root for root in roots if always_agree([each for each in plain if each.site.root is root], members)
+            }
+            self._windows(
+                [cluster for cluster in ranked if cluster.collectives[0].site.root in proved], plain, report=False
+            )
+            ranked = [cluster for cluster in ranked if cluster.collectives[0].site.root not in proved]
             # A decision that only may keep ranks away has nothing to pair with.
             unpaired.update(
                 cluster
@@ -189,16 +199,13 @@ class _Matcher:
                 if cluster.of_kind("plain")[0].site.lanes & members == members and cluster.decision.undecided
             )
             ranked = [cluster for cluster in ranked if cluster not in unpaired]
-            plain = [
-                collective for collective in self.all if collective.kind == "plain" and collective.members == members
-            ]
             left = self._windows(ranked, plain)
             if left and len(left) > 1 and not self._differs(left[0], plain):
                 continue
             unpaired.update(left)
         return unpaired
 
-    def _windows(self, clusters: list[_Cluster], plain: list[Collective]) -> list[_Cluster]:
+    def _windows(self, clusters: list[_Cluster], plain: list[Collective], report: bool = True) -> list[_Cluster]:
         positions = {collective: position for position, collective in enumerate(plain)}
         left: list[_Cluster] = []
         pairs: list[tuple[_Cluster, _Cluster]] = []
@@ -216,7 +223,7 @@ class _Matcher:
                     window = [*opening.of_kind("plain"), *closing.of_kind("plain")]
                 if not self._differs(opening, _Window(window)):
                     self.result.staggered.append((first.site, last.site))
-                elif self._encloses(opening, closing, window):
+                elif report and self._encloses(opening, closing, window):
                     left += later[: count - 1]
                 else:
                     continue

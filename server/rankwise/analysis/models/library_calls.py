@@ -28,7 +28,7 @@ from rankwise.analysis.models import (
 )
 from rankwise.analysis.models.registry import HANDLERS, new_object
 from rankwise.libraries import types
-from rankwise.libraries.vocabulary import Call, Trait
+from rankwise.libraries.vocabulary import Call, Strategies, Trait
 
 _MODULES_WITH_HANDLERS = (callbacks, data, launching, networks, options, plumbing, randomness, trackers, training)
 
@@ -43,7 +43,9 @@ def call(state: State, name: str, spec: Call, receiver: Value | None, arguments:
     made.is_dropped = isinstance(state.statement, ast.Expr) and state.statement.value is node
     if name.startswith((types.ACCELERATOR, types.STATE, types.FABRIC)):
         state.saw(DistributedEvidence.DISTRIBUTED, in_passing=name == types.STATE)
-    if spec.strategies and not spec.if_sharded:
+    if name.startswith("deepspeed."):
+        state.facts.considered |= Strategies.DEEPSPEED
+    elif spec.strategies and not spec.if_sharded:
         state.facts.considered |= spec.strategies
     if (spec.collective and not spec.if_sharded) or (spec.traits and Trait.NEEDS_GROUP in spec.traits):
         distributed.check_group(state, made)

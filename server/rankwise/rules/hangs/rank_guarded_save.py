@@ -18,7 +18,9 @@ def check(facts: Facts) -> Iterator[Finding]:
             continue
         # Moved out, a call that also writes or uploads would do that on every rank.
         spec = save.call.spec if save.call else None
-        can_move = spec is None or spec.main_only or not spec.writes
+        writing = (each.site for each in facts.files if each.action != "read")
+        has_writing_hook = any(call is save.site.node for site in writing for _, call, _ in site.callers())
+        can_move = (spec is None or spec.main_only or not spec.writes) and not has_writing_hook
         yield hang(
             "rank-guarded-save",
             divergence,

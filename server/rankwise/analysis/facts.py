@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Literal
 
@@ -111,7 +112,9 @@ class Site:
     @cached_property
     def path(self) -> Condition:
         """Its condition, with all that the analysis learned later. Only for use when that has ended."""
-        return self.when & self.unit.axioms
+        return (
+            reduce(lambda path, more: (path & more).bounded(), self.frame.context[::-1], self.when) & self.unit.axioms
+        )
 
     @property
     def lanes(self) -> Lanes:
@@ -131,7 +134,9 @@ class Site:
     def ranks(self) -> Lanes:
         """The ranks that may get here, in a job of several."""
         in_parent = self.unit.launches and self.launch is None
-        return 0 if in_parent or self.unit.has_one_rank else self.when.lanes_with(self.unit.axioms) & RANKS
+        if in_parent or self.unit.has_one_rank:
+            return 0
+        return reduce(operator.and_, map(self.when.lanes_with, (self.unit.axioms, *self.frame.context)), RANKS)
 
     @cached_property
     def sure_ranks(self) -> Lanes:
@@ -396,7 +401,8 @@ class Facts:
         lists = (self.collectives, self.forwards, self.backwards, self.files, self.hidden_attributes, self.devices)
         more = (self.module_attributes, self.rebindings, self.partial_state, self.iterations, self.outside_group)
         calls = (found for role, found in self.calls.items() if role in _REPORTED)
-        return sum(map(len, (*lists, *more, self.wrappers, self.polls, self.limits, self.mentions, *calls)))
+        every: list[Sized] = [*lists, *more, self.wrappers, self.polls, self.limits, self.mentions, *calls]
+        return sum(map(len, every))
 
     def uses(self, strategies: Strategies) -> Condition:
         """The condition that a job of several ranks is run with one of these strategies."""

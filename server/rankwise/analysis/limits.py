@@ -17,6 +17,8 @@ ALTERNATIVES = 16
 """Of one value, and of what one container is known to hold. Wrappers and ranks are kept first."""
 PATH_NODES = 100
 """In the diagram of a path's condition. Beyond that, its oldest tests are forgotten."""
+PATH_VARIABLES = 8
+"""In a caller's path. Beyond that, a function runs without it, and what it records is held against it afterwards."""
 CHOICE_VARIABLES = 6
 """That choose between the alternatives of one value. Beyond that, one new unknown makes the choice."""
 TESTED_UNKNOWNS = 3

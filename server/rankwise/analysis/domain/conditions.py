@@ -229,8 +229,16 @@ class Condition:
             for node in nodes:
                 node._size = min(node._size, len(nodes) // 2 + 1)
             return self
-        orders = sorted({node.variable.order for node in nodes if node.children} - {_LANE_ORDER, _STRATEGY_ORDER})
-        return self.without(lambda variable: variable.order <= orders[len(orders) // 2]).bounded()
+        orders = sorted(variable.order for variable in self.unknowns)
+        oldest = orders[len(orders) // 2]
+
+        @cache
+        def newer(node: Condition) -> Condition:
+            if node.variable.order <= oldest:
+                return NEVER if node is NEVER else ALWAYS
+            return _node(node.variable, node.cuts, [newer(child) for child in node.children])
+
+        return newer(self).bounded()
 
 
 def _aligned(a: Condition, b: Condition) -> tuple[Variable, Sequence[Cut], Iterable[tuple[Condition, Condition]]]:
@@ -284,9 +292,8 @@ def any_of(conditions: Iterable[Condition]) -> Condition:
     return reduce(operator.or_, conditions, NEVER)
 
 
-def chosen_anew(choices: Sequence[Condition]) -> list[Condition]:
+def chosen_anew(choices: Sequence[Condition], diagrams: Diagrams) -> list[Condition]:
     """Small conditions in place of large ones that exclude each other. Each stays possible where it was."""
-    diagrams = next(each.diagrams for each in choices if each.diagrams is not _SHARED)
     selector = diagrams.variable(reduce(operator.or_, (each.taint for each in choices)))
     possible = [each.of_strategy() for each in choices]
     if len(set(possible)) == 1:

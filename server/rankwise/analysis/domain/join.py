@@ -66,8 +66,10 @@ def union(options: Iterable[Alternative]) -> Value:
         found = _with_fewer_alternatives(found)
     if len(found) < 2:
         return found[0].atom if found else AbstractObject()
-    if len({variable for when, _ in found for variable in when.unknowns}) > limits.CHOICE_VARIABLES:
-        found = list(map(Alternative, chosen_anew([when for when, _ in found]), (atom for _, atom in found)))
+    unknowns = {variable for when, _ in found for variable in when.unknowns}
+    if len(unknowns) > limits.CHOICE_VARIABLES:
+        choices = chosen_anew([when for when, _ in found], unknowns.pop().diagrams)
+        found = list(map(Alternative, choices, (atom for _, atom in found)))
     return GuardedUnion(tuple(found))
 
 

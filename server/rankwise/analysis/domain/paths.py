@@ -184,6 +184,8 @@ class Frame:
     caller: Frame | None = None
     call: ast.AST | None = None
     depth: int = 0
+    context: tuple[Condition, ...] = ()
+    """What holds in its callers, and has been left out of its own paths to keep those small."""
     is_repeated: bool = False
     yields: list[Value] | None = None
     on_yield: Callable[[Value], None] | None = None

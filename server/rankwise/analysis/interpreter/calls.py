@@ -279,6 +279,10 @@ def _execute(
     frame = state.frame = Frame(state.scope, function, state.frame, node, state.frame.depth + 1, on_yield=on_yield)
     invocation.frame, frame.is_repeated = frame, definition in state.followed
     state.followed.add(definition)
+    frame.context = caller[0].context
+    if on_yield is None and len(when.unknowns - state.unit.axioms.unknowns) > limits.PATH_VARIABLES:
+        frame.context += (when,)
+        state.resume(when.of_strategy(), guard)
     parameters.bind(state, function, arguments)
     if function.region:
         state.region = Region(state.region, "with", definition, frame, guard, function.region)
@@ -297,6 +301,8 @@ def _execute(
     if state.live & RANKS == when.lanes & RANKS and len(state.exits) == since:
         # What the function checked of its own values is of no use to its caller.
         state.resume(when if state.when is when else when & state.when.of_strategy(), guard)
+    elif frame.context is not caller[0].context:
+        state.resume(when & state.when, state.guard)
     state.frame, state.scope, state.region, state.statement = caller
     return result or AbstractObject()
 

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from functools import cached_property, reduce
 from typing import Any
 
+from rankwise.analysis import limits
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.conditions import NEVER, Condition, any_of
+from rankwise.analysis.domain.conditions import NEVER, Condition, any_of, chosen_anew
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.memory import Fields, Slot
 from rankwise.analysis.domain.paths import Exit, Guard, PathState, common, guards
@@ -63,10 +64,14 @@ class _Merge:
     @cached_property
     def conditions(self) -> list[Condition]:
         """What tells each path from the others. Where nothing known does, as after a loop, a new variable stands in."""
+        owns = [path.when.given(self.whole).on(path.lanes) for path in self.paths]
+        if len({variable for own in owns for variable in own.unknowns}) > limits.CHOICE_VARIABLES:
+            return chosen_anew(owns, self.state.facts.diagrams)
         found: list[Condition] = []
         earlier = NEVER
-        for path in self.paths:
-            own = path.when.given(self.whole).on(path.lanes)
+        for path, own in zip(self.paths, owns, strict=True):
+            if len(self.paths) > limits.CHOICE_VARIABLES and earlier.lanes_with(path.when):
+                return chosen_anew(owns, self.state.facts.diagrams)
             if earlier.lanes_with(path.when):
                 instead = self.state.facts.diagrams.either_way()
                 found, own = [each & ~(own & instead) for each in found], own & (instead | ~any_of(found))

@@ -119,7 +119,15 @@ def _kind(state: State, value: object, depth: int) -> Hashable:
             parts.append(_kinds_in(state, value.store))
             held = (each for each in value.store.values.values() if type(each) in (Instance, Series, Dictionary))
             parts += (_kind(state, each, 1) for each in held if depth > 1)
-        return type(value), value.type, getattr(value, "cls", None), flags, value.traits, bool(value.wrapper), *parts
+        return (
+            type(value).__name__,
+            value.type,
+            getattr(value, "cls", None),
+            flags,
+            value.traits,
+            bool(value.wrapper),
+            *parts,
+        )
     if isinstance(value, Bound):
         return value.function.node, _kind(state, value.receiver, depth - 1) if depth else None
     return value.node if isinstance(value, Function) and value.scope.parent is None else value

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
+from rankwise.analysis import limits
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Condition, one_of
 from rankwise.analysis.domain.lanes import RANKS, Lanes
@@ -89,8 +90,10 @@ class State:
         self.facts.distributed.update((self.source.path, self.entry.source.path))
 
     def assume(self, axiom: Condition) -> None:
-        """Something holds on all paths of the unit. It is ignored if it would leave a rank without any."""
-        axioms, when = (self.unit.axioms & axiom).bounded(), self.when & axiom
+        """Something holds on all paths of the unit. It is ignored if it is large, or would leave a rank without any."""
+        if len(self.unit.axioms.unknowns | axiom.unknowns) > limits.CHOICE_VARIABLES:
+            return
+        axioms, when = self.unit.axioms & axiom, self.when & axiom
         if axioms.lanes == self.unit.axioms.lanes and when.lanes & RANKS == self.live & RANKS:
             self.unit.axioms, self.when = axioms, when
 

@@ -184,7 +184,11 @@ def _start(state: State, made: LibraryCall) -> Value | None:
 def begin(state: State, made: LibraryCall) -> None:
     state.saw(DistributedEvidence.DISTRIBUTED, in_passing=made.name == types.STATE)
     state.unit.start = state.unit.start or made
-    state.memory.write(state.world, "group", TRUE)
+    # Helpers ask for the shared state in passing, so where they do says nothing of how the program is run.
+    if made.name != types.STATE or state.guard is None or state.frame.depth < 2:
+        state.memory.write(state.world, "group", TRUE)
+    else:
+        state.unit.may_have_started = True
 
 
 @handles(Role.ACCELERATOR)

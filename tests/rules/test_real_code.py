@@ -235,3 +235,75 @@ def test_deeply_nested_model_without_buffers():
             with torch.no_grad():
                 model(torch.ones(4))
     """)
+
+
+def test_group_of_one_that_stands_in_without_a_launcher():
+    with_imports("""
+        if args.distributed:
+            dist.init_process_group("nccl")
+        else:
+            dist.init_process_group("nccl", rank=0, world_size=1)
+        torch.save({}, "a.pt")  # expect: write-on-every-rank
+    """)
+
+
+def test_offline_tracker_is_still_one_run_for_each_rank():
+    with_group("""
+        import wandb
+        if args.offline:
+            os.environ["WANDB_MODE"] = "offline"
+        wandb.init()  # expect: tracker-on-every-rank
+    """)
+
+
+def test_code_that_a_setting_turns_off_today():
+    with_group("""
+        from dataclasses import dataclass
+        @dataclass
+        class Settings:
+            report: bool = False
+        if Settings().report and rank == 0:
+            dist.barrier()  # expect: rank-guarded-collective
+    """)
+
+
+@pytest.mark.parametrize(
+    "test", ["hasattr(model, 'module')", "isinstance(model, DDP)", "type(model) in (DDP, nn.DataParallel)"]
+)
+def test_unknown_that_the_program_has_found_to_be_a_wrapper(test):
+    with_group(f"""
+        model = Net()
+        if {test}:
+            print(model.module.names, model.no_sync)
+            print(model.names)  # expect: wrapped-attribute warning
+        print(model.names)
+    """)
+
+
+def test_finding_that_an_uncalled_method_shares_with_its_caller():
+    check("""
+        from accelerate import Accelerator
+        class Runner:
+            def __init__(self):
+                self.accelerator = Accelerator()
+            def step(self, loss):
+                if self.accelerator.is_main_process:
+                    self.accelerator.gather(loss)  # expect: rank-guarded-collective
+            def run(self):
+                self.step(1)
+    """)
+
+
+def test_spawn_stays_possible_beside_another_way_to_start():
+    with_imports("""
+        def work(gpu, args):
+            if args.distributed:
+                dist.init_process_group("nccl")
+            torch.save({}, "a.pt")  # expect: write-on-every-rank
+        if __name__ == "__main__":
+            args.distributed = args.nodes > 1 or args.spawn
+            if args.spawn:
+                torch.multiprocessing.spawn(work, args=(args,), nprocs=2)
+            else:
+                work(0, args)
+    """)

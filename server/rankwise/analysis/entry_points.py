@@ -18,8 +18,8 @@ from rankwise.analysis.models import callbacks, distributed, guesses, semantics
 from rankwise.analysis.project import Project
 from rankwise.analysis.summaries.call_graph import CallGraph, Node, node_of
 from rankwise.analysis.summaries.effects import Effect
-from rankwise.analysis.summaries.following import is_telling
 from rankwise.analysis.summaries.mentions import DEFINITIONS, bindings_of, definitions_in, mentions_of
+from rankwise.analysis.summaries.relevance import is_telling
 from rankwise.libraries import index, types
 from rankwise.libraries.vocabulary import Role
 from rankwise.source.source import Source
@@ -37,6 +37,10 @@ def analyse(entry: Source, project: Project) -> Facts:
     has_entry_points = any(_is_about_ranks(facts.graph, node) for node in definitions)
     if not (is_distributed or has_entry_points or _is_declared(facts)):
         return facts
+    nodes, asks = [Node(entry, entry.tree), *definitions], Effect.RANK | Effect.COLLECTIVE
+    facts.may_be_job = _is_declared(facts) or any(
+        _is_about_ranks(facts.graph, node, asks) or facts.graph.reaches(node, Effect.SETUP) for node in nodes
+    )
     state = State(facts, semantics)
     facts.roots.append(state.root)
     distributed.assume_declared_strategies(state)
@@ -53,9 +57,9 @@ def _is_declared(facts: Facts) -> bool:
     return any(each.declared for each in facts.strategies)
 
 
-def _is_about_ranks(graph: CallGraph, node: Node) -> bool:
+def _is_about_ranks(graph: CallGraph, node: Node, effects: int = Effect.DISTRIBUTED) -> bool:
     """Whether a definition is worth running though nothing calls it. What it only leads to is checked on its own."""
-    if graph.reaches(node, Effect.DISTRIBUTED, in_own_file=True):
+    if graph.reaches(node, effects, in_own_file=True):
         return True
     members = [node]
     if isinstance(node.code, ast.ClassDef):

@@ -387,6 +387,8 @@ class Facts:
     """Where the path of a written file is handed to code that is not followed."""
     considered: Strategies = Strategies.NONE
     """The strategies that the program itself tests for, or sets up."""
+    may_be_job: bool = True
+    """Whether anything that the file leads to can show that it runs on several ranks."""
     switches_trackers_off: bool = False
     distributed: set[Path] = field(default_factory=set)
     memo: dict[object, object] = field(default_factory=dict)

@@ -30,7 +30,7 @@ from rankwise.analysis.domain.values import (
     unknown,
 )
 from rankwise.analysis.facts import PartialState
-from rankwise.analysis.interpreter import calls, modules
+from rankwise.analysis.interpreter import calls, modules, parameters
 from rankwise.analysis.interpreter.state import State
 
 
@@ -82,6 +82,8 @@ def _of_atom(state: State, owner: Value, name: str, node: ast.expr) -> Value:
         member = find(owner, name)
         if isinstance(member, Function) and member.binding == "classmethod":
             return Bound(member, owner)
+        if member is not None and parameters.is_switch(owner, name, member):
+            return state.constants.remembered((owner, name), AbstractObject)
         return state.narrow(member) if member is not None else state.models.inherited(owner, name, None)
     if isinstance(owner, Super):
         cls = class_of(owner.receiver) or owner.owner
@@ -134,7 +136,11 @@ def _of_object(state: State, owner: AbstractObject, name: str, node: ast.expr) -
         return stored
     cls = class_of(owner)
     member = find(cls, name) if cls is not None else None
-    if member is not None and owner.is_dynamic and type(member) in (Const, AbstractObject):
+    if (
+        cls
+        and member
+        and ((owner.is_dynamic and type(member) in (Const, AbstractObject)) or parameters.is_switch(cls, name, member))
+    ):
         member = None  # A default, which unseen code may have replaced.
     if stored is not None:
         if member is None and cls is not None and not cls.is_open and not owner.is_dynamic:

@@ -183,6 +183,10 @@ def _same_class(state: State, a: Value, b: Value) -> Value | None:
         return None
     if type(a) is ClassOf:
         answer = state.models.is_instance(state, a.value, b)
+        if answer is None and isinstance(a.value, AbstractObject):
+            holds = a.value.remembered(("is", b.name), state.facts.diagrams.either_way)
+            state.models.asked(a.value, b.name, holds)
+            return Predicate(holds, CLEAN)
         return answer if answer is FALSE or type(a.value) is Wrapper else None
     return FALSE if type(a) is Class else None
 

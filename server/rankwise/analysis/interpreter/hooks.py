@@ -6,6 +6,7 @@ import ast
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from rankwise.analysis.domain.conditions import Condition
 from rankwise.analysis.domain.paths import Region
 from rankwise.analysis.domain.taint import Taint
 from rankwise.analysis.domain.values import (
@@ -94,6 +95,9 @@ class Models(Protocol):
 
     # Built-in operations
     def is_instance(self, state: State, atom: Value, cls: Value) -> Value | None: ...
+
+    def asked(self, obj: AbstractObject, question: object, holds: Condition) -> None:
+        """An unknown was asked for its class or for an attribute, and the answer is yes where this holds."""
 
     def has_attribute(self, obj: AbstractObject, name: str) -> bool | None: ...
 

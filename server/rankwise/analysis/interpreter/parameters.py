@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 
+from rankwise.analysis.domain.taint import CLEAN
 from rankwise.analysis.domain.unions import sequence, taint_of
 from rankwise.analysis.domain.values import (
     TUPLE,
     AbstractObject,
     Arguments,
     Class,
+    Const,
+    External,
     Function,
     Instance,
     Series,
@@ -76,6 +79,18 @@ def fields(cls: Class) -> list[ast.AnnAssign]:
         for statement in each.node.body
         if isinstance(statement, ast.AnnAssign) and isinstance(statement.target, ast.Name)
     ]
+
+
+def is_switch(cls: Class, name: str, default: Value) -> bool:
+    """Whether it is a field that turns code on or off. What it is today must not rule that code out."""
+    is_choice = type(default) is External or (
+        type(default) is Const and type(default.value) is bool and default.taint is CLEAN
+    )
+    return (
+        is_choice
+        and bool(cls.node.decorator_list)
+        and any(syntax.last_name(each.target) == name for each in fields(cls))
+    )
 
 
 def tuple_items(obj: Instance) -> tuple[Value, ...] | None:

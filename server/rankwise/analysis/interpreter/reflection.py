@@ -77,7 +77,9 @@ def _open(state: State, atom: Value, question: object) -> Value:
     taint = DOUBT if atom.taint.doubt else CLEAN
     if not isinstance(atom, AbstractObject):
         return unknown(taint)
-    return Predicate(atom.remembered(("is", question), lambda: state.facts.diagrams.either_way(taint)), taint)
+    holds = atom.remembered(("is", question), lambda: state.facts.diagrams.either_way(taint))
+    state.models.asked(atom, question, holds)
+    return Predicate(holds, taint)
 
 
 def _type(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:

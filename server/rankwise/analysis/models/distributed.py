@@ -11,6 +11,7 @@ from rankwise.analysis import heuristics
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.conditions import NEVER, on_lanes
 from rankwise.analysis.domain.lanes import EVERY, RANKS, SOLO
+from rankwise.analysis.domain.paths import guards
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
 from rankwise.analysis.domain.unions import atoms, by_rank, constants, is_surely, items_of, taint_of, where
 from rankwise.analysis.domain.values import (
@@ -142,8 +143,8 @@ def learn_mode(state: State) -> None:
             starts = (each.site.when for each in state.facts.calls[Role.START] if each.site.unit is state.unit)
             started, alone = started.given(state.when), alone.given(state.when)
             axiom = ~alone.on(RANKS) & ~started.on(alone.lanes & SOLO)
-            is_general = all(axiom.lanes_with(each) & RANKS for each in starts)
-            state.assume(axiom if is_general else axiom | ~state.when.of_job(EVERY))
+            if all(axiom.lanes_with(each) & RANKS for each in starts if each.lanes & RANKS):
+                state.assume(axiom)
 
 
 def _is_started(state: State) -> Value:
@@ -166,7 +167,8 @@ def _is_started(state: State) -> Value:
 def _start(state: State, made: LibraryCall) -> Value | None:
     size = made.value("world_size")
     if (isinstance(size, Const) and size.value == 1 and not size.world) or is_surely(made.value("backend"), "fake"):
-        state.unit.has_one_rank = True
+        _start_alone(state, made)
+        return None
     begin(state, made)
     rank = made.named.get("rank")
     if rank is not None and isinstance(rank.node, ast.Name | ast.Attribute) and by_rank(rank.value) is None:
@@ -179,6 +181,20 @@ def _start(state: State, made: LibraryCall) -> Value | None:
     ):
         state.unit.is_one_node = True
     return None
+
+
+def _start_alone(state: State, made: LibraryCall) -> None:
+    """A group of one is the whole program's, or that of its run with one process."""
+    choices = [
+        guard.side.given(guard.decision.truth.yes | guard.decision.truth.no)
+        for guard in guards(state.guard)
+        if guard.decision.is_open
+    ]
+    if choices and state.live & RANKS:
+        state.assume(~choices[0].on(RANKS))
+        state.resume(state.when.on(SOLO), state.guard)
+    state.unit.has_one_rank = state.unit.has_one_rank or bool(state.live & RANKS)
+    begin(state, made)
 
 
 def begin(state: State, made: LibraryCall) -> None:
@@ -277,7 +293,8 @@ def set_variable(state: State, key: Value, value: Value) -> None:
     name = key.value if isinstance(key, Const) else None
     if name == "CUDA_VISIBLE_DEVICES" and taint_of(value).may_differ:
         state.unit.picks_devices = True
-    if name in services.SWITCHES_OFF:
+    is_by_rank = state.live & RANKS != RANKS or taint_of(value).may_differ
+    if name in services.SWITCHES_OFF and (is_by_rank or not is_surely(value, "offline", "online", "dryrun", "false")):
         state.facts.switches_trackers_off = True
     if name == "MASTER_ADDR" and is_surely(value, "localhost", "127.0.0.1"):
         state.unit.is_one_node = True

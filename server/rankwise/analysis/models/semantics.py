@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 
 from rankwise.analysis import heuristics
-from rankwise.analysis.domain.lanes import EVERY, RANKS
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint
 from rankwise.analysis.domain.unions import atoms, taint_of
 from rankwise.analysis.domain.values import (
@@ -26,7 +25,7 @@ from rankwise.analysis.models import (
     collectives,
     data,
     distributed,
-    files,
+    following,
     forwards,
     guesses,
     library_calls,
@@ -37,18 +36,18 @@ from rankwise.analysis.models import (
     unknown_calls,
     wrappers,
 )
-from rankwise.analysis.summaries.call_graph import node_of
-from rankwise.analysis.summaries.effects import Effect
-from rankwise.analysis.summaries.following import is_telling, may_matter
-from rankwise.analysis.summaries.mentions import mentions_of
 from rankwise.libraries import index, pytorch, types
 from rankwise.libraries.vocabulary import Trait
 
+should_follow = following.should_follow
+result_of = following.result_of
+not_followed = following.not_followed
 unseen = guesses.named
 unseen_argument = guesses.argument
 type_of_class = index.type_of_class
 unwrapped = wrappers.unwrapped
 has_attribute = wrappers.has_attribute
+asked = wrappers.notice_question
 is_instance = wrappers.is_instance
 annotated = wrappers.annotated
 returned = wrappers.returned
@@ -83,39 +82,6 @@ def decorated(state: State, function: Function, decorator: Value, name: str) -> 
         function.region = decorator.traits
     if function.only_on is None and heuristics.may_be_rank(name):
         function.only_on = unknown(DOUBT)
-
-
-def should_follow(state: State, function: Function, arguments: Arguments, node: ast.expr) -> bool:
-    if networks.is_partial(state) and mentions_of(function.node).assigned:
-        return True  # What it sets, only some ranks have.
-    is_used = not (type(state.statement) is ast.Expr and state.statement.value is node)
-    if not is_used and state.live == EVERY and not any(is_telling(each.value) for each in arguments.every()):
-        if state.frame.function is None and state.scope is state.entry.scope:
-            state.mains.add(function.node)
-        elif function.node in state.mains and state.root.assumed_call and state.frame.depth == 1:
-            # Another way to start the same program.
-            state.saw(state.facts.roots[0].evidence)
-            state.unit.may_have_started = True
-            not_followed(state, node, function)
-            return False
-    # A read matters only after a write that it may race with.
-    wanted = Effect.RECORDED | (Effect.READ if files.may_be_unfinished(state) else 0)
-    # All that can go wrong in a run with one process has to do with wrappers.
-    wanted = wanted if state.live & RANKS else Effect.SETUP
-    return may_matter(state.facts.graph, function, arguments, wanted, is_used)
-
-
-def result_of(state: State, function: Function) -> Taint:
-    return DOUBT if state.facts.graph.reaches(node_of(function), Effect.DOUBT) else CLEAN
-
-
-def not_followed(state: State, node: ast.AST, function: Function | None = None) -> Taint:
-    def may(effects: int) -> bool:
-        return function is None or state.facts.graph.reaches(node_of(function), effects)
-
-    if may(Effect.COLLECTIVE):
-        collectives.record_opaque(state, node)
-    return DOUBT if may(Effect.RANK | Effect.DOUBT) else CLEAN
 
 
 def calls_as_one(callee: GuardedUnion) -> bool:

@@ -152,8 +152,23 @@ def _hiding(state: State, model: Value, name: str) -> tuple[Wrapper | None, Cond
     return first, hidden
 
 
+def notice_question(obj: AbstractObject, question: object, holds: Condition) -> None:
+    """Where a program has found an unknown to be a wrapper, it is one."""
+    is_class = isinstance(question, str) and index.type_of_class(question) in (types.DDP, types.DATA_PARALLEL)
+    if obj.derived is not None and not is_wrapper(obj) and (is_class or question == "module"):
+        obj.derived[Wrapper] = obj.derived.get(Wrapper, NEVER) | holds
+
+
+def _as_found(state: State, owner: Value) -> Value:
+    found = owner.derived.get(Wrapper) if isinstance(owner, AbstractObject) and owner.derived else None
+    if found is None or not isinstance(owner, AbstractObject) or not state.when.implies(found):
+        return owner
+    return owner.remembered(types.DDP, lambda: Wrapper(types.DDP, AbstractObject()))
+
+
 def attribute_read(state: State, owner: Value, name: str, node: ast.expr, value: Value) -> Value:
     """Records an attribute that a wrapper hides, and `.module` of a model that has no wrapper."""
+    owner = _as_found(state, owner)
     if type(owner) is not GuardedUnion and not (
         isinstance(owner, AbstractObject) and (owner.wrapper or type(owner) is Wrapper)
     ):

@@ -81,7 +81,7 @@ def _may_be_tested_for(facts: Facts, hidden: HiddenAttribute, only_if: Latent | 
 def _severity(facts: Facts, wrapper: AbstractObject) -> Severity:
     """`prepare` uses DDP unless it is launched with DeepSpeed or FSDP, whose wrappers pass attributes on."""
     if not is_prepared(wrapper):
-        return "error"
+        return "error" if wrapper in facts.wrappers else "warning"  # Only a test of the program says that it is one.
     if heuristics.is_sharded_script(facts.entry.path.stem):
         return "hint"
     return "warning" if facts.strategies and all(each.name != "ddp" for each in facts.strategies) else "error"

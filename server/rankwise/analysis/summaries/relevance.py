@@ -27,6 +27,7 @@ from rankwise.analysis.summaries.effects import Effect
 from rankwise.analysis.summaries.mentions import mentions_of
 from rankwise.libraries import types
 
+_IN_RESULT = Effect.MAKES | Effect.DRAWS
 _CHANGING = ("append", "extend", "update", "insert", "add", "pop", "setdefault")
 _MADE = (
     types.MODULE,
@@ -47,7 +48,8 @@ def may_matter(graph: CallGraph, function: Function, arguments: Arguments, wante
     """`wanted` has the effects that can show at this call. `is_used` says whether its result is looked at."""
     mentions = mentions_of(function.node)
     gives = is_used and mentions.returns
-    leaves_trace = gives or bool(mentions.assigned) or not mentions.attributes.isdisjoint(_CHANGING)
+    changes = bool(mentions.assigned) or not mentions.attributes.isdisjoint(_CHANGING)
+    leaves_trace = bool(wanted & _IN_RESULT) and (gives or changes)
     if function.scope.parent is not None or mentions.rebinds:
         return True
     given = [argument.value for argument in arguments.every()] + ([arguments.spread] if arguments.spread else [])
@@ -60,9 +62,9 @@ def may_matter(graph: CallGraph, function: Function, arguments: Arguments, wante
         ]
     if any(map(is_telling, given)) or (leaves_trace and any(map(_is_known, given))):
         return True
-    if graph.reaches(node_of(function), wanted | (Effect.MAKES | Effect.DRAWS if leaves_trace else 0)):
+    if graph.reaches(node_of(function), wanted if leaves_trace else wanted & ~_IN_RESULT):
         return True
-    return any(_may_act(graph, value, wanted, set()) for value in given)
+    return any(_may_act(graph, value, wanted & ~_IN_RESULT, set()) for value in given)
 
 
 def _is_known(value: Value) -> bool:

@@ -35,34 +35,48 @@ def claim(grounds: Callable[Concatenate[_Context, _Subjects], Grounds]) -> Calla
 class Prover:
     """A claim holds unless it leads to a doubt, so claims may rest on each other, as they do for `step = step + 1`.
 
-    Each claim is looked at once, however many fixes rest on it.
+    The grounds of each claim are worked out once, however many fixes rest on it. A search ends at its first doubt.
     """
 
     def __init__(self, context: Any) -> None:
         self._context = context
         self._verdicts: dict[Claim, Doubt | None] = {}
+        self._grounds: dict[Claim, list[Claim]] = {}
 
     def doubt(self, goal: Claim) -> Doubt | None:
         if goal in self._verdicts:
             return self._verdicts[goal]
         resting_on: dict[Claim, list[Claim]] = {goal: []}
-        doubted: dict[Claim, Doubt] = {}
         waiting = [goal]
         for current in waiting:
-            for ground in current.grounds(self._context, *current.subjects):
-                doubt = ground if isinstance(ground, Doubt) else self._verdicts.get(ground) or doubted.get(ground)
-                if doubt is not None:
-                    doubted[current] = doubt
-                    break
-                if isinstance(ground, Claim) and ground not in self._verdicts:
-                    if ground not in resting_on:
-                        waiting.append(ground)
-                    resting_on.setdefault(ground, []).append(current)
-        fallen = list(doubted)
+            grounds = self._open_grounds(current)
+            if isinstance(grounds, Doubt):
+                self._topple(current, resting_on, grounds)
+                return self._verdicts[goal]
+            for ground in grounds:
+                if ground not in resting_on:
+                    waiting.append(ground)
+                resting_on.setdefault(ground, []).append(current)
+        self._verdicts.update(dict.fromkeys(waiting))
+        return None
+
+    def _open_grounds(self, stated: Claim) -> list[Claim] | Doubt:
+        """Those without a verdict, or else the first doubt."""
+        known = self._grounds.get(stated)
+        found = []
+        for ground in stated.grounds(self._context, *stated.subjects) if known is None else known:
+            if isinstance(ground, Doubt):
+                return ground
+            if ground not in self._verdicts:
+                found.append(ground)
+            elif (doubt := self._verdicts[ground]) is not None:
+                return doubt
+        self._grounds[stated] = found
+        return found
+
+    def _topple(self, first: Claim, resting_on: dict[Claim, list[Claim]], doubt: Doubt) -> None:
+        fallen, seen = [first], {first}
         for current in fallen:
-            for dependant in resting_on[current]:
-                if dependant not in doubted:
-                    doubted[dependant] = doubted[current]
-                    fallen.append(dependant)
-        self._verdicts.update({each: doubted.get(each) for each in waiting})
-        return self._verdicts[goal]
+            self._verdicts[current] = doubt
+            fallen += [each for each in dict.fromkeys(resting_on[current]) if each not in seen]
+            seen.update(resting_on[current])

@@ -38,6 +38,7 @@ class Code:
         self.facts = facts
         self._prover = Prover(self)
         self._indexed: dict[Source, Syntax] = {}
+        self._latest: Syntax | None = None
         self._kept: dict[object, Any] = {}
         self.library_calls: dict[ast.AST, list[LibraryCall]] = {}
         """Each time that the analysis came to a call of a library."""
@@ -81,7 +82,11 @@ class Code:
         return self._indexed[source]
 
     def syntax(self, node: ast.AST) -> Syntax:
-        return next(each for each in self._indexed.values() if node in each.parents or node is each.tree)
+        found = self._latest
+        if found is None or node not in found.parents:
+            found = next(each for each in self._indexed.values() if node in each.parents or node is each.tree)
+            self._latest = found
+        return found
 
     def parent(self, node: ast.AST) -> ast.AST:
         return self.syntax(node).parents[node]
@@ -89,8 +94,8 @@ class Code:
     def frame(self, node: ast.AST) -> ast.AST:
         return frame_of(self.syntax(node), node)
 
-    def variable(self, name: ast.Name) -> Variable:
-        return variable(self.syntax(name), name.id, name)
+    def variable(self, name: ast.Name | ast.arg) -> Variable:
+        return variable(self.syntax(name), name.id if isinstance(name, ast.Name) else name.arg, name)
 
     def _holding(self, word: str) -> list[Syntax]:
         return self.kept(("word", word), lambda: [self.index(each) for each in self.sources if word in each.text])

@@ -94,7 +94,8 @@ def guard_tracker(
 ) -> Fix | None:
     """Guards the making of a tracker and each call on the name or attribute that holds it, which is None elsewhere.
 
-    None if the tracker is passed on, or if the result of a call on it is used.
+    None if the tracker is passed on, or if the result of a call on it is used. `enclosed` also gets each `if` that
+    tests for the tracker, since the other ranks then skip it.
     """
     syntax = syntax_of(source)
     made = syntax.statement(node)
@@ -109,8 +110,12 @@ def guard_tracker(
         if found is None:
             return None
         uses = found
+    tested: list[ast.stmt] = []
     for use in uses:
-        if _is_protected(syntax, use, condition, must_run_everywhere):
+        if _is_guarded(syntax, use, condition):
+            continue
+        if test := _test_for_none(syntax, use, must_run_everywhere):
+            tested.append(test)
             continue
         if not _is_only_called_on(syntax, use):
             return None
@@ -128,7 +133,7 @@ def guard_tracker(
     if targets and not any(made in each.run for each in guards):
         return None
     if enclosed is not None:
-        enclosed += [each.run for each in guards]
+        enclosed += [*(each.run for each in guards), *([each] for each in dict.fromkeys(tested))]
     return offer(syntax, f"Guard the tracker and its uses with {_shown(condition)}", True, write)
 
 
@@ -155,21 +160,28 @@ def _is_only_called_on(syntax: Syntax, use: ast.expr) -> bool:
     return False
 
 
-def _is_protected(syntax: Syntax, use: ast.expr, condition: str, must_run_everywhere: Predicate) -> bool:
-    """Whether the use is already under the guard, or under a test for None that the other ranks can safely fail."""
-    holder = ast.unparse(use)
+def _is_guarded(syntax: Syntax, use: ast.expr, condition: str) -> bool:
     guarded = ast.unparse(parse_expression(_shown(condition)))
     for child, parent in syntax.lineage(use):
-        if not isinstance(parent, ast.If):
-            continue
-        tests = {ast.unparse(test): test for test in conjuncts(parent.test)}
-        if guarded in tests and child in parent.body:
+        tests = conjuncts(parent.test) if isinstance(parent, ast.If) and child not in parent.orelse else []
+        if guarded in map(ast.unparse, tests) and (child is not getattr(parent, "test", None) or _asks(use, tests)):
             return True
-        matching = [tests[text] for text in (holder, f"{holder} is not None") if text in tests]
-        if matching and (child in parent.body or syntax.within(use, matching)):
-            escapes = any(uses_after(syntax, each, [parent]) for each in bound_in(syntax, [parent]))
-            return not (escapes or must_run_everywhere(parent) or jumps_out(syntax, [parent]))
     return False
+
+
+def _asks(use: ast.expr, tests: Sequence[ast.expr]) -> list[ast.expr]:
+    """Those tests that ask whether it is there."""
+    return [each for each in tests if ast.unparse(each).removesuffix(" is not None") == ast.unparse(use)]
+
+
+def _test_for_none(syntax: Syntax, use: ast.expr, must_run_everywhere: Predicate) -> ast.If | None:
+    """The one around the use, if the other ranks can fail it and go on."""
+    for child, parent in syntax.lineage(use):
+        matching = _asks(use, conjuncts(parent.test)) if isinstance(parent, ast.If) else []
+        if isinstance(parent, ast.If) and matching and (child in parent.body or syntax.within(use, matching)):
+            escapes = any(uses_after(syntax, each, [parent]) for each in bound_in(syntax, [parent]))
+            return None if escapes or must_run_everywhere(parent) or jumps_out(syntax, [parent]) else parent
+    return None
 
 
 def _shown(condition: str) -> str:

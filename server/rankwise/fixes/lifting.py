@@ -1,6 +1,7 @@
 """Moves a lambda or a local function to module level, where workers can find it by name."""
 
 import ast
+from dataclasses import replace
 
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.imports import qualified
@@ -8,10 +9,11 @@ from rankwise.fixes.literals import has_comment, is_in_string
 from rankwise.fixes.offer import offer
 from rankwise.fixes.patch import Patch, moved
 from rankwise.fixes.scopes import Variable, frame_of, fresh_name, is_bound, loop_of, used_in, variable
-from rankwise.fixes.syntax import COMPREHENSIONS, DEFINITIONS, FUNCTIONS, Syntax, called_name, syntax_of
+from rankwise.fixes.syntax import COMPREHENSIONS, DEFINITIONS, FUNCTIONS, Syntax, called_name, syntax_of, walk
 from rankwise.source.source import Source
 
 Function = ast.Lambda | ast.FunctionDef
+_MADE_AFRESH = (ast.Call, ast.List, ast.Dict, ast.Set, *COMPREHENSIONS)
 
 
 def lift_callable(source: Source, node: ast.expr, name: str = "collate", *, safe: bool = True) -> Fix | None:
@@ -50,7 +52,23 @@ def lift_callable(source: Source, node: ast.expr, name: str = "collate", *, safe
             partial = patch.spelled(qualified("functools.partial"), use) if captures else None
             patch.substitute(use, f"{partial}({', '.join([new_name, *captures])})" if partial else new_name)
 
-    return offer(syntax, f"Move to a module-level function, {new_name}", safe, write)
+    check = _check(syntax, function, uses if captures else [])
+    fix = offer(syntax, f"Move to a module-level function, {new_name}", safe and check is None, write)
+    return replace(fix, check=check) if check else fix
+
+
+def _check(syntax: Syntax, function: Function, partials: list[ast.expr]) -> str | None:
+    """How the lifted function may differ. `partials` are the uses that each become a new `partial`."""
+    if any(isinstance(syntax.parents[use], ast.Attribute | ast.Compare) for use in partials):
+        return "that a `partial` can stand for the function everywhere"
+    defaults = [*function.args.defaults, *filter(None, function.args.kw_defaults)]
+    is_fresh = any(isinstance(each, _MADE_AFRESH) for each in walk(defaults))
+    if is_fresh or any(len(each.bindings) > 1 for each in used_in(syntax, defaults)):
+        return "that its defaults may be worked out once, on import"
+    for each in used_in(syntax, [function]):
+        if each.scope is syntax.tree and any(frame_of(syntax, one) is not syntax.tree for one in each.bindings):
+            return f"that a worker may see `{each.name}` as it is on import"
+    return None
 
 
 def _name(syntax: Syntax, function: Function, role: str) -> str:

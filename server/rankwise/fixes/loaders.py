@@ -19,13 +19,24 @@ from rankwise.source.source import Source
 _LOADER_SHUFFLE, _SAMPLER_SHUFFLE = 2, 3
 
 
+def _counted(loop: ast.For) -> ast.expr:
+    counted = loop.iter
+    while isinstance(counted, ast.Call) and called_name(counted) in ("tqdm", "track", "list") and counted.args:
+        counted = counted.args[0]
+    return counted
+
+
+def _gives_integers(counted: ast.expr) -> bool:
+    if called_name(counted) == "count":
+        return not any(isinstance(getattr(each, "value", each), float | ast.Div) for each in ast.walk(counted))
+    return called_name(counted) in ("range", "trange", "enumerate")
+
+
 def _epoch_of(syntax: Syntax, loop: ast.stmt) -> ast.Name | None:
     """The variable that counts the loop's rounds."""
     if not isinstance(loop, ast.For):
         return None
-    counted, target = loop.iter, loop.target
-    while isinstance(counted, ast.Call) and called_name(counted) in ("tqdm", "track", "list") and counted.args:
-        counted = counted.args[0]
+    counted, target = _counted(loop), loop.target
     if called_name(counted) == "enumerate" and isinstance(target, ast.Tuple):
         target = target.elts[0]
     elif not isinstance(target, ast.Name) or (
@@ -50,7 +61,7 @@ def add_set_epoch(source: Source, loop: ast.stmt, sampler: str) -> Fix | None:
     if epoch is None or not isinstance(loop, ast.For):
         return None
     title = "Call set_epoch at the start of each epoch"
-    counts = any(called_name(each) in ("range", "trange", "count", "enumerate") for each in ast.walk(loop.iter))
+    counts = _gives_integers(_counted(loop))
     is_renamed_in_use = epoch.id == "_" and bool(variable(syntax, "_", epoch).uses)
     fix = offer(
         syntax, title, counts and not is_renamed_in_use, lambda patch: _write_set_epoch(patch, loop, epoch, sampler)

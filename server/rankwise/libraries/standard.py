@@ -29,6 +29,7 @@ LIBRARY = Library(
             f"shutil.{name}": Call("src dst", writes="dst", reads="src")
             for name in ("copy", "copy2", "copyfile", "copytree")
         },
+        "os.chdir": Call("path"),
         "os.path.join": Call(role=Role.PATH),
         **{name: Call(role=Role.FIRST_ARGUMENT) for name in ("os.path.abspath", "os.path.expanduser", "os.fspath")},
         **{f"os.path.{name}": Call(role=Role.EXISTS) for name in ("exists", "isfile", "isdir")},

@@ -26,6 +26,8 @@ from rankwise.source.source import Source
 
 _KNOWN_READER = Doubt("that no other rank uses the file before it is there")
 _NEARBY_USES = 32
+_ASK_THE_HUB = ("hf_hub_download", "snapshot_download", "list_repo_files", "repo_info", "model_info")
+_TAKE_A_FOLDER = ("upload_folder", "upload_large_folder", "copytree", "move")
 _FETCHES = ("shutil.copy", "urllib.")
 
 
@@ -100,7 +102,7 @@ class _Writes:
             first = next(filter(self._can_guard, writes), None)
             # The same code may also run for a file of the rank's own, or on another rank alone.
             others = (each for each in (self._at[first.site.node] if first else ()) if each not in self._repeated)
-            if first and not any(not each.site.lanes & MAIN or _has_own_path(each) for each in others):
+            if first and not any(_lacks_main(each) or _has_own_path(each) for each in others):
                 run = self._run(first.site, never)
                 claim = run and only_rank_0_needs(tuple(run), frozenset())
                 self._kinds[statement] = code_of(first.site, self._facts).holds(claim) if claim else None
@@ -155,6 +157,7 @@ class _Writes:
             only_rank_0_needs(tuple(run), frozenset()),
             can_wait(run[0]) if barrier else reader,
             *(_doubt_about(each, is_read=bool(reader)) for each in writes),
+            *(self._unfinished(each) for each in writes if each.call.title in _TAKE_A_FOLDER),
             *(unwrap_doubt(facts, each) for each in hidden),
         )
         self._fixes.update(dict.fromkeys(neighbours.intersection(inside), fix))
@@ -168,7 +171,33 @@ class _Writes:
         doubt = code.doubt(unread_after(last, is_folder)) if on_disk else None
         nodes = {each.site.statement for each in writes}
         is_used = any(self._is_used(each, nodes) for each in writes)
+        if len(on_disk) < len(writes) and doubt is None and self._needs_the_hub(writes[-1].site):
+            doubt = Doubt("that no other rank needs the upload before it is done")
         return _KNOWN_READER if is_used else doubt
+
+    def _needs_the_hub(self, site: Site) -> bool:
+        """Whether other ranks may download after a site, or upload something of their own."""
+        code = code_of(site, self._facts)
+        asked = (call for name in _ASK_THE_HUB for call in code.calls_named(name))
+        return any(each.site.order > site.order for each in self._own if each.action == "upload") or any(
+            code.frame(each) is not code.frame(site.node) or site.loops or start_of(each) > start_of(site.node)
+            for each in asked
+        )
+
+    @cached_property
+    def _own(self) -> list[FileAccess]:
+        """What ranks other than 0 write for themselves."""
+        writes = (each for each in self._facts.files if each.action != "read" and not each.main_only)
+        return [each for each in writes if each.site.ranks & ~MAIN and (_has_own_path(each) or _lacks_main(each))]
+
+    def _unfinished(self, taking: FileAccess) -> Doubt | None:
+        """While every rank takes a folder, the last to do so finds it complete. Rank 0 alone may come too early."""
+        now = taking.site.order
+        met = max((each for each in self._barriers if each < now), default=-1)
+        saves = [each.site for each in self._facts.collectives if each.kind == "save"]
+        if any(met < site.order < now for site in (*(each.site for each in self._own), *saves)):
+            return Doubt("that the other ranks have finished writing to the folder")
+        return None
 
     @cached_property
     def _uses(self) -> list[tuple[Site, Value]]:
@@ -198,6 +227,10 @@ class _Writes:
 def _fills(write: FileAccess) -> bool:
     """Whether it may make or remove a folder on the way."""
     return write.call.title in ("save_pretrained", "save_to_disk", "copytree", "move", "rename", "replace")
+
+
+def _lacks_main(access: FileAccess) -> bool:
+    return not access.site.lanes & MAIN
 
 
 def _has_own_path(access: FileAccess) -> bool:

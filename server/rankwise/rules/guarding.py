@@ -1,13 +1,15 @@
 """Decides whether a side effect happens on every rank."""
 
+import ast
 from bisect import bisect_left, bisect_right
 from typing import cast
 
-from rankwise.analysis.facts import Facts, FileAccess, Site
+from rankwise.analysis.facts import Facts, FileAccess, LibraryCall, Site
 from rankwise.analysis.queries import (
     LOCAL_MAIN,
     RANKS,
     Const,
+    constants,
     heuristics,
     is_surely,
     matching,
@@ -54,8 +56,31 @@ def _is_contested(facts: Facts, access: FileAccess) -> bool:
         return False
     if any(taint_of(path).may_differ for path in access.paths) or _is_checked_in_turn(facts, site):
         return False
+    if _is_in_own_folder(facts, access) or _has_it_alone(access):
+        return False
     # Losing the race to create or delete something raises, and so a handler settles it.
     return access.action not in ("create", "delete") or not any(region.kind == "try" for region in site.regions)
+
+
+def _is_in_own_folder(facts: Facts, access: FileAccess) -> bool:
+    """Whether each rank has moved to a working folder of its own, and the path may be relative to that."""
+    if _is_in_own_folder not in facts.memo:
+        facts.memo[_is_in_own_folder] = [each for each in facts.library_calls if each.name == "os.chdir"]
+    moves = [
+        each for each in cast(list[LibraryCall], facts.memo[_is_in_own_folder]) if each.site.unit is access.site.unit
+    ]
+    latest = [each for each in moves if each.site.order < access.site.order][-1:]
+    is_absolute = any(str(each).startswith("/") for path in access.paths for each in constants(path))
+    return access.action != "upload" and not is_absolute and any(taint_of(each.first).may_differ for each in latest)
+
+
+def _has_it_alone(access: FileAccess) -> bool:
+    """`if output is not None: save(output)`, where that depends on the rank, leaves it to the ranks that have one."""
+    written = {ast.unparse(node) for value, node in access.call.named.values() if node and taint_of(value).ranked}
+    tests = (each.decision.test for each in access.site.guards if each.outcome and each.decision.undecided)
+    return any(
+        isinstance(test, ast.expr) and ast.unparse(test).removesuffix(" is not None") in written for test in tests
+    )
 
 
 def _is_marker(facts: Facts, access: FileAccess) -> bool:

@@ -1,11 +1,13 @@
 """Chooses how to unwrap a model at a place."""
 
 import ast
+from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, HiddenAttribute, Site
 from rankwise.analysis.queries import AbstractObject, Frame, Value, atoms, heuristics, is_wrapper, last_name
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.scopes import variable
+from rankwise.fixes.syntax import same_code
 from rankwise.fixes.unwrap import Unwrapper
 from rankwise.libraries import frameworks, types
 from rankwise.rules import idioms
@@ -14,10 +16,11 @@ from rankwise.rules.reporting import here
 from rankwise.rules.safety.callers import all_seen
 from rankwise.rules.safety.claims import Doubt
 from rankwise.rules.safety.code import Code, code_of
+from rankwise.rules.safety.control import caught
 from rankwise.rules.safety.variables import is_set_on_self, start_of
 from rankwise.rules.safety.verdicts import judged, unless
 
-_SETTERS = ("register_buffer", "register_parameter", "register_module", "add_module", "setattr")
+_SETTERS = ("register_buffer", "register_parameter", "register_module", "add_module", "setattr", "__setattr__")
 
 
 def unwrapper(facts: Facts, site: Site, model: Value) -> Unwrapper:
@@ -76,21 +79,57 @@ def unwrap_doubt(facts: Facts, hidden: HiddenAttribute) -> Doubt | None:
         return Doubt(f"that `{name}` is not meant for DeepSpeed's or FSDP's wrapper")
     if code.kept((unwrap_doubt, name), lambda: _may_be_set_on_wrapper(code, name)):
         return Doubt(f"that `{name}` was not set on the wrapper")
-    return None
+    return caught(code, hidden.site.node, "AttributeError")
+
+
+def is_set_on_wrapper(facts: Facts, hidden: HiddenAttribute) -> bool:
+    """By a call such as `register_buffer`, between the wrapping and this use."""
+    site, made = hidden.site, hidden.wrapper.made
+    code = code_of(site, facts)
+    for call, owner, key in _setters(code, hidden.attribute):
+        visits = (each for each in code.library_calls.get(call, ()) if each.site.order < site.order)
+        is_between = (
+            made is not None
+            and code.frame(call) is _frame(site) is _frame(made.site)
+            and start_of(made.site.node) < start_of(call) < start_of(site.node)
+        )
+        is_on_it = is_between and owner is not None and same_code(owner, hidden.expression)
+        if key and (is_on_it or any(hidden.wrapper in atoms(each.value("self")) for each in visits)):
+            return True
+    return False
+
+
+def _setters(code: Code, name: str) -> list[tuple[ast.AST, ast.expr | None, bool]]:
+    """What may set an attribute without naming it as one: the place, the object, and whether it is surely this one."""
+
+    def find() -> Iterator[tuple[ast.AST, ast.expr | None, bool]]:
+        for setter in _SETTERS:
+            for call in code.calls_named(setter):
+                is_function = "setattr" in setter and len(call.args) == 3
+                key = call.args[is_function] if call.args else None
+                owner = call.args[0] if is_function else getattr(call.func, "value", None)
+                if isinstance(key, ast.Constant):
+                    yield from [(call, owner, True)] if key.value == name else []
+                elif "setattr" not in setter or _may_be_model(owner):
+                    yield call, owner, False
+        tables: list[tuple[ast.AST, ast.expr]] = [(each, each.value) for each in code.attributes("__dict__")]
+        for table, owner in (*tables, *((call, call.args[0]) for call in code.calls_named("vars") if call.args)):
+            use = code.parent(table)
+            if isinstance(getattr(use, "ctx", None), ast.Store) or last_name(use) in ("update", "setdefault"):
+                words = (getattr(one, "arg", getattr(one, "value", None)) for one in ast.walk(code.parent(use)))
+                if (is_named := name in words) or _may_be_model(owner):
+                    yield table, owner, is_named
+
+    return code.kept((_setters, name), lambda: [each for each in find() if last_name(each[1]) != "self"])
 
 
 def _may_be_set_on_wrapper(code: Code, name: str) -> bool:
     """By code that runs after a model is wrapped, or of which it is not known when it runs."""
     wrapped = [each.made.site for each in code.facts.wrappers if each.made]
     setters: list[ast.AST] = [each for each in code.stores(name) if not is_set_on_self(each)]
-    for setter in _SETTERS:
-        for call in code.calls_named(setter):
-            key = call.args[setter == "setattr"] if len(call.args) > (setter == "setattr") else None
-            owner = call.args[0] if setter == "setattr" and call.args else getattr(call.func, "value", None)
-            if last_name(owner) != "self" and (not isinstance(key, ast.Constant) or key.value == name):
-                is_other = setter == "setattr" and not isinstance(key, ast.Constant) and not _may_be_model(owner)
-                setters += [] if is_other else [call]
-    return any(
+    setters += [place for place, _, _ in _setters(code, name)]
+    is_patched = bool(code.stores("__getattr__") or code.stores("__class__"))
+    return is_patched or any(
         not all(code.frame(each) is _frame(site) and start_of(each) < start_of(site.node) for site in wrapped)
         for each in setters
     )

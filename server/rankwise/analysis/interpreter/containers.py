@@ -160,6 +160,7 @@ def write_item(state: State, owner: Value, key: Value, value: Value) -> None:
         state.models.item_set(state, obj, key, value)
         if type(obj) is Series or (type(obj) is Dictionary and not isinstance(key, Const)):
             _reshape(state, obj, added=(value,))
+            _notice_choosing(state, obj)
         elif isinstance(key, Const):
             store, name = obj.own_store(), _key(obj, key.value)
             if type(obj) is not Dictionary and name not in store.values:
@@ -238,6 +239,14 @@ def _grow(state: State, container: AbstractObject, how: str, added: Value) -> No
             [each for obj in objects(added) for each in elements_in(obj)] if how == "extend" else [added],
         )
     _inherit(state, container, taint_of(added).of_element())
+    _notice_choosing(state, container)
+
+
+def _notice_choosing(state: State, container: AbstractObject) -> None:
+    """A test such as `index % world_size == rank` gives each rank its own items."""
+    decisions = (guard.decision for guard in guards(state.guard) if guard.decision.serial > container.born)
+    if any(each.doubt and each.truth.taint.ranked for each in decisions):
+        _inherit(state, container, DOUBT)
 
 
 def _parting(state: State) -> int:

@@ -10,6 +10,7 @@ from rankwise.analysis import limits
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.paths import Region
+from rankwise.analysis.domain.taint import DOUBT
 from rankwise.analysis.domain.unions import atoms, objects, sequence, taint_of, taint_of_all
 from rankwise.analysis.domain.values import (
     TUPLE,
@@ -117,7 +118,7 @@ def start(state: State, iterable: Value, node: ast.expr, loop: Region | None) ->
                     else unknown(atom.taint)
                 )
         if type(atom) is Series and (inside := containers.any_element(state, atom)) is not None:
-            return inside
+            return unknown(taint_of(inside) | DOUBT) if atom.taint.doubt and join.is_plain(inside) else inside
         return _any_unknown_element(atom) if loop and not atom.certain else unknown(atom.taint.of_element())
 
     return join.mapped(iterable, state.live, element)

@@ -113,6 +113,8 @@ def element(state: State, obj: AbstractObject, node: ast.expr, loop: Region | No
         return join.mapped(obj.inner, state.live, lambda atom: _start(state, prepared(state, atom), node, loop))
     if obj.type == types.PARAMETER:
         return sequence(TUPLE, (AbstractObject(), obj)) if obj.name == "named_parameters" else obj
+    if obj.type == types.DISTRIBUTED_SAMPLER:
+        return unknown(Taint(local=state.origin("an index of this rank's batch", node)))
     return _start(state, obj, node, loop) if obj.is_a(types.LOADER) else None
 
 

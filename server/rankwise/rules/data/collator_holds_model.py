@@ -25,10 +25,12 @@ from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.data.workers import pools
 from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.reporting import finding, here
+from rankwise.rules.safety.batches import are_whole
 from rankwise.rules.safety.code import Code, code_of
 from rankwise.rules.safety.verdicts import for_every_visit
 
 _CHECK = "that the model is given the labels, which label smoothing or a loss of your own prevents"
+_SMOOTHING = "label_smoothing_factor"
 _SEVERITIES: tuple[Severity, ...] = ("hint", "warning", "error")
 
 
@@ -136,7 +138,9 @@ def _passes_labels(code: Code, trainer: LibraryCall) -> bool:
         return False
     if not trainer.name.startswith("transformers.") or code.calls_named("setattr") or code.calls_named("set_training"):
         return False
-    if any(map(code.stores, ("label_smoothing_factor", "label_smoother", "compute_loss", "compute_loss_func"))):
+    if any(map(code.stores, (_SMOOTHING, "label_smoother", "compute_loss", "compute_loss_func"))):
+        return False
+    if _names_smoothing(code):
         return False
     given = trainer.value("args")
     made = [each.made for each in objects(given)]
@@ -145,9 +149,15 @@ def _passes_labels(code: Code, trainer: LibraryCall) -> bool:
         and each.spec.makes == types.TRAINING_ARGUMENTS
         and each.arguments.spread is None
         and "self" not in each.named
-        and is_surely(each.value("label_smoothing_factor") or Const(0), 0)
+        and is_surely(each.value(_SMOOTHING) or Const(0), 0)
         for each in made
     )
+
+
+def _names_smoothing(code: Code) -> bool:
+    """Other than in making the arguments, as `replace(args, ...)` and `vars(args).update(...)` do."""
+    calls = (call for name in ("update", "replace") for call in code.calls_named(name))
+    return bool(code.strings(_SMOOTHING)) or any(each.arg == _SMOOTHING for call in calls for each in call.keywords)
 
 
 def _loop_passes_labels(code: Code, loaders: list[LibraryCall]) -> bool:
@@ -161,5 +171,7 @@ def _loop_passes_labels(code: Code, loaders: list[LibraryCall]) -> bool:
     )
     passes = [each.site.node for each in facts.forwards]
     is_whole = all(any(one.arg in (None, "labels") for one in getattr(each, "keywords", ())) for each in passes)
+    loops = (each.site for each in facts.iterations if each.loop is not None)
+    is_whole = is_whole and all(are_whole(code_of(each, facts), each.node) for each in loops)
     is_handed_on = any(each.result in facts.escaped for each in loaders)
     return is_whole and not (has_own_loss or takes_labels or is_handed_on)

@@ -17,9 +17,11 @@ from rankwise.analysis.queries import (
     is_surely,
     objects,
     setting,
+    taint_of,
 )
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.loaders import add_set_epoch
+from rankwise.fixes.syntax import called_name
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules import idioms
@@ -27,8 +29,11 @@ from rankwise.rules.data.training_loops import passes
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import finding, here, span_of
 from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.code import Code, code_of
 from rankwise.rules.safety.spelling import proven
 from rankwise.rules.safety.verdicts import judged
+
+_TAKE_ITEMS = ("list", "tuple", "iter", "zip", "enumerate", "tqdm", "islice", "fromiter")
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -75,7 +80,19 @@ def _fix(facts: Facts, iteration: Iteration, epochs: Region, sampler: AbstractOb
         return None
     is_proven = proven(facts, place, lambda site: (each for each in _samplers(site) if each == name))
     doubt = None if is_proven else Doubt(f"that `{name}` is a DistributedSampler in every run")
-    return judged(facts, place, fix, doubt)
+    if called_name(loop.iter) != "enumerate" and epochs.element is not None and taint_of(epochs.element).ranked:
+        doubt = doubt or Doubt("that all ranks count the epochs alike, or else their shares overlap")
+    return judged(facts, place, fix, doubt, _order_use(code_of(place, facts), str(name)))
+
+
+def _order_use(code: Code, sampler: str) -> Doubt | None:
+    """A program that goes through the sampler itself may count on getting the same order again."""
+    name = sampler.rpartition(".")[2]
+    for each in (*code.names(name), *code.attributes(name), *code.attributes("sampler")):
+        user = code.parent(each)
+        if getattr(user, "iter", None) is each or isinstance(user, ast.Starred) or called_name(user) in _TAKE_ITEMS:
+            return Doubt(f"that {code.quoted(user)} does not count on one order")
+    return None
 
 
 def _samplers(site: Site) -> Iterator[str]:

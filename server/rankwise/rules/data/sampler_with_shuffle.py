@@ -12,7 +12,8 @@ from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here
 from rankwise.rules.safety.code import code_of
-from rankwise.rules.safety.verdicts import for_every_visit
+from rankwise.rules.safety.control import caught
+from rankwise.rules.safety.verdicts import for_every_visit, unless
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -59,4 +60,5 @@ def _fix(facts: Facts, loader: LibraryCall, sampler: LibraryCall | None) -> Fix 
         """Of any loader that works today."""
         return not is_changed or (len(users) == 1 and is_surely(visit.value("shuffle"), True))
 
+    fix = unless(fix, caught(code_of(site, facts), site.node, "ValueError"))
     return for_every_visit(facts, loader, fix, keeps_order, "that the sampler should shuffle for all that use it")

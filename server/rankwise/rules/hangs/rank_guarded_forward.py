@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rankwise.analysis.facts import Collective, Facts, Forward
-from rankwise.analysis.queries import RANKS
+from rankwise.analysis.queries import RANKS, last_name
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.finding import Finding
 from rankwise.rules.hangs.explaining import divergences, hang, who
 from rankwise.rules.safety.claims import Doubt
+from rankwise.rules.safety.code import code_of
 from rankwise.rules.safety.verdicts import judged
 from rankwise.rules.unwrapping import unwrapped, unwrapper
+
+_HOOKS = ("register_forward_hook", "register_forward_pre_hook")
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -44,7 +47,10 @@ def _fix(facts: Facts, collective: Collective) -> Fix | None:
     model = call.func.value if isinstance(call.func, ast.Attribute) and call.func.attr == "forward" else call.func
     way = unwrapper(facts, site, passes[0].model)
     fix = unwrapped(facts, site, unwrap(site.source, model, way), way)
-    return judged(facts, site, fix, _doubt(facts, collective, passes))
+    hooks = (each for name in _HOOKS for each in code_of(site, facts).attributes(name))
+    is_hooked = any(last_name(each.value) == last_name(model) for each in hooks)
+    unhooked = Doubt("that the wrapper's hooks are not needed here") if is_hooked else None
+    return judged(facts, site, fix, _doubt(facts, collective, passes), unhooked)
 
 
 def _doubt(facts: Facts, collective: Collective, passes: list[Forward]) -> Doubt | None:

@@ -18,6 +18,7 @@ from rankwise.rules.safety.code import Code
 
 _NOT_BY_RANK = ("KeyboardInterrupt", "ImportError", "ModuleNotFoundError")
 _EXITS = ("exit", "quit", "_exit", "SystemExit")
+_REPLACE_THE_PROCESS = ("execl", "execlp", "execv", "execve", "execvp", "execvpe")
 
 
 @claim
@@ -60,6 +61,8 @@ def _exit_together(code: Code) -> Grounds:
         if not _fails(call):
             frame = code.frame(call)
             yield runs_everywhere(call) if frame in code.invocations else reached(call)
+    for call in (each for name in _REPLACE_THE_PROCESS for each in code.calls_named(name)):
+        yield runs_everywhere(call) if code.frame(call) in code.invocations else reached(call)
     for name in code.names("SystemExit"):
         if isinstance(code.parent(name), ast.Raise):
             yield reached(name)
@@ -118,6 +121,18 @@ def _entered(code: Code, child: ast.AST, parent: ast.AST) -> Grounds:
             handlers = [child] if isinstance(child, ast.ExceptHandler) else [*filter(_goes_on, parent.handlers)]
             if any(last_name(each.type) not in _NOT_BY_RANK for each in handlers):
                 yield Doubt(f"that no rank fails alone in {code.quoted(parent)}")
+
+
+def caught(code: Code, node: ast.AST, error: str) -> Doubt | None:
+    """A function that goes on after the error works as it stands, and does something else once that is mended."""
+    for child, parent in code.syntax(node).lineage(node):
+        if isinstance(parent, DEFINITIONS):
+            break
+        for handler in parent.handlers if isinstance(parent, ast.Try) and child in parent.body else ():
+            named = {last_name(each) for each in getattr(handler.type, "elts", [handler.type])}
+            if (handler.type is None or named & {error, "Exception", "BaseException"}) and _goes_on(handler):
+                return Doubt(f"that the program does not count on catching the {error}")
+    return None
 
 
 def _goes_on(handler: ast.ExceptHandler) -> bool:

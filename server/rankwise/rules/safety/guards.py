@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 
 from rankwise.analysis.facts import Site
-from rankwise.analysis.queries import RANKS, last_name, matching, mentions_of
-from rankwise.fixes.syntax import FUNCTIONS, called_name, walk
-from rankwise.libraries import purity
+from rankwise.analysis.queries import RANKS, heuristics, is_wrapper, last_name, matching, mentions_of, objects
+from rankwise.fixes.syntax import FUNCTIONS, called_name, conjuncts, walk
+from rankwise.libraries import purity, types
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.safety import control, readers, replicas, values
 from rankwise.rules.safety.aspects import Aspect
@@ -18,6 +18,11 @@ from rankwise.rules.safety.code import Code, arguments_of, method_of
 _WITHOUT_EFFECT = (Role.STATE_DICT, Role.UNWRAP, Role.PATH, Role.ENVIRONMENT, Role.EXISTS)
 _SAVE_THEMSELVES = ("save_pretrained", "push_to_hub")
 _PAIR_RANKS = ("send", "recv", "isend", "irecv", "send_object_list", "recv_object_list", "acquire", "flock", "lockf")
+_CHANNELS = ("TCPStore", "FileStore", "PrefixStore", "_get_default_store", "Queue", "SimpleQueue", "Pipe", "Event")
+_IN_ONE_PROCESS = ("torch.cuda.", "torch.Event", "queue.", "threading.", "asyncio.")
+_CAST_IN_PLACE = ("cpu", "float", "half", "double")
+_MAKE_STATE = ("state_dict", "get_extra_state", "_save_to_state_dict")
+_STATE_HOOKS = ("register_state_dict_pre_hook", "register_state_dict_post_hook", "_register_state_dict_hook")
 
 
 @claim
@@ -54,7 +59,10 @@ def _enclosed(code: Code, statement: ast.stmt, files: set[str]) -> Grounds:
             for item in statement.items:
                 yield from _done(code, item.context_expr, files)
         case ast.If():
-            yield from _test(code, statement.test)
+            tests = [each for each in conjuncts(statement.test) if not _asks_for(each, files)]
+            yield from (ground for each in tests for ground in _test(code, each))
+            if statement.orelse and len(tests) < len(conjuncts(statement.test)):
+                yield Doubt(f"that other ranks may run {code.quoted(statement.orelse[0])}")
         case ast.For():
             yield from _value(statement.iter, Aspect.VALUE)
         case ast.Pass():
@@ -63,6 +71,10 @@ def _enclosed(code: Code, statement: ast.stmt, files: set[str]) -> Grounds:
             yield Doubt(f"that other ranks can do without {code.quoted(statement)}")
     for inner in (*getattr(statement, "body", ()), *getattr(statement, "orelse", ())):
         yield from _enclosed(code, inner, files)
+
+
+def _asks_for(test: ast.expr, holders: set[str]) -> bool:
+    return ast.unparse(test).removesuffix(" is not None") in holders
 
 
 def _value(node: ast.expr, aspect: Aspect) -> Grounds:
@@ -163,16 +175,28 @@ def _call_without_effect(code: Code, call: ast.Call) -> Grounds:
     if callees is not None and not any(isinstance(each, ast.ClassDef) for each in callees):
         yield from map(without_effect, callees)
     elif spec is not None and spec.role is Role.STATE_DICT:
-        yield from map(without_effect, code.members("state_dict"))
-        if replicas.may_shard(code):
+        yield from (without_effect(each) for name in _MAKE_STATE for each in code.members(name))
+        if replicas.may_shard(code) or any(map(code.calls_named, _STATE_HOOKS)):
             yield Doubt(f"that {code.quoted(call)} is no collective")
-    elif not (
+    elif _casts_model(code, call) or not (
         values.is_pure(code, call)
         or readers.looks_at_disk(code, call)
         or name == "builtins.getattr"
         or (spec is not None and not spec.collective and (spec.role in _WITHOUT_EFFECT or spec.gives is not None))
     ):
         yield Doubt(f"that other ranks can do without {code.quoted(call)}")
+
+
+def _casts_model(code: Code, call: ast.Call) -> bool:
+    """`half()` copies a tensor, but changes a model."""
+    if method_of(call) not in _CAST_IN_PLACE or not isinstance(call.func, ast.Attribute):
+        return False
+    found = [each for node in (call, call.func.value) for value in code.values.get(node, ()) for each in objects(value)]
+    return (
+        any(each.is_a(types.MODULE) or is_wrapper(each) for each in found)
+        or heuristics.type_by_name(last_name(call.func.value)) == types.MODULE
+        or last_name(code.parent(call)) in ("state_dict", *_SAVE_THEMSELVES)
+    )
 
 
 def all_arrive(site: Site) -> bool:
@@ -199,5 +223,7 @@ def _never_wait_for_one(code: Code) -> Grounds:
     is_partial = any(
         each.kind == "plain" and each.is_certain and each.site.ranks not in (0, RANKS) for each in facts.collectives
     )
-    if is_partial or facts.polls or matching(facts).staggered or any(map(code.calls_named, _PAIR_RANKS)):
+    channels = (code.qualified(call.func) for name in _CHANNELS for call in code.calls_named(name))
+    is_paired = any(map(code.calls_named, _PAIR_RANKS)) or any(not one.startswith(_IN_ONE_PROCESS) for one in channels)
+    if is_partial or facts.polls or matching(facts).staggered or is_paired:
         yield Doubt("that no rank waits here for one that has yet to act")

@@ -150,6 +150,8 @@ def _call_reads_nothing(code: Code, call: ast.Call, is_folder: bool) -> Grounds:
 
 
 def _is_off_the_disk(code: Code, call: ast.Call, name: str, spec: Call | None) -> bool:
+    if values.calls_back(code, call):
+        return False
     if values.is_pure(code, call) or name in purity.WRITE_TO_FILE or method_of(call) in purity.LOGGING_METHODS:
         return True
     if spec is not None and (spec.gives or spec.role in _OFF_THE_DISK or (spec.collective and not spec.role)):

@@ -11,7 +11,7 @@ from rankwise.fixes.scopes import Variable
 from rankwise.fixes.syntax import COMPREHENSIONS, called_name
 from rankwise.libraries import index, purity, standard
 from rankwise.libraries.vocabulary import Call, Meaning, Role
-from rankwise.rules.safety import changes, control, readers, replicas, variables
+from rankwise.rules.safety import changes, control, process, readers, replicas, variables
 from rankwise.rules.safety.aspects import Aspect
 from rankwise.rules.safety.callers import initialiser_of
 from rankwise.rules.safety.claims import Doubt, Grounds, claim
@@ -52,6 +52,8 @@ def same(code: Code, node: ast.expr, aspect: Aspect) -> Grounds:
             pass
         case ast.IfExp():
             yield from (same(node.test, Aspect.VALUE), same(node.body, aspect), same(node.orelse, aspect))
+        case ast.BinOp() if any(called_name(each) in ("keys", "items") for each in _parts(node)):
+            yield code.differs(node)  # It makes a set.
         case ast.BoolOp() | ast.BinOp() if aspect is Aspect.SCALAR and not isinstance(node.op, ast.Mod):
             yield from (same(each, aspect) for each in _parts(node))
         case ast.List() | ast.Tuple() if aspect is Aspect.LENGTH:
@@ -86,6 +88,8 @@ def _named(code: Code, node: ast.Name | ast.Attribute, aspect: Aspect) -> Ground
     for each in meanings or ():
         if isinstance(each, Variable):
             yield from variables.read(code, node, each, aspect)
+        elif each == "sys.argv":
+            yield process.same_command_line()
         elif not isinstance(each, str) or not _is_constant(each):
             yield code.differs(node)
 
@@ -105,6 +109,8 @@ def _variable(code: Code, node: ast.expr, key: ast.expr | None) -> Grounds:
     """A launcher or a job's script may give each rank its own environment."""
     if not isinstance(key, ast.Constant) or key.value not in purity.SHARED_VARIABLES:
         yield code.differs(node)
+    else:
+        yield process.same_variable(str(key.value))
 
 
 def _asks_for_launcher(code: Code, test: ast.Compare) -> bool:
@@ -133,10 +139,19 @@ def entry_of(code: Code, call: ast.Call) -> Call | None:
     return found[1] if found else seen.pop() if len(seen) == 1 and call not in code.invocations else None
 
 
+def calls_back(code: Code, call: ast.Call) -> bool:
+    """Whether it is given a function that may do anything, as in `max(paths, key=os.path.getmtime)`."""
+    keys = (each.value for each in call.keywords if each.arg == "key")
+    return code.qualified(call.func).startswith("builtins.") and any(
+        not isinstance(each, ast.Lambda) and code.qualified(each) not in purity.PURE and last_name(each) != "get"
+        for each in keys
+    )
+
+
 def is_pure(code: Code, call: ast.Call) -> bool:
     """Whether it changes nothing, and its result follows from its arguments."""
     name = code.qualified(call.func)
-    if any(each.arg == "out" for each in call.keywords):
+    if any(each.arg == "out" for each in call.keywords) or calls_back(code, call):
         return False
     if name:
         return name in purity.PURE or (name in ("yaml.dump", "yaml.safe_dump") and len(call.args) == 1)
@@ -163,6 +178,7 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
         yield same(receiver, Aspect.OBJECT) if replicas.is_replica(code, receiver) else code.differs(call)
     elif _PARSES.fullmatch(called_name(call) or ""):
         yield from (same(each, Aspect.VALUE) for each in given)
+        yield process.same_command_line()
         if aspect not in _OWNERS:
             yield variables.defaults(None)
     elif name == "builtins.len" and given:
@@ -178,6 +194,8 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
         yield from (same(each, aspect) for each in call.args)
     elif is_pure(code, call):
         of_scalars = name in purity.OF_PATHS
+        if called_name(call) in ("expanduser", "home"):
+            yield process.same_variable("HOME")
         inner = Aspect.OBJECT if name in ("builtins.vars", "dataclasses.asdict") else aspect.of_container
         yield from (same(each, Aspect.SCALAR if of_scalars else inner) for each in given)
         if receiver is not None:

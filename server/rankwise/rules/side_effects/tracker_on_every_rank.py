@@ -13,10 +13,12 @@ from rankwise.analysis.queries import (
     Value,
     constants,
     is_driven_by_trainer,
+    is_inside,
     last_name,
     mentions_in,
     mentions_of,
     only,
+    overlap,
     taint_of,
 )
 from rankwise.fixes.fix import Fix
@@ -145,7 +147,21 @@ def _guard_start(facts: Facts, start: LibraryCall) -> Fix | None:
     holders = getattr(site.statement, "targets", None) or [getattr(site.statement, "target", None)]
     names = frozenset(ast.unparse(each) for each in holders if each)
     grounds = [only_rank_0_needs(tuple(run), names) for run in enclosed]
-    return judged(facts, site, fix, _other_use(facts, start, holders[0]), *grounds)
+    return judged(facts, site, fix, _other_use(facts, start, holders[0]), _folder_use(facts, start), *grounds)
+
+
+def _folder_use(facts: Facts, start: LibraryCall) -> Doubt | None:
+    """A `SummaryWriter` makes its folder, which other ranks may count on."""
+    folder = start.value("log_dir") or start.value("logdir")
+    if folder is None:
+        return None
+    for access in facts.files:
+        if access.action == "create" and access.site.order < start.site.order and overlap(folder, access.paths[-1]):
+            break
+        is_shared = access.action == "write" and access.site.ranks & ~MAIN and not access.main_only
+        if is_shared and any(is_inside(folder, path) for path in access.paths):
+            return Doubt("that no other rank needs the folder that it makes")
+    return None
 
 
 def _other_use(facts: Facts, start: LibraryCall, holder: ast.expr | None) -> Doubt | None:

@@ -23,7 +23,7 @@ from rankwise.rules.guard_fix import guard_write
 from rankwise.rules.guarding import repeated_writes
 from rankwise.rules.reporting import call_chain, finding, quoted
 from rankwise.rules.safety.code import code_of
-from rankwise.rules.unwrapping import unwrap_doubt, unwrapped, unwrapper, wrapped_here, wrapper_name
+from rankwise.rules.unwrapping import is_set_on_wrapper, unwrap_doubt, unwrapped, unwrapper, wrapped_here, wrapper_name
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -31,7 +31,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     trained.update(forward for forward, is_sure in facts.trained.items() if is_sure)
     for hidden in facts.hidden_attributes:
         site, wrapper = hidden.site, hidden.wrapper
-        if not _is_model(hidden) or not is_possible(site, hidden.when):
+        if not _is_model(hidden) or not is_possible(site, hidden.when) or is_set_on_wrapper(facts, hidden):
             continue
         assumed = facts.uses(Strategies.DDP) if is_prepared(wrapper) else ALWAYS
         only_if = latent(site, hidden.when, wrapper.made.site if wrapper.made else None, assumed)

@@ -1,0 +1,56 @@
+"""Claims that the program keeps a process's own state the same on all ranks: its command line and its environment."""
+
+from __future__ import annotations
+
+import ast
+
+from rankwise.rules.safety import changes, control, values, variables
+from rankwise.rules.safety.aspects import Aspect
+from rankwise.rules.safety.claims import Grounds, claim
+from rankwise.rules.safety.code import Code, arguments_of, method_of
+
+
+def _mentions(code: Code, qualified: str) -> list[ast.expr]:
+    name = qualified.rpartition(".")[2]
+    found = (each for each in (*code.attributes(name), *code.names(name)) if isinstance(each, ast.expr))
+    return [each for each in found if code.qualified(each) == qualified]
+
+
+@claim
+def same_command_line(code: Code) -> Grounds:
+    """Also what is parsed into options that exist already."""
+    for each in _mentions(code, "sys.argv"):
+        if isinstance(getattr(each, "ctx", None), ast.Load):
+            yield changes.unchanged(each, Aspect.OBJECT)
+        else:
+            yield from (variables.bound(each, Aspect.OBJECT), control.runs_everywhere(each))
+    for call in (*code.calls_named("parse_args"), *code.calls_named("parse_known_args")):
+        if len(call.args) > 1 or any(each.arg == "namespace" for each in call.keywords):
+            yield from (values.same(each, Aspect.OBJECT) for each in arguments_of(call))
+            yield control.runs_everywhere(call)
+
+
+@claim
+def same_variable(code: Code, name: str) -> Grounds:
+    """Of the environment, if it was the same at the start."""
+    for each in _mentions(code, "os.environ"):
+        use = code.parent(each)
+        if isinstance(use, ast.Subscript) and isinstance(use.ctx, ast.Store) and _may_be(use.slice, name):
+            yield variables.bound(use, Aspect.SCALAR)
+        elif isinstance(call := code.parent(use), ast.Call) and call.func is use:
+            given = [one.value for one in call.keywords if one.arg in (name, None)]
+            if method_of(call) == "update":
+                given += [value for one in call.args for value in _entries(one, name)]
+            elif method_of(call) == "setdefault" and call.args and _may_be(call.args[0], name):
+                given += call.args[1:]
+            yield from (values.same(one, Aspect.SCALAR) for one in given)
+
+
+def _may_be(key: ast.expr | None, name: str) -> bool:
+    return not isinstance(key, ast.Constant) or key.value == name
+
+
+def _entries(mapping: ast.expr, name: str) -> list[ast.expr]:
+    if not isinstance(mapping, ast.Dict):
+        return [mapping]
+    return [value for key, value in zip(mapping.keys, mapping.values, strict=True) if _may_be(key, name)]

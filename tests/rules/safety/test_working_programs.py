@@ -1,0 +1,208 @@
+"""Pairs of programs that differ in one thing: the first keeps its safe fix, and that fix would harm the second."""
+
+import pytest
+
+from tests.rules.checking import check, verdicts
+
+GROUP = """
+import argparse, itertools, os, sys, torch, torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.data import DataLoader, DistributedSampler
+from torch.utils.tensorboard import SummaryWriter
+from huggingface_hub import create_repo, hf_hub_download, upload_file, upload_folder
+from elsewhere import data, unknown
+dist.init_process_group()
+rank = dist.get_rank()
+model = DDP(torch.nn.BatchNorm1d(2))
+optimizer = torch.optim.SGD(model.parameters())
+sampler = DistributedSampler(data)
+loader = DataLoader(data, sampler=sampler)
+"""
+SEQ2SEQ = """
+import torch
+from torch.utils.data import DataLoader
+from transformers import AutoModelForSeq2SeqLM, DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
+from elsewhere import data, tokenizer
+torch.multiprocessing.set_start_method("spawn")
+model = AutoModelForSeq2SeqLM.from_pretrained("t5")
+collator = DataCollatorForSeq2Seq(tokenizer, model=model)
+"""
+BATCHES = SEQ2SEQ + "for batch in DataLoader(data, collate_fn=collator, num_workers=2):\n    @\n    model(**batch)"
+TRAINS = SEQ2SEQ + (
+    "args = Seq2SeqTrainingArguments('out', dataloader_num_workers=2)\n@\nSeq2SeqTrainer(model, args, collator).train()"
+)
+OPTION = GROUP + (
+    "parser = argparse.ArgumentParser()\nparser.add_argument('--out')\n@\n"
+    "args = parser.parse_args()\n$\ntorch.save(1, args.out)"
+)
+SAVES = GROUP + "@\ntorch.save(model.module.state_dict(), 'm.pt')"
+EPOCHS = "for epoch in @:\n    for x in loader:\n        model(x).sum().backward()\n"
+CLIPS = GROUP + (
+    "for step, x in enumerate(loader):\n    model(x).sum().backward()\n"
+    "    torch.nn.utils.clip_grad_norm_(model.parameters(), 1)\n    @\n    if step % 2 == 0:\n        optimizer.step()"
+)
+ACCUMULATES = """
+import torch
+from accelerate import Accelerator
+from elsewhere import data
+accelerator = Accelerator(gradient_accumulation_steps=2)
+model = accelerator.prepare(torch.nn.Linear(2, 2))
+optimizer = @(torch.optim.SGD(model.parameters()))
+for x in data:
+    with accelerator.accumulate(model):
+        accelerator.backward(model(x).sum())
+        accelerator.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+"""
+LIFTS = """
+from torch.utils.data import DataLoader
+SIZE = 1
+def main(data, scale):
+    @
+    def collate(batch, seen=$):
+        return batch[:SIZE] * scale
+    DataLoader(data, collate_fn=collate, num_workers=2, multiprocessing_context="spawn")
+    %
+if __name__ == "__main__":
+    main([], 2)
+"""
+SCORES = GROUP + "@\nif rank == 0:\n    with torch.no_grad():\n        model(data)"
+RESTORES = GROUP + "@\nif rank == 0:\n    torch.save(1, 'm.pt')\ntorch.load('m.pt', 'cpu')"
+TRACKS = GROUP + "writer = SummaryWriter('runs')\nif writer is not None:\n    writer.add_scalar('a', 1)\n@"
+TRIES = "try:\n    $\nexcept Exception:\n    @"
+
+
+def lifts(before="pass", default="None", after="pass"):
+    return LIFTS.replace("@", before).replace("$", default).replace("%", after)
+
+
+# The fix's title, the program, and what stands for its `@` where the fix is safe and where it is not.
+PAIRS = {
+    "the command line is changed": ("Guard", OPTION.replace("$", ""), "sys.argv += ['a']", "sys.argv += [str(rank)]"),
+    "more is parsed into the options": (
+        "Guard",
+        OPTION.replace("@", "").replace("$", "parser.parse_args(['--out', @], namespace=args)"),
+        "'a'",
+        "str(rank)",
+    ),
+    "the home folder is moved": (
+        "Guard",
+        GROUP + "os.environ[@] = str(rank)\ntorch.save(1, os.path.expanduser('~/m.pt'))",
+        "'SEED'",
+        "'HOME'",
+    ),
+    "a set has its own order": ("Guard", GROUP + "a = {'x': 1}\ntorch.save(list(@), 'm.pt')", "a", "a.keys() - {}"),
+    "a model is cast in place": (
+        "Guard",
+        GROUP + "torch.save(@, 'm.pt')",
+        "torch.ones(1).half()",
+        "model.module.half().state_dict()",
+    ),
+    "a hook makes the state": ("Guard", SAVES, "", "model.module.register_state_dict_pre_hook(unknown)"),
+    "extra state is reduced": (
+        "Guard",
+        SAVES.replace("@", "class Layer:\n    def get_extra_state(self):\n        @"),
+        "return 1",
+        "dist.all_reduce(data)",
+    ),
+    "one rank becomes another program": ("Guard", SAVES, "", "if rank == 0:\n    os.execv('serve', [])"),
+    "the folder is not complete": (
+        "Guard",
+        GROUP + "torch.save(1, f'out/{rank}.pt')\n@\nupload_folder(folder_path='out', repo_id='a/b')",
+        "dist.barrier()",
+        "",
+    ),
+    "a test for the tracker holds more": ("tracker", TRACKS, "", "    optimizer.step()"),
+    "a test for the tracker has another side": ("tracker", TRACKS, "", "else:\n    torch.save(rank, f'{rank}.pt')"),
+    "the tracker's folder is needed": ("tracker", TRACKS, "", "torch.save(1, f'runs/{rank}.pt')"),
+    "ranks meet in a store": ("Wait for", RESTORES, "torch.cuda.Event()", "dist.FileStore('store', 2)"),
+    "the missing attribute is caught": ("Unwrap", GROUP + TRIES.replace("$", "model.eps"), "raise", "pass"),
+    "the wrapper passes attributes on": ("Unwrap", GROUP + "@\nmodel.eps", "", "DDP.__getattr__ = unknown"),
+    "the wrapper has hooks": ("Unwrap", SCORES, "", "model.register_forward_hook(unknown)"),
+    "the loader's error is caught": (
+        "sampler shuffle",
+        GROUP + TRIES.replace("$", "DataLoader(data, sampler=sampler, shuffle=True)"),
+        "raise",
+        "pass",
+    ),
+    "epochs are not integers": ("set_epoch", GROUP + EPOCHS, "range(3)", "map(str, range(3))"),
+    "epochs are counted in halves": ("set_epoch", GROUP + EPOCHS, "itertools.count(1)", "itertools.count(0.5)"),
+    "each rank has its own epochs": ("set_epoch", GROUP + EPOCHS, "range(unknown(), 9)", "range(rank, rank + 9)"),
+    "the order is kept": ("set_epoch", GROUP + "@(sampler)\n" + EPOCHS.replace("@", "range(3)"), "len", "list"),
+    "gradients are read at every step": ("Move under", CLIPS, "print(step)", "print(model.module.weight.grad)"),
+    "the model is handed on at every step": ("Move under", CLIPS, "unknown(step)", "unknown(model)"),
+    "the optimiser always steps": ("sync_gradients", ACCUMULATES, "accelerator.prepare", ""),
+    "the function's attribute is read": ("module-level", lifts(after="@"), "collate([])", "collate.__name__"),
+    "a default is made afresh": ("module-level", lifts(default="@"), "()", "[]"),
+    "a global is set in a function": ("module-level", lifts(before="@SIZE = 2"), "", "global SIZE; "),
+    "keys are filtered": (
+        "collator that does not",
+        BATCHES.replace("@", "batch = {key: value.cuda() for key, value in batch.items() @}"),
+        "",
+        "if 'label' not in key",
+    ),
+    "items are taken by position": ("collator that does not", BATCHES, "batch.keys()", "a, b, c = batch.values()"),
+    "smoothing is set by name": (
+        "collator that does not",
+        TRAINS.replace("@", "vars(args).update(@=0.1)"),
+        "learning_rate",
+        "label_smoothing_factor",
+    ),
+}
+
+
+@pytest.mark.parametrize(("title", "program", "ordinary", "harmed"), PAIRS.values(), ids=PAIRS)
+def test_one_difference_makes_the_fix_unsafe(title, program, ordinary, harmed):
+    assert {fix.safe for fix in verdicts(program.replace("@", ordinary)) if title in fix.title} == {True}
+    (fix,) = (fix for fix in verdicts(program.replace("@", harmed)) if title in fix.title)
+    assert not fix.safe and fix.check
+
+
+@pytest.mark.parametrize(
+    ("action", "use"),
+    [
+        ("torch.save(1, 'm.pt')", "max(os.sep, key=os.path.getmtime)"),
+        ("upload_file(path_in_repo='a', repo_id='a/b')", "hf_hub_download(unknown(), unknown())"),
+        ("create_repo('a/b')", "upload_file(path_in_repo=f'{rank}', repo_id=unknown())"),
+    ],
+)
+def test_ranks_wait_only_for_what_they_go_on_to_use(action, use):
+    assert [fix.title for fix in verdicts(GROUP + action)] == ["Guard with rank == 0"]
+    assert [fix.title for fix in verdicts(f"{GROUP}{action}\n{use}")] == [
+        "Guard with rank == 0, then wait for all ranks"
+    ]
+
+
+CHOOSES = "for i, name in enumerate(unknown()):\n    if i % dist.get_world_size() == rank:\n        "
+SAVES_EACH = "\nfor name in own:\n    torch.save(1, f'{name}.pt')"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        f"own = []\n{CHOOSES}own.append(name){SAVES_EACH}",
+        f"own = {{}}\n{CHOOSES}own[name] = i{SAVES_EACH}",
+        f"own = [i for i in range(99) if i % dist.get_world_size() == rank]{SAVES_EACH}",
+        f"own = sampler{SAVES_EACH}",
+        "os.chdir(f'work{rank}')\ntorch.save(rank, 'result.pt')",
+        "output = unknown(rank)\nif output is not None:\n    torch.save(output, 'result.pt')",
+        "model.register_buffer('steps', data)\nmodel.steps",
+        "def add(to):\n    to.register_buffer('steps', data)\nadd(model)\nmodel.steps",
+        "vars(model).update(steps=0)\nmodel.steps",
+    ],
+)
+def test_correct_code_is_not_reported(script):
+    assert not check(script, opening=GROUP).findings
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "os.chdir('work')\ntorch.save(1, 'm.pt')  # expect: write-on-every-rank",
+        "os.chdir(f'work{rank}')\ntorch.save(1, '/data/m.pt')  # expect: write-on-every-rank",
+        "torch.save(1, 'm.pt')  # expect: write-on-every-rank\nos.chdir(f'work{rank}')",
+        "model.module.register_buffer('steps', data)\nmodel.steps  # expect: wrapped-attribute",
+    ],
+)
+def test_its_faulty_twin_is(script):
+    assert len(check(script, opening=GROUP).findings) == 1

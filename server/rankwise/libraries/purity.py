@@ -103,6 +103,18 @@ CHANGING_METHODS = re.compile(
     r"|register_buffer|register_parameter|train_from|__set\w+)(_\w+)?)$"
 )
 
+# What makes a way for processes to affect each other, unless its qualified name starts in one of the ways below.
+CHANNELS = _names(
+    "",
+    """TCPStore FileStore PrefixStore _get_default_store Queue SimpleQueue JoinableQueue Pipe Event Barrier Manager
+    Value Array""",
+)
+IN_ONE_PROCESS = ("torch.cuda.", "torch.Event", "queue.", "threading.", "asyncio.", "datasets.")
+LOADS = _names("", "load load_file open read_text read_bytes read_csv read_json read_parquet loadtxt load_from_disk")
+"""The last names of the usual ways to read a file."""
+HAS_OWN_MODULE = re.compile(r"AveragedModel|\w*(Ema|EMA)([A-Z]\w*)?")
+"""Classes that keep a copy of a model in `module`, as DDP does."""
+
 # Context managers that let all ranks through together, and swallow no error.
 PLAIN_CONTEXTS = _names(
     "",
@@ -124,7 +136,7 @@ OWN_ATTRIBUTES = _names("", "device grad environ stdin stdout stderr")
 SHARED_VARIABLES = _names("", "WORLD_SIZE SLURM_NTASKS SLURM_JOB_ID MASTER_ADDR MASTER_PORT HF_TOKEN")
 
 NODE_LOCAL_PATH = re.compile(
-    r"/(tmp|temp|dev|run|var|raid|nvme\w*|ssd\w*|\w*scratch\w*|local\w*|mnt/(local|nvme|ssd|tmp|scratch)\w*)(/|$)|~/\.cache"
+    r"/(tmp|temp|dev|proc|sys|run|var|raid|nvme\w*|ssd\w*|\w*scratch\w*|local\w*|mnt/(local|nvme|ssd|tmp|scratch)\w*)(/|$)|~/\.cache"
 )
 """Folders that each node usually has for itself."""
 NODE_LOCAL_NAME = re.compile(r"(?i)(^|_)(tmp|temp|scratch|local|node|shm|cache)_?(dir|path|folder|root|disk)")

@@ -70,7 +70,10 @@ def _is_in_own_folder(facts: Facts, access: FileAccess) -> bool:
         each for each in cast(list[LibraryCall], facts.memo[_is_in_own_folder]) if each.site.unit is access.site.unit
     ]
     latest = [each for each in moves if each.site.order < access.site.order][-1:]
-    is_absolute = any(str(each).startswith("/") for path in access.paths for each in constants(path))
+    texts = [str(each) for path in access.paths for each in constants(path)]
+    is_absolute = any(each.startswith("/") for each in texts)
+    if any(each.startswith("/proc/self/") for each in texts):
+        return True
     return access.action != "upload" and not is_absolute and any(taint_of(each.first).may_differ for each in latest)
 
 

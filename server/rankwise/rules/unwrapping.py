@@ -7,9 +7,9 @@ from rankwise.analysis.facts import Facts, HiddenAttribute, Site
 from rankwise.analysis.queries import AbstractObject, Frame, Value, atoms, heuristics, is_wrapper, last_name
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.scopes import variable
-from rankwise.fixes.syntax import same_code
+from rankwise.fixes.syntax import called_name, same_code
 from rankwise.fixes.unwrap import Unwrapper
-from rankwise.libraries import frameworks, types
+from rankwise.libraries import frameworks, purity, types
 from rankwise.rules import idioms
 from rankwise.rules.finding import Related
 from rankwise.rules.reporting import here
@@ -64,10 +64,30 @@ def _is_optional(code: Code, site: Site, accelerator: str) -> bool:
 def unwrapped(facts: Facts, site: Site, fix: Fix | None, way: Unwrapper, doubt: Doubt | None = None) -> Fix | None:
     """Gives an unwrapping fix its verdict."""
     code = code_of(site, facts)
-    if not way.accelerator and not way.always_wrapped and any(map(is_set_on_self, code.stores("module"))):
+    if not way.accelerator and not way.always_wrapped and _may_have_module(code, site):
         doubt = doubt or Doubt("that the model has no `module` of its own")
     rests_on_callers = _is_optional(code, site, way.accelerator) if way.accelerator else way.always_wrapped
     return judged(facts, site, fix, doubt) if rests_on_callers else unless(fix, doubt)
+
+
+def _may_have_module(code: Code, site: Site) -> bool:
+    """Whether the model, where it is not wrapped, may be of a class that has a `module`."""
+
+    def holders() -> set[str]:
+        nodes = (
+            node for each in code.sources if purity.HAS_OWN_MODULE.search(each.text) for node in ast.walk(each.tree)
+        )
+        made = (each for each in nodes if isinstance(each, ast.Assign))
+        return {
+            last_name(each.targets[0])
+            for each in made
+            if any(purity.HAS_OWN_MODULE.fullmatch(called_name(one) or "") for one in ast.walk(each.value))
+        }
+
+    names = code.kept(_may_have_module, holders)
+    calls = (site.node, *(node for _, node, _ in site.callers()))
+    is_named = bool(names) and any(last_name(each) in names for node in calls for each in ast.walk(node))
+    return is_named or any(map(is_set_on_self, code.stores("module")))
 
 
 def unwrap_doubt(facts: Facts, hidden: HiddenAttribute) -> Doubt | None:

@@ -69,6 +69,7 @@ if __name__ == "__main__":
 SCORES = GROUP + "@\nif rank == 0:\n    with torch.no_grad():\n        model(data)"
 RESTORES = GROUP + "@\nif rank == 0:\n    torch.save(1, 'm.pt')\ntorch.load('m.pt', 'cpu')"
 TRACKS = GROUP + "writer = SummaryWriter('runs')\nif writer is not None:\n    writer.add_scalar('a', 1)\n@"
+SKIPS_BARRIER = "    torch.save(1, 'm.pt')\n    if len(sys.argv) > 1:\n        @\n    dist.barrier()"
 TRIES = "try:\n    $\nexcept Exception:\n    @"
 
 
@@ -78,6 +79,57 @@ def lifts(before="pass", default="None", after="pass"):
 
 # The fix's title, the program, and what stands for its `@` where the fix is safe and where it is not.
 PAIRS = {
+    "the rank is on the command line": (
+        "Guard",
+        "import os, sys, torch\nrank = int(@)\ntorch.distributed.init_process_group(rank=rank)\n"
+        "torch.save(1, sys.argv[2])",
+        "os.environ['RANK']",
+        "sys.argv[1]",
+    ),
+    "the program goes on without a group": (
+        "Guard",
+        "import torch\n" + TRIES.replace("$", "torch.distributed.init_process_group()") + "\ntorch.save(1, 'm.pt')",
+        "raise",
+        "pass",
+    ),
+    "spawned ranks share a queue": (
+        "Guard",
+        "import torch, torch.multiprocessing as mp\ndef work(rank, jobs):\n    torch.distributed.init_process_group()\n"
+        "    torch.save(1, str(jobs.get(1)))\nif __name__ == '__main__':\n    mp.spawn(work, args=(@,))",
+        "{1: 'm.pt'}",
+        "mp.Queue()",
+    ),
+    "an iterator is used up": (
+        "Guard",
+        GROUP + "def save(pairs):\n    torch.save(list(pairs), 'm.pt')\nsave(@(zip([1], [2])))",
+        "list",
+        "",
+    ),
+    "rows are appended": (
+        "Guard",
+        GROUP + "import pandas\npandas.DataFrame([1]).to_csv('a.csv', mode=@)",
+        "'w'",
+        "'a'",
+    ),
+    "another library takes the run": (
+        "tracker",
+        GROUP + "import wandb\nfrom other import @\nwandb.init()",
+        "Logger",
+        "WandbLogger",
+    ),
+    "the run takes each rank's file": (
+        "tracker",
+        GROUP + "import wandb\nwandb.init()\n@\nwandb.save('out/*')",
+        "",
+        "torch.save(1, f'out/{rank}.pt')",
+    ),
+    "an average has a module of its own": (
+        "getattr",
+        "import torch\nfrom other import Net\nmodel = @(Net())\nif torch.cuda.device_count() > 1:\n"
+        "    model = torch.nn.DataParallel(model)\nmodel.n_averaged",
+        "",
+        "torch.optim.swa_utils.AveragedModel",
+    ),
     "the command line is changed": ("Guard", OPTION.replace("$", ""), "sys.argv += ['a']", "sys.argv += [str(rank)]"),
     "more is parsed into the options": (
         "Guard",
@@ -163,6 +215,16 @@ def test_one_difference_makes_the_fix_unsafe(title, program, ordinary, harmed):
     [
         ("torch.save(1, 'm.pt')", "max(os.sep, key=os.path.getmtime)"),
         ("upload_file(path_in_repo='a', repo_id='a/b')", "hf_hub_download(unknown(), unknown())"),
+        ("def read():\n    yield torch.load(unknown(), 'cpu')\nlazy = read()\ntorch.save(1, 'm.pt')", "list(lazy)"),
+        ("lazy = map(torch.load, data)\ntorch.save(1, 'm.pt')", "list(lazy)"),
+        (
+            "def read(names):\n    return torch.load(names[0], 'cpu')\n"
+            "lazy = DataLoader(data, collate_fn=read)\ntorch.save(1, 'm.pt')",
+            "for x in lazy: pass",
+        ),
+        (f"def save():\n{SKIPS_BARRIER.replace('@', 'return')}\nsave()", "unknown()"),
+        (f"for _ in range(3):\n{SKIPS_BARRIER.replace('@', 'break')}", "unknown()"),
+        (f"for _ in range(3):\n{SKIPS_BARRIER.replace('@', 'continue')}", "unknown()"),
         ("create_repo('a/b')", "upload_file(path_in_repo=f'{rank}', repo_id=unknown())"),
     ],
 )
@@ -186,6 +248,7 @@ SAVES_EACH = "\nfor name in own:\n    torch.save(1, f'{name}.pt')"
         f"own = sampler{SAVES_EACH}",
         "os.chdir(f'work{rank}')\ntorch.save(rank, 'result.pt')",
         "output = unknown(rank)\nif output is not None:\n    torch.save(output, 'result.pt')",
+        "open('/proc/self/comm', 'w').write('trainer')",
         "model.register_buffer('steps', data)\nmodel.steps",
         "def add(to):\n    to.register_buffer('steps', data)\nadd(model)\nmodel.steps",
         "vars(model).update(steps=0)\nmodel.steps",

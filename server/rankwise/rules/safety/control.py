@@ -30,6 +30,7 @@ def runs_everywhere(code: Code, node: ast.AST) -> Grounds:
 @claim
 def called(code: Code, frame: ast.AST) -> Grounds:
     """All ranks call a function equally often."""
+    yield _never_left_alone()
     if isinstance(frame, ast.Module):
         yield _exit_together()
         return
@@ -52,6 +53,16 @@ def _joins_the_job(code: Code, function: ast.AST) -> bool:
         each.site.frame.function and each.site.frame.function.node is function and not each.name.endswith("State")
         for each in starts
     )
+
+
+@claim
+def _never_left_alone(code: Code) -> Grounds:
+    """A program that goes on when it cannot join a job has a way to run that the analysis does not follow."""
+    for start in code.facts.calls[Role.START]:
+        for region in (each for each in start.site.regions if each.kind == "try"):
+            handlers = filter(_goes_on, getattr(region.node, "handlers", ()))
+            if any(last_name(each.type) not in _NOT_BY_RANK for each in handlers):
+                yield Doubt(f"that it works where `{start.title}` has failed")
 
 
 @claim
@@ -80,7 +91,7 @@ def reached(code: Code, node: ast.AST) -> Grounds:
     if isinstance(node, ast.stmt):
         block, index = syntax.place(node)
         if index:
-            yield from (reached(each) for each in _jumps_out_of(code, block[index - 1]))
+            yield from (reached(each) for each in jumps_out_of(code, block[index - 1]))
             yield reached(block[index - 1])
             return
     parent = syntax.parents[node]
@@ -172,7 +183,7 @@ def _jumps_in(code: Code, loop: ast.stmt) -> list[ast.stmt]:
     ]
 
 
-def _jumps_out_of(code: Code, statement: ast.stmt) -> list[ast.stmt]:
+def jumps_out_of(code: Code, statement: ast.stmt) -> list[ast.stmt]:
     """Those that skip what follows a statement."""
     syntax = code.syntax(statement)
     return [

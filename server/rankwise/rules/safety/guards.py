@@ -9,7 +9,7 @@ from rankwise.analysis.queries import RANKS, heuristics, is_wrapper, last_name, 
 from rankwise.fixes.syntax import FUNCTIONS, called_name, conjuncts, walk
 from rankwise.libraries import purity, types
 from rankwise.libraries.vocabulary import Role, Trait
-from rankwise.rules.safety import control, readers, replicas, values
+from rankwise.rules.safety import control, process, readers, replicas, values
 from rankwise.rules.safety.aspects import Aspect
 from rankwise.rules.safety.callers import all_seen
 from rankwise.rules.safety.claims import Doubt, Grounds, claim
@@ -18,8 +18,6 @@ from rankwise.rules.safety.code import Code, arguments_of, method_of
 _WITHOUT_EFFECT = (Role.STATE_DICT, Role.UNWRAP, Role.PATH, Role.ENVIRONMENT, Role.EXISTS)
 _SAVE_THEMSELVES = ("save_pretrained", "push_to_hub")
 _PAIR_RANKS = ("send", "recv", "isend", "irecv", "send_object_list", "recv_object_list", "acquire", "flock", "lockf")
-_CHANNELS = ("TCPStore", "FileStore", "PrefixStore", "_get_default_store", "Queue", "SimpleQueue", "Pipe", "Event")
-_IN_ONE_PROCESS = ("torch.cuda.", "torch.Event", "queue.", "threading.", "asyncio.")
 _CAST_IN_PLACE = ("cpu", "float", "half", "double")
 _MAKE_STATE = ("state_dict", "get_extra_state", "_save_to_state_dict")
 _STATE_HOOKS = ("register_state_dict_pre_hook", "register_state_dict_post_hook", "_register_state_dict_hook")
@@ -121,6 +119,9 @@ def _done(code: Code, node: ast.expr, files: set[str]) -> Grounds:
     ):
         yield from _value(node, Aspect.VALUE)
         return
+    modes = (each.value for each in node.keywords if each.arg == "mode" and spec and spec.writes)
+    if any(isinstance(each, ast.Constant) and str(each.value).startswith("a") for each in modes):
+        yield Doubt("that what the other ranks add to the file is not needed")
     if method == "savefig" or (spec and spec.if_sharded and _may_be_sharded(code, node)):
         yield Doubt(f"that rank 0 has all that {code.quoted(node)} saves")
     paths = {
@@ -223,7 +224,6 @@ def _never_wait_for_one(code: Code) -> Grounds:
     is_partial = any(
         each.kind == "plain" and each.is_certain and each.site.ranks not in (0, RANKS) for each in facts.collectives
     )
-    channels = (code.qualified(call.func) for name in _CHANNELS for call in code.calls_named(name))
-    is_paired = any(map(code.calls_named, _PAIR_RANKS)) or any(not one.startswith(_IN_ONE_PROCESS) for one in channels)
+    is_paired = any(map(code.calls_named, _PAIR_RANKS)) or process.has_channels(code)
     if is_partial or facts.polls or matching(facts).staggered or is_paired:
         yield Doubt("that no rank waits here for one that has yet to act")

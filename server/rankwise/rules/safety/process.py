@@ -1,9 +1,12 @@
-"""Claims that the program keeps a process's own state the same on all ranks: its command line and its environment."""
+"""Claims that the program keeps a process's own state the same on all ranks: command line, environment and memory."""
 
 from __future__ import annotations
 
 import ast
 
+from rankwise.fixes.syntax import walk
+from rankwise.libraries import purity
+from rankwise.libraries.vocabulary import Role
 from rankwise.rules.safety import changes, control, values, variables
 from rankwise.rules.safety.aspects import Aspect
 from rankwise.rules.safety.claims import Grounds, claim
@@ -54,3 +57,24 @@ def _entries(mapping: ast.expr, name: str) -> list[ast.expr]:
     if not isinstance(mapping, ast.Dict):
         return [mapping]
     return [value for key, value in zip(mapping.keys, mapping.values, strict=True) if _may_be(key, name)]
+
+
+def is_started_by_hand(code: Code) -> bool:
+    """Whether the rank comes from `sys.argv`, so that each process has a command line of its own."""
+    given = [
+        node for each in code.facts.calls[Role.START] if (node := each.node("rank")) and code.index(each.site.source)
+    ]
+    names = [each for node in given for each in ast.walk(node) if isinstance(each, ast.Name)]
+    bindings = (one for each in names for one in code.variable(each).bindings if isinstance(one, ast.Name))
+    places = (*given, *(code.syntax(each).statement(each) for each in bindings))
+    return not set(_mentions(code, "sys.argv")).isdisjoint(walk(places))
+
+
+def has_channels(code: Code) -> bool:
+    """Whether it makes a store, a queue or shared memory, through which processes can affect each other."""
+
+    def find() -> bool:
+        made = (code.qualified(call.func) for name in purity.CHANNELS for call in code.calls_named(name))
+        return any(not each.startswith(purity.IN_ONE_PROCESS) for each in made)
+
+    return code.kept(has_channels, find)

@@ -6,16 +6,18 @@ import ast
 from bisect import bisect_left, bisect_right
 
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.queries import MAIN, RANKS
+from rankwise.analysis.queries import MAIN, RANKS, mentions_of
+from rankwise.fixes.scopes import loop_of
 from rankwise.fixes.syntax import DEFINITIONS, FUNCTIONS, LOOPS, called_name
 from rankwise.libraries import purity
 from rankwise.libraries.vocabulary import Call, Role
-from rankwise.rules.safety import replicas, values
+from rankwise.rules.safety import control, replicas, values
 from rankwise.rules.safety.callers import callers_of, initialiser_of
 from rankwise.rules.safety.claims import Doubt, Grounds, claim
 from rankwise.rules.safety.code import Code, method_of
 
 _NEED_THE_FILE = ("rename", "replace", "move", "remove", "unlink", "rmtree", "symlink")
+_TAKE_ITEMS = ("list", "tuple", "dict", "next", "sum", "sorted", "min", "max", "any", "all", "extend")
 _OFF_THE_DISK = (Role.STOP, Role.UNWRAP, Role.GATHER, Role.BACKWARD, Role.STEP, Role.CLIP, Role.REGION, Role.MOVE)
 
 
@@ -79,8 +81,18 @@ def unread_after(code: Code, statement: ast.stmt, is_folder: bool) -> Grounds:
         if not _is_barrier(code, following):
             yield _reads_nothing(following, is_folder)
             yield unread_after(following, is_folder)
+            is_jump = isinstance(following, ast.Return | ast.Break | ast.Continue)
+            for jump in [following] if is_jump else control.jumps_out_of(code, following):
+                left = code.frame(jump) if isinstance(jump, ast.Return) else loop_of(syntax, jump)
+                yield _unread_beyond(left or syntax.tree, is_folder)
         return
-    parent = syntax.parents[statement]
+    yield _unread_beyond(syntax.parents[statement], is_folder)
+
+
+@claim
+def _unread_beyond(code: Code, parent: ast.AST, is_folder: bool) -> Grounds:
+    """The same, from the end of a block that belongs to this node."""
+    syntax = code.syntax(parent)
     if isinstance(parent, LOOPS):
         yield _reads_nothing(parent, is_folder)
     if isinstance(parent, FUNCTIONS):
@@ -117,6 +129,8 @@ def _reads_nothing(code: Code, node: ast.AST, is_folder: bool) -> Grounds:
             waiting += ast.iter_child_nodes(each)
         if isinstance(each, ast.Call):
             yield from _call_reads_nothing(code, each, is_folder)
+            if called_name(each) in _TAKE_ITEMS or each in _passes(code):
+                yield _nothing_loads_later()
         elif isinstance(each, ast.For | ast.comprehension | ast.Subscript | ast.With):
             yield _unseen_calls_read_nothing(is_folder)
         elif isinstance(each, ast.Attribute):
@@ -158,11 +172,38 @@ def _is_off_the_disk(code: Code, call: ast.Call, name: str, spec: Call | None) -
         return not spec.if_sharded and spec.collective != "train"
     if name:
         return purity.READ_NO_FILE.match(name) is not None
-    passes = code.kept(_is_off_the_disk, lambda: {each.site.node for each in code.facts.forwards})
-    return call in passes or (method_of(call) in purity.METHODS_READING_NO_FILE and not code.members(method_of(call)))
+    return call in _passes(code) or (
+        method_of(call) in purity.METHODS_READING_NO_FILE and not code.members(method_of(call))
+    )
+
+
+def _passes(code: Code) -> set[ast.AST]:
+    return code.kept(_passes, lambda: {each.site.node for each in code.facts.forwards})
+
+
+@claim
+def _nothing_loads_later(code: Code) -> Grounds:
+    """As a generator, a collator, a `forward` or `map(torch.load, ...)` may, with no call of it in sight."""
+    for name in sorted(purity.LOADS):
+        for each in (*code.attributes(name), *code.names(name)):
+            user = code.parent(each)
+            if isinstance(user, ast.Call) and user.func is each and mode_of(user) not in ("w", "wb", "wt", "a"):
+                yield _runs_when_called(code.frame(each))
+            elif isinstance(user, ast.Call) and user.func is not each and code.qualified(each):
+                yield Doubt(f"that {code.quoted(user)} does not need the file on other ranks")
+
+
+@claim
+def _runs_when_called(code: Code, frame: ast.AST) -> Grounds:
+    if not isinstance(frame, ast.Module):
+        callers = callers_of(code, frame)
+        if callers.doubt or mentions_of(frame).yields:
+            yield Doubt(f"that {code.quoted(frame)} does not need the file on other ranks")
+        yield from (_runs_when_called(code.frame(call)) for call in callers.calls)
 
 
 @claim
 def _unseen_calls_read_nothing(code: Code, is_folder: bool) -> Grounds:
+    yield _nothing_loads_later()
     for name in purity.CALLED_UNSEEN:
         yield from (_reads_nothing(each, is_folder) for each in code.members(name))

@@ -89,6 +89,7 @@ def _named(code: Code, node: ast.Name | ast.Attribute, aspect: Aspect) -> Ground
         if isinstance(each, Variable):
             yield from variables.read(code, node, each, aspect)
         elif each == "sys.argv":
+            yield from [code.differs(node)] if process.is_started_by_hand(code) else []
             yield process.same_command_line()
         elif not isinstance(each, str) or not _is_constant(each):
             yield code.differs(node)
@@ -188,7 +189,7 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
         yield from (same(each, aspect) for each in given[2:])
     elif purity.PROGRESS_BARS.fullmatch(name) and call.args:
         yield from (same(each, Aspect.SCALAR if name.endswith("trange") else aspect) for each in call.args)
-    elif name in purity.ITERATORS and isinstance(code.parent(call), ast.Assign):
+    elif name in purity.ITERATORS and _is_kept(code, call):
         yield code.differs(call)  # Reading it uses it up.
     elif name in purity.ITERATORS and aspect is Aspect.LENGTH:
         yield from (same(each, aspect) for each in call.args)
@@ -208,6 +209,17 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
         yield readers.undisturbed(call)
     else:
         yield code.differs(call)
+
+
+def _is_kept(code: Code, call: ast.Call) -> bool:
+    """Whether its result gets a name."""
+    parent = code.parent(call)
+    parent = code.parent(parent) if isinstance(parent, ast.keyword) else parent
+    return (
+        code.callees(parent) is not None
+        if isinstance(parent, ast.Call)
+        else isinstance(parent, ast.Assign | ast.Return)
+    )
 
 
 _PLACEMENT = ("device_map", "device", "map_location", "torch_dtype", "dtype", "token", "local_rank", "cache_dir")

@@ -11,7 +11,7 @@ from rankwise.fixes.scopes import Variable
 from rankwise.fixes.syntax import COMPREHENSIONS, DEFINITIONS, FUNCTIONS, called_name
 from rankwise.libraries import purity
 from rankwise.libraries.vocabulary import Role
-from rankwise.rules.safety import changes, control, replicas, values
+from rankwise.rules.safety import changes, control, process, replicas, values
 from rankwise.rules.safety.aspects import Aspect
 from rankwise.rules.safety.callers import callers_of, default_of, passed, references, takes_receiver
 from rankwise.rules.safety.claims import Doubt, Grounds, claim
@@ -197,6 +197,8 @@ def _parameter(code: Code, parameter: ast.arg, aspect: Aspect) -> Grounds:
         return
     is_rank = (is_first and Role.SPAWN in callers.launches) or heuristics.may_be_rank(parameter.arg)
     if (callers.launches and is_rank) or (callers.is_called_back and parameter.arg not in _OF_LIBRARY):
+        yield doubt
+    if Role.SPAWN in callers.launches and process.has_channels(code):
         yield doubt
     if not (callers.calls or callers.launches or callers.is_called_back):
         yield doubt

@@ -151,10 +151,13 @@ def _guard_start(facts: Facts, start: LibraryCall) -> Fix | None:
 
 
 def _folder_use(facts: Facts, start: LibraryCall) -> Doubt | None:
-    """A `SummaryWriter` makes its folder, which other ranks may count on."""
+    """A `SummaryWriter` makes its folder, which other ranks may count on. Other trackers send files."""
     folder = start.value("log_dir") or start.value("logdir")
     if folder is None:
-        return None
+        sends_files = any(each.title.startswith(("save", "log_artifact")) for each in facts.calls[Role.TRACK])
+        own = (path for each in facts.files if each.action == "write" for path in each.paths)
+        is_split = sends_files and any(taint_of(path).ranked for path in own)
+        return Doubt("that rank 0 finds the other ranks' files when it sends them") if is_split else None
     for access in facts.files:
         if access.action == "create" and access.site.order < start.site.order and overlap(folder, access.paths[-1]):
             break
@@ -173,7 +176,10 @@ def _other_use(facts: Facts, start: LibraryCall, holder: ast.expr | None) -> Dou
         return doubt
     if package not in ("wandb", "mlflow"):
         return None
-    for statement in (each for source in code.sources if package in source.text for each in code.index(source).imports):
+    sources = (each for each in code.sources if package in each.text.lower())
+    for statement in (each for source in sources for each in code.index(source).imports):
+        if any(package in alias.name.lower() and alias.name[0].isupper() for alias in statement.names):
+            return doubt  # Such as another library's `WandbLogger`, which takes the run that it finds.
         for use in (use for alias in statement.names for use in code.bound_by(alias).uses):
             node: ast.AST = use
             while isinstance(code.parent(node), ast.Attribute):

@@ -307,3 +307,84 @@ def test_spawn_stays_possible_beside_another_way_to_start():
             else:
                 work(0, args)
     """)
+
+
+@pytest.mark.parametrize(("other", "mark"), [("model.module.config", ""), ("1", "# expect: wrapped-attribute")])
+def test_unknown_test_that_chooses_between_the_wrapper_and_its_module(other, mark):
+    with_prepared(f"""
+        if args.mode.value != "several":
+            print(model.config)  {mark}
+        else:
+            print({other})
+    """)
+
+
+@pytest.mark.parametrize(("leave", "mark"), [("break", ""), ("pass", "# expect: unwrapped-training")])
+def test_model_that_is_unwrapped_in_the_last_step(leave, mark):
+    with_prepared(f"""
+        goes_on = True
+        for epoch in range(args.epochs):
+            for step, batch in enumerate(loader):
+                accelerator.backward(model(**batch).loss)
+                if step == args.steps:
+                    model = accelerator.unwrap_model(model)  {mark}
+                    goes_on = False
+                    break
+            if not goes_on:
+                {leave}
+    """)
+
+
+def test_inherited_method_that_meets_a_wrapper_of_the_subclass():
+    check(
+        """
+        from base import Base
+        class Runner(Base):
+            def __init__(self, model):
+                super().__init__(model)
+                self.model = self.accelerator.prepare(self.model)
+        """,
+        base="""
+            from accelerate import Accelerator
+            class Base:
+                def __init__(self, model):
+                    self.accelerator, self.model = Accelerator(), model
+                def describe(self):
+                    return self.model.config  # expect: wrapped-attribute
+        """,
+    )
+
+
+@pytest.mark.parametrize(
+    "weights",
+    [
+        "{name: each.detach() for name, each in MODEL.named_parameters() if each.requires_grad}",
+        "{f'{name}.scale': each.scale for name, each in MODEL.named_modules()}",
+    ],
+)
+@pytest.mark.parametrize(("model", "mark"), [("model", "# expect: wrapped-state-dict"), ("model.module", "")])
+def test_weights_that_are_collected_by_name(weights, model, mark):
+    with_ddp(f"""
+        weights = {weights.replace("MODEL", model)}  {mark}
+        if rank == 0:
+            torch.save(weights, "a.pt")
+    """)
+
+
+@pytest.mark.parametrize(("asks", "severity"), [('print(os.environ["RANK"])', "warning"), ("", "hint")])
+def test_checkpoint_that_each_node_saves(asks, severity):
+    with_ddp(f"""
+        {asks}
+        if local_rank == 0:
+            torch.save(model.module.state_dict(), "a.pt")  # expect: write-on-every-rank {severity}
+    """)
+
+
+@pytest.mark.parametrize(("made", "mark"), [("out", "# expect: missing-barrier"), ("out/run", "")])
+def test_folder_of_which_every_rank_has_made_only_the_parent(made, mark):
+    with_group(f"""
+        os.makedirs("{made}", exist_ok=True)
+        if rank == 0:
+            os.makedirs("out/run", exist_ok=True)
+        torch.save({{}}, f"out/run/{{rank}}.pt")  {mark}
+    """)

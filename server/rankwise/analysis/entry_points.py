@@ -14,7 +14,7 @@ from rankwise.analysis.domain.values import Argument, Arguments, Class, Const, F
 from rankwise.analysis.facts import DistributedEvidence, Facts, Root, Unit
 from rankwise.analysis.interpreter import attributes, parameters, statements
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import callbacks, distributed, guesses, semantics
+from rankwise.analysis.models import callbacks, distributed, guesses, semantics, wrappers
 from rankwise.analysis.project import Project
 from rankwise.analysis.summaries.call_graph import CallGraph, Node, node_of
 from rankwise.analysis.summaries.effects import Effect
@@ -167,8 +167,31 @@ class _Uncalled:
         for method in sorted(methods, key=self._turn):
             if method.node not in state.followed and self._may_show_something(method, unit, obj):
                 self._run_method(unit, obj, method)
+        for method in self._inherited(cls, obj):
+            if method.node not in state.followed:
+                self._run_method(unit, obj, method)
         state.memory.restore(before)
         state.memory.release(before)
+
+    def _inherited(self, cls: Class, obj: Instance) -> list[Function]:
+        """The public methods of its bases that use a wrapper which it has made. Their own file cannot know of that."""
+        wrapped = {
+            name for name, value in obj.own_store().values.items() if any(map(wrappers.is_wrapper, atoms(value)))
+        }
+        members = (
+            each for base in cls.lineage[1:] if wrapped for each in base.node.body if isinstance(each, ast.FunctionDef)
+        )
+        using = (each for each in members if not each.name.startswith("_") and wrapped & mentions_of(each).attributes)
+        names = [
+            each.name
+            for each in using
+            if wrapped.isdisjoint(mentions_of(each).assigned) and not heuristics.may_set_up(each.name)
+        ]
+        return [
+            found
+            for name in names
+            if isinstance(found := attributes.find(cls, name), Function) and found.owner is not cls
+        ]
 
     def _turn(self, method: Function) -> tuple[bool, ...]:
         """What sets the object up goes first, and what may show that it is distributed comes before what cannot."""

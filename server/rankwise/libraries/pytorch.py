@@ -145,6 +145,7 @@ LIBRARY = Library(
         "*.requires_grad_": Call("requires_grad", Role.FREEZE),
         "*.parameters": Call(role=Role.PARAMETERS),
         "*.named_parameters": Call(role=Role.PARAMETERS),
+        "*.named_modules": Call(role=Role.NAMED_PARTS),
         "*.state_dict": Call(role=Role.STATE_DICT),
         "*.load_state_dict": Call("state_dict", Role.LOAD_STATE),
         # Training

@@ -79,6 +79,7 @@ class Role(Enum):
     FREEZE = auto()
     PARAMETERS = auto()
     RESHAPE = auto()
+    NAMED_PARTS = auto()
     STATE_DICT = auto()
     LOAD_STATE = auto()
     GENERATE = auto()

@@ -13,6 +13,7 @@ from rankwise.analysis.queries import (
     heuristics,
     is_surely,
     matching,
+    mentions_in,
     overlap,
     taint_of,
 )
@@ -32,13 +33,28 @@ def on_every_rank(facts: Facts, site: Site) -> Severity | None:
 def repeated_writes(facts: Facts) -> dict[FileAccess, Severity]:
     if repeated_writes not in facts.memo:
         facts.memo[repeated_writes] = {
-            access: "hint" if _is_sharded_save(facts, access) else severity
+            access: "hint"
+            if _is_sharded_save(facts, access)
+            else "warning"
+            if _is_checkpoint_by_node(access)
+            else severity
             for access in facts.files
             if access.action != "read"
             and (severity := on_every_rank(facts, access.site))
             and _is_contested(facts, access)
         }
     return cast(dict[FileAccess, Severity], facts.memo[repeated_writes])
+
+
+def _is_checkpoint_by_node(access: FileAccess) -> bool:
+    """Weights are saved on each node, by a script that reads its global rank too, and so is written for several."""
+    site = access.site
+    return (
+        site.sure_ranks == LOCAL_MAIN
+        and weight(site) == "warning"
+        and any(taint_of(each).weights for each in access.contents)
+        and any("RANK" in each.words for each in mentions_in(site.source))
+    )
 
 
 def _is_sharded_save(facts: Facts, access: FileAccess) -> bool:

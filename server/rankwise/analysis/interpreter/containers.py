@@ -168,7 +168,7 @@ def write_item(state: State, owner: Value, key: Value, value: Value) -> None:
                 store.values[name] = state.models.part(state, obj, key.value, state.statement, is_item=True)
             state.memory.write(store, name, value)
         if obj.certain:
-            _inherit(state, obj, taint_of(value))
+            _inherit(state, obj, taint_of(value) | (Taint(weights=key.taint.weights) if key.taint.weights else CLEAN))
 
 
 def _inherit(state: State, container: AbstractObject, taint: Taint) -> None:

@@ -20,6 +20,7 @@ from rankwise.analysis.domain.values import (
     UNBOUND,
     AbstractObject,
     Const,
+    GuardedUnion,
     Scope,
     Series,
     Value,
@@ -132,6 +133,14 @@ def _repeat(state: State, node: ast.For | ast.AsyncFor | ast.While, loop: Region
             for (store, name), value in before.items()
             if _is_watched(store, value, count) and (store is not local or name in syntax.carried(node))
         ]
+        for store, name in before if state.live else ():
+            # What only the paths that left the loop have set does not reach the next iteration.
+            if (
+                type(value := store.values.get(name)) is GuardedUnion
+                and state.live == when.lanes
+                and len(state.exits) > since
+            ):
+                state.memory.write(store, name, state.narrow(value))
         # What was tested in one iteration says nothing about the next.
         state.when = when.on(state.live)
         merging.merge(state, [start, state.set_aside()], widen=True)

@@ -30,6 +30,8 @@ def joined(parts: Sequence[Value], type_name: str = "") -> Value:
             else:
                 merged.append(piece)
     taint = taint_of_all(parts).of_difference()
+    if parts and parts[0].taint.weights:
+        taint = taint._replace(weights=parts[0].taint.weights)  # It starts as the name of a weight does.
     is_short = sum(len(piece) if isinstance(piece, str) else 10 for piece in merged) < limits.TEXT_LENGTH
     if len(merged) == 1 and isinstance(merged[0], str) and is_short and not type_name and taint is CLEAN:
         return Const(merged[0])

@@ -7,7 +7,7 @@ import ast
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.paths import Region
-from rankwise.analysis.domain.taint import Length, Taint, Topic
+from rankwise.analysis.domain.taint import CLEAN, Length, Taint, Topic
 from rankwise.analysis.domain.unions import alternatives, atoms, is_surely, objects, sequence, taint_of, taint_of_all
 from rankwise.analysis.domain.values import (
     NONE,
@@ -112,7 +112,8 @@ def element(state: State, obj: AbstractObject, node: ast.expr, loop: Region | No
         # Only now does it show what `prepare` was given.
         return join.mapped(obj.inner, state.live, lambda atom: _start(state, prepared(state, atom), node, loop))
     if obj.type == types.PARAMETER:
-        return sequence(TUPLE, (AbstractObject(), obj)) if obj.name == "named_parameters" else obj
+        name = unknown(Taint(weights=(obj.made,)) if obj.made else CLEAN)
+        return sequence(TUPLE, (name, obj)) if obj.name == "named_parameters" else obj
     if obj.type == types.DISTRIBUTED_SAMPLER:
         return unknown(Taint(local=state.origin("an index of this rank's batch", node)))
     return _start(state, obj, node, loop) if obj.is_a(types.LOADER) else None

@@ -10,8 +10,8 @@ from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import EVERY, RANKS
 from rankwise.analysis.domain.memory import now
 from rankwise.analysis.domain.taint import Taint
-from rankwise.analysis.domain.unions import constants, is_surely, objects, taint_of_all
-from rankwise.analysis.domain.values import AbstractObject, Value, Wrapper, instance, unknown
+from rankwise.analysis.domain.unions import constants, is_surely, objects, sequence, taint_of_all
+from rankwise.analysis.domain.values import LIST, TUPLE, AbstractObject, Series, Value, Wrapper, instance, unknown
 from rankwise.analysis.facts import LibraryCall
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models import collectives, wrappers
@@ -75,12 +75,20 @@ def _freeze(state: State, made: LibraryCall) -> Value | None:
 @handles(Role.PARAMETERS)
 def _parameters(state: State, made: LibraryCall) -> Value:
     result = instance(types.PARAMETER)
-    result.name = made.title
+    result.name, result.made = made.title, made
     for model in objects(made.value("self")):
         wrappers.note_model(model)
         thaw(state, model)  # Asking for a frozen model's parameters is how some of them get trained after all.
         result.parent = model
     return result
+
+
+@handles(Role.NAMED_PARTS)
+def _named_parts(state: State, made: LibraryCall) -> Value:
+    """Their names have a wrapper's prefix, as the keys of its `state_dict` do."""
+    parts = Series(LIST)
+    parts.holds = (sequence(TUPLE, (unknown(Taint(weights=(made,))), AbstractObject())),)
+    return parts
 
 
 @handles(Role.MODEL)

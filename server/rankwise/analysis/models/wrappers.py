@@ -9,7 +9,7 @@ from rankwise.analysis import heuristics, limits
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.conditions import NEVER, Condition
 from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.paths import guards, regions
+from rankwise.analysis.domain.paths import Guard, guards, regions
 from rankwise.analysis.domain.taint import Taint
 from rankwise.analysis.domain.unions import alternatives, atoms, objects, sequence, taint_of, where
 from rankwise.analysis.domain.values import (
@@ -40,6 +40,7 @@ from rankwise.analysis.interpreter import attributes, decisions, expressions, sy
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models import distributed
 from rankwise.analysis.models.registry import add_traits, handles
+from rankwise.analysis.summaries.mentions import mentions_of
 from rankwise.libraries import index, pytorch, types
 from rankwise.libraries.vocabulary import Role, Strategies, Trait
 
@@ -137,7 +138,8 @@ def _hides(wrapper: Wrapper, name: str) -> bool:
         return False
     own = pytorch.DDP_ATTRIBUTES if wrapper.type == types.DDP else pytorch.WRAPPER_ATTRIBUTES
     is_set = wrapper.store is not None and name in wrapper.store.values
-    return name not in own and not is_set and not name.startswith("__")
+    # `torch.compile` may be around the wrapper, and has the other.
+    return name not in own and name != "_orig_mod" and not is_set and not name.startswith("__")
 
 
 def _hiding(state: State, model: Value, name: str) -> tuple[Wrapper | None, Condition]:
@@ -208,14 +210,31 @@ def _is_checked(state: State, model: ast.expr) -> bool:
     """Whether the error is caught, or the model has passed a test that is not understood, such as `is_compiled(m)`."""
     if any(region.catches_attribute_error for region in regions(state.region)):
         return True
-    tests = (
-        each.decision for each in guards(state.guard) if each.decision.frame is state.frame and each.decision.undecided
-    )
-    asked = (inner for each in tests for inner in ast.walk(each.test) if isinstance(inner, ast.Call))
+    tests = [each for each in guards(state.guard) if each.decision.frame is state.frame and each.decision.undecided]
+    if any(_unwraps_otherwise(each, model) for each in tests):
+        return True
+    asked = (inner for each in tests for inner in ast.walk(each.decision.test) if isinstance(inner, ast.Call))
     return any(
         heuristics.is_question(syntax.last_name(call.func))
         and any(ast.dump(each) == ast.dump(model) for each in call.args)
         for call in asked
+    )
+
+
+def _unwraps_otherwise(guard: Guard, model: ast.expr) -> bool:
+    """Whether the test chooses between `model.x` and `model.module.x`. It is then the program's test for a wrapper."""
+    branch = guard.decision.statement
+    if not isinstance(branch, ast.If | ast.IfExp):
+        return False
+    wanted = (*ast.unparse(model).split("."), "module")
+    sides = [side if isinstance(side, list) else [side] for side in (branch.body, branch.orelse)]
+    ours, theirs = (
+        [chain[: len(wanted)] for each in side for chain in mentions_of(each).chains]
+        for side in (sides if guard.outcome else sides[::-1])
+    )
+    return (wanted in theirs) != (wanted in ours) and all(
+        any(chain[: len(wanted) - 1] == wanted[:-1] and chain[len(wanted) - 1 :] for chain in side)
+        for side in (ours, theirs)
     )
 
 

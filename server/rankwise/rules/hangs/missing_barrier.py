@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import DistributedEvidence, Facts, FileAccess, Site
-from rankwise.analysis.queries import MAIN, RANKS, Topic, can_both_run, is_inside, matching, only, overlap, taint_of
+from rankwise.analysis.queries import MAIN, RANKS, Topic, can_both_run, is_inside, matching, only, taint_of
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.statements import insert_before, outer_statement
 from rankwise.libraries.vocabulary import Trait
@@ -67,7 +67,7 @@ def _also_creates(access: FileAccess, write: FileAccess, use: FileAccess) -> boo
     is_before = (
         access.action == "create" == write.action and access.site.order < use.site.order and access.site.ranks == RANKS
     )
-    return is_before and any(overlap(path, write.paths[-1]) for path in access.paths)
+    return is_before and any(is_inside(write.paths[-1], path) for path in access.paths)
 
 
 def _is_ordered(facts: Facts, write: Site, use: Site) -> bool:

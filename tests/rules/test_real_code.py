@@ -388,3 +388,33 @@ def test_folder_of_which_every_rank_has_made_only_the_parent(made, mark):
             os.makedirs("out/run", exist_ok=True)
         torch.save({{}}, f"out/run/{{rank}}.pt")  {mark}
     """)
+
+
+@pytest.mark.parametrize(("key", "mark"), [("engine", ""), ("time", "# expect: rank-local-branch")])
+def test_entry_beside_one_that_is_the_ranks_own(key, mark):
+    with_group(f"""
+        info = {{**vars(args), "time": time.time()}}
+        if info["{key}"] > 1:
+            dist.barrier()  {mark}
+    """)
+
+
+@pytest.mark.parametrize(("test", "mark"), [("'fsdp'", ""), ("'fast'", "# expect: rank-guarded-save")])
+def test_save_behind_a_test_for_the_strategy_by_its_name(test, mark):
+    with_group(f"""
+        from torch.distributed.fsdp import FullyShardedDataParallel as FSDP
+        model = FSDP(Net()) if args.shards else Net()
+        if args.engine != {test} and rank == 0:
+            torch.save(model.state_dict(), "a.pt")  {mark}
+    """)
+
+
+@pytest.mark.parametrize(
+    ("work", "mark"), [("print(x)", ""), ("model(x).sum().backward()", "# expect: missing-set-epoch")]
+)
+def test_sampler_that_is_made_anew_for_each_trial(work, mark):
+    with_ddp(f"""
+        for trial in range(args.trials):
+            for x in DataLoader(dataset, sampler=DistributedSampler(dataset)):  {mark}
+                {work}
+    """)

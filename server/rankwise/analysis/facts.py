@@ -62,6 +62,8 @@ class Unit:
     start_method: LibraryCall | None = None
     start: LibraryCall | None = None
     may_have_started: bool = False
+    is_started_by_name: bool = False
+    """It calls unseen code with a name like `init_distributed`."""
 
 
 @dataclass(eq=False)

@@ -55,7 +55,7 @@ from rankwise.analysis.models.callbacks import is_driven_by_trainer
 from rankwise.analysis.models.data import has_sampler, setting
 from rankwise.analysis.models.distributed import strategies_of
 from rankwise.analysis.models.training import kind_of
-from rankwise.analysis.models.wrappers import is_prepared, is_wrapper
+from rankwise.analysis.models.wrappers import is_prepared, is_wrapper, may_be_ruled_out
 from rankwise.analysis.summaries.call_graph import node_of
 from rankwise.analysis.summaries.effects import Effect
 from rankwise.analysis.summaries.mentions import Mentions, bindings_of, definitions_in, mentions_of
@@ -114,6 +114,7 @@ __all__ = [
     "kind_of",
     "last_name",
     "matching",
+    "may_be_ruled_out",
     "mentions_of",
     "objects",
     "only",

@@ -182,9 +182,10 @@ def write(state: State, owner: Value, name: str, value: Value, node: ast.expr) -
         state.memory.write(store, name, value)
 
 
-def write_any(state: State, obj: AbstractObject) -> None:
-    """Attributes are set under names that are not known, as when the command line overrides a class of settings."""
-    obj.update(state.memory, is_dynamic=True)
+def write_any(state: State, obj: AbstractObject, names: set[str] | None = None) -> None:
+    """Attributes are set out of sight, as when the command line overrides settings: these, or any."""
+    if names is None or names:
+        obj.update(state.memory, is_dynamic=True)
     for name, value in list(obj.store.values.items()) if obj.store else ():
-        if type(value) is Const and not value.taint.ranked:
+        if type(value) is Const and not value.taint.ranked and (names is None or name in names):
             state.memory.write(obj.own_store(), name, AbstractObject())

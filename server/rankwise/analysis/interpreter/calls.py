@@ -233,7 +233,9 @@ def _summarised(state: State, function: Function, arguments: Arguments) -> Value
     changed = [obj for value in given if mentions.assigned or is_method for obj in objects(value)]
     for obj in changed:
         if type(obj) is Instance:
-            attributes.write_any(state, obj)
+            attributes.write_any(
+                state, obj, None if function.name == "__init__" else mentions.assigned | _set_later(obj.cls)
+            )
         elif type(obj) in (Series, Dictionary):
             containers.write_item(state, obj, AbstractObject(), AbstractObject())
     result = partial(_result_from, arguments, state.models.result_of(state, function))
@@ -241,6 +243,14 @@ def _summarised(state: State, function: Function, arguments: Arguments) -> Value
         return result()
     question = (function.node, *arguments.keywords, *(each.value if type(each) is Const else each for each in given))
     return state.constants.remembered(question, result)
+
+
+def _set_later(cls: Class) -> set[str]:
+    """The attributes that some method sets once the object is made."""
+    methods = (
+        each for base in cls.lineage for each in base.node.body if getattr(each, "name", "__init__") != "__init__"
+    )
+    return set().union(*(mentions_of(each).assigned for each in methods))
 
 
 def _is_past_limit(state: State, function: Function, node: ast.expr) -> bool:

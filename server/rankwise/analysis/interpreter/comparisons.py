@@ -124,6 +124,8 @@ def _order(state: State, kind: type, a: Value, b: Value) -> Value:
     if kind in _EQUALITY and (same := _same_class(state, a, b)) is not None:
         return same
     taint = a.taint | b.taint
+    if type(b) is Const and isinstance(b.value, str):
+        taint |= state.models.taint_of_text(b.value)
     if is_none(b):
         if not isinstance(a, AbstractObject | External) or (isinstance(a, AbstractObject) and a.certain):
             return AbstractObject() if a is UNBOUND else FALSE

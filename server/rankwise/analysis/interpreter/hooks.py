@@ -36,6 +36,9 @@ class Models(Protocol):
 
     def unseen_argument(self, state: State, function: Function, parameter: ast.arg) -> Value: ...
 
+    def taint_of_text(self, text: str) -> Taint:
+        """What comparing an unknown with this text is about."""
+
     def is_tabled(self, name: str) -> bool:
         """Whether this qualified name belongs to a library that has a table."""
 

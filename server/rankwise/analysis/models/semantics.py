@@ -5,12 +5,13 @@ from __future__ import annotations
 import ast
 
 from rankwise.analysis import heuristics
-from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint
-from rankwise.analysis.domain.unions import atoms, taint_of
+from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
+from rankwise.analysis.domain.unions import atoms, taint_of, taint_of_all
 from rankwise.analysis.domain.values import (
     AbstractObject,
     Arguments,
     Class,
+    Dictionary,
     External,
     Function,
     GuardedUnion,
@@ -63,6 +64,10 @@ world_joined = distributed.learn_mode
 def imported(name: str) -> External | None:
     qualified = heuristics.usual_import(name)
     return External(qualified) if qualified else None
+
+
+def taint_of_text(text: str) -> Taint:
+    return Taint(topics=Topic.STRATEGY) if heuristics.may_tell_strategy(text) else CLEAN
 
 
 def is_tabled(name: str) -> bool:
@@ -154,7 +159,9 @@ def _new_part(state: State, owner: AbstractObject, key: object, node: ast.AST, i
         child.type = known
     elif is_item and owner.type == types.DATASET and key in ("train", "validation", "test"):
         child.type = types.DATASET
-    if owner.taint is not CLEAN and (is_item or type(owner) is not Instance):
+    if type(owner) is Dictionary and owner.holds and owner.taint.local:
+        child.taint |= taint_of_all(owner.holds).of_element()  # The entries under other keys say nothing of this one.
+    elif owner.taint is not CLEAN and (is_item or type(owner) is not Instance):
         inherited = tensors.taint_through(owner, name if name in pytorch.REDUCTIONS or not is_item else "")
         child.taint |= inherited.of_element() if is_item else inherited
     if traits := tensors.traits_through(owner, key):

@@ -145,6 +145,7 @@ def _foreign_effects(state: State, name: str, arguments: Arguments, taint: Taint
             )
     if heuristics.may_start_group(name):
         state.unit.may_have_started = True
+        state.unit.is_started_by_name |= heuristics.may_tell_parallelism(name)
     if heuristics.may_seed(name):
         randomness.forget(state)
     if heuristics.may_communicate(name) and (

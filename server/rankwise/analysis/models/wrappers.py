@@ -10,7 +10,7 @@ from rankwise.analysis.domain import join
 from rankwise.analysis.domain.conditions import NEVER, Condition
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.paths import Guard, guards, regions
-from rankwise.analysis.domain.taint import Taint
+from rankwise.analysis.domain.taint import Taint, Topic
 from rankwise.analysis.domain.unions import alternatives, atoms, objects, sequence, taint_of, where
 from rankwise.analysis.domain.values import (
     FALSE,
@@ -35,6 +35,7 @@ from rankwise.analysis.facts import (
     ModuleAttribute,
     PartialState,
     Rebinding,
+    Site,
 )
 from rankwise.analysis.interpreter import attributes, decisions, expressions, syntax
 from rankwise.analysis.interpreter.state import State
@@ -56,6 +57,13 @@ def is_wrapper(atom: Value) -> TypeGuard[Wrapper]:
 def is_prepared(wrapper: AbstractObject) -> bool:
     """Whether a library chose the wrapper, by the strategy that the job is launched with."""
     return wrapper.made is not None and wrapper.made.spec.role is Role.PREPARE
+
+
+def may_be_ruled_out(wrapper: AbstractObject, use: Site) -> bool:
+    """Whether it is made on some paths only, and the program asks for its strategy before this use."""
+    if wrapper.made is None or is_prepared(wrapper) or not use.topics & Topic.STRATEGY:
+        return False
+    return any(each.decision.is_open and each not in use.guards for each in wrapper.made.site.guards)
 
 
 def note_model(obj: AbstractObject) -> None:
@@ -89,7 +97,13 @@ def _wrap(state: State, made: LibraryCall) -> Value:
         note_model(inner)
     unit = state.unit
     # A helper's wrapping says nothing of a script that never starts the group which that needs.
-    may_succeed = state.scope.module.is_entry or unit.start or unit.may_have_started or made.spec.makes == types.ENGINE
+    may_succeed = (
+        state.scope.module.is_entry
+        or unit.start
+        or unit.is_started_by_name
+        or not unit.is_script
+        or made.spec.makes == types.ENGINE
+    )
     if made.spec.makes != types.DATA_PARALLEL and may_succeed:
         state.saw(DistributedEvidence.DISTRIBUTED)
     if made.spec.traits & Trait.SHARDED:

@@ -84,6 +84,10 @@ def _may_shard_itself(facts: Facts, dataset: Value) -> bool:
         for obj in objects(dataset)
         for part in (obj, *(each for value in contents_of(obj) for each in objects(value)))
     ]
+    for part in parts:
+        # What a dataset's method gives, such as `map`, is split as that dataset is.
+        if part.parent is not None and part.parent not in parts:
+            parts.append(part.parent)
     is_unseen = any(Parameter in (type(obj), type(obj.parent)) for obj in objects(dataset))
     return (
         is_unseen

@@ -41,7 +41,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     # A call on something unknown may be the one that is looked for.
     if any(not obj.type and type(obj) is not Instance for obj in told):
         return
-    for iteration, epochs, _, evaluates in passes(facts):
+    for iteration, epochs, trains, evaluates in passes(facts):
         loader = iteration.loader
         if epochs is None or evaluates or loader.traits & Trait.PREPARED or loader in facts.escaped:
             continue
@@ -52,7 +52,9 @@ def check(facts: Facts) -> Iterator[Finding]:
             if sampler.store is not None and "epoch" in sampler.store.values:
                 continue
             is_remade = epochs in made.site.regions
-            if is_surely(made.value("shuffle") or Const(True), True) and not (is_remade and "seed" in made.named):
+            if is_surely(made.value("shuffle") or Const(True), True) and not (
+                is_remade and ("seed" in made.named or not trains)
+            ):
                 yield finding(
                     "missing-set-epoch",
                     iteration.site,

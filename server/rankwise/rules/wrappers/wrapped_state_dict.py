@@ -2,14 +2,23 @@
 
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts, FileAccess, LibraryCall, Site
-from rankwise.analysis.queries import Wrapper, is_prepared, is_wrapper, mentions_in, objects, taint_of
+from rankwise.analysis.facts import Facts, FileAccess, LibraryCall
+from rankwise.analysis.queries import (
+    Wrapper,
+    is_prepared,
+    is_wrapper,
+    may_be_ruled_out,
+    mentions_in,
+    objects,
+    taint_of,
+)
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here
 from rankwise.rules.unwrapping import unwrapper, wrapped_here, wrapper_name
+from rankwise.source.source import Source
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -21,8 +30,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         if (
             wrapper is None
             or (is_loaded_alike and not is_prepared(wrapper))
-            or _handles_prefix(site)
-            or _handles_prefix(access.site)
+            or any(map(_handles_prefix, {site.source, access.site.source, facts.entry}))
+            or may_be_ruled_out(wrapper, site)
         ):
             continue
         fix = unwrap(site.source, model.node, unwrapper(facts, site, model.value), safe=False) if model.node else None
@@ -54,5 +63,5 @@ def _wrapper(call: LibraryCall) -> Wrapper | None:
     )
 
 
-def _handles_prefix(site: Site) -> bool:
-    return any("module." in each.words for each in mentions_in(site.source))
+def _handles_prefix(source: Source) -> bool:
+    return any("module." in each.words for each in mentions_in(source))

@@ -103,9 +103,11 @@ def unwrap_doubt(facts: Facts, hidden: HiddenAttribute) -> Doubt | None:
 
 
 def is_set_on_wrapper(facts: Facts, hidden: HiddenAttribute) -> bool:
-    """By a call such as `register_buffer`, between the wrapping and this use."""
+    """By a call such as `register_buffer`, between the wrapping and this use, or by a patch of its class."""
     site, made = hidden.site, hidden.wrapper.made
     code = code_of(site, facts)
+    if any(code.qualified(each.value) == hidden.wrapper.type for each in code.stores("__getattr__")):
+        return True
     for call, owner, key in _setters(code, hidden.attribute):
         visits = (each for each in code.library_calls.get(call, ()) if each.site.order < site.order)
         is_between = (

@@ -169,7 +169,7 @@ PAIRS = {
     "the tracker's folder is needed": ("tracker", TRACKS, "", "torch.save(1, f'runs/{rank}.pt')"),
     "ranks meet in a store": ("Wait for", RESTORES, "torch.cuda.Event()", "dist.FileStore('store', 2)"),
     "the missing attribute is caught": ("Unwrap", GROUP + TRIES.replace("$", "model.eps"), "raise", "pass"),
-    "the wrapper passes attributes on": ("Unwrap", GROUP + "@\nmodel.eps", "", "DDP.__getattr__ = unknown"),
+    "the wrapper passes attributes on": ("Unwrap", GROUP + "@\nmodel.eps", "", "type(model).__getattr__ = unknown"),
     "the wrapper has hooks": ("Unwrap", SCORES, "", "model.register_forward_hook(unknown)"),
     "the loader's error is caught": (
         "sampler shuffle",
@@ -252,6 +252,7 @@ SAVES_EACH = "\nfor name in own:\n    torch.save(1, f'{name}.pt')"
         "model.register_buffer('steps', data)\nmodel.steps",
         "def add(to):\n    to.register_buffer('steps', data)\nadd(model)\nmodel.steps",
         "vars(model).update(steps=0)\nmodel.steps",
+        "DDP.__getattr__ = unknown\nmodel.eps",
     ],
 )
 def test_correct_code_is_not_reported(script):
@@ -269,3 +270,17 @@ def test_correct_code_is_not_reported(script):
 )
 def test_its_faulty_twin_is(script):
     assert len(check(script, opening=GROUP).findings) == 1
+
+
+def test_module_is_right_as_a_fallback_and_only_then():
+    script = """
+        from accelerate import Accelerator
+        from transformers import AutoModel
+        model = Accelerator().prepare(AutoModel.from_pretrained("t5"))
+        try:
+            print(getattr(model, input()))
+        except @:
+            print(model.module.config)
+    """
+    assert not check(script.replace("@", "AttributeError")).findings
+    assert check(script.replace("@", "KeyboardInterrupt"), anywhere=["module-on-unwrapped"]).findings

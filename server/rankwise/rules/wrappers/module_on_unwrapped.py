@@ -4,8 +4,9 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.facts import Facts
-from rankwise.analysis.queries import SOLO, Topic
+from rankwise.analysis.facts import Facts, Site
+from rankwise.analysis.queries import SOLO, Topic, last_name
+from rankwise.fixes.syntax import syntax_of
 from rankwise.fixes.unwrap import replace_module
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding
@@ -22,7 +23,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             for guard in site.guards
         )
         bare = (read.bare & site.path).lanes
-        if is_tested or not bare or not isinstance(node, ast.Attribute):
+        if is_tested or not bare or not isinstance(node, ast.Attribute) or _is_fallback(site):
             continue
         when = (
             "In a run with one process the model is not wrapped"
@@ -37,3 +38,9 @@ def check(facts: Facts) -> Iterator[Finding]:
             related=[wrapped_here(read.wrapper), *call_chain(site)],
             fixes=[unwrapped(facts, site, replace_module(site.source, node, way), way)],
         )
+
+
+def _is_fallback(site: Site) -> bool:
+    """Under `except AttributeError`, the program has just learned that it holds a wrapper."""
+    around = (parent for _, parent in syntax_of(site.source).lineage(site.node))
+    return any(isinstance(each, ast.ExceptHandler) and last_name(each.type) == "AttributeError" for each in around)

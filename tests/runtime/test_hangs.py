@@ -199,6 +199,20 @@ def test_a_network_that_stops_is_no_deadlock(on_each_backend):
         assert job.process.poll() is None
 
 
+def test_a_wait_with_a_timeout_proves_no_deadlock(job):
+    job.start("python", SCENES, "gives_up_waiting", options=END_SOON)
+    assert job.wait_for_report("The wait has a timeout in rank 0")["verdict"] == "stall"
+    job.tell()
+    assert job.wait() == 0
+
+
+def test_roots_and_tags_that_differ_are_not_blamed_on_the_network(job):
+    deadlocks(job, "unequal_roots")
+    assert "has to be the same on all ranks, and is 0 on rank 0, 1 on rank 1.\n" in job.errors
+    deadlocks(job, "unequal_tags")
+    assert "recv from rank 0 with tag 1" in job.errors
+
+
 def test_without_on_hang_exit_a_deadlock_is_only_reported(job):
     job.start("python", SCENES, "crossed", options=("--hang-after", "1"))
     job.wait_for("Deadlock: the ranks wait for each other to send or receive.")

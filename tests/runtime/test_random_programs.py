@@ -11,7 +11,9 @@ from rankwise.runtime.protocol.entries import read_entries
 from rankwise.runtime.protocol.snapshot import Ending, Evidence, Look, Snapshot, Thread
 from tests.nccl.programs import Run, generate
 
-SEEDS = range(int(os.environ.get("RANKWISE_TEST_PROGRAMS", 500)))
+SUBTLE = (653, 1283, 2183, 2349, 3108, 4610, 6295, 8395, 9134)
+"""In each of these a rank that only waits is easily taken for a suspect."""
+SEEDS = sorted({*range(int(os.environ.get("RANKWISE_TEST_PROGRAMS", 500))), *SUBTLE})
 
 
 def thread_of(runner):

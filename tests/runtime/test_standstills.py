@@ -12,6 +12,7 @@ def load(name):
 load("first")
 load("second")
 """
+POLLS_OR_READS = 'while os.environ["RANK"] == "1": os.path.exists(os.path.realpath("never"))\nload("first")'
 LEAPING_CLOCK = """\
 import os, time
 time.monotonic = lambda real=time.monotonic: real() + 3600 * os.path.exists("go")
@@ -39,10 +40,12 @@ def test_a_stall_is_said_once_for_each_place_and_the_job_left_to_finish(job):
 
 
 def test_kill_after_ends_a_stall_and_shows_every_rank(job):
+    """One rank is blocked, and the other goes round in a polling loop."""
+    (job.folder / "train.py").write_text(READS.replace('load("first")', POLLS_OR_READS))
     job.start(*TWO_RANKS, options=("--kill-after", "5"))
     assert job.wait() == 3
     assert (job.report["verdict"], job.report["suspects"]) == ("stall", [0, 1])
-    assert job.places == [(None, 3), (None, 3)]
+    assert job.places == [(None, 3), (None, 4)]
     assert "ending the job, as --kill-after 5 asks" in job.errors
     assert job.processes.pids() == []
 

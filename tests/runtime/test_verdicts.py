@@ -9,7 +9,7 @@ from rankwise.runtime.diagnosis import causes
 from rankwise.runtime.diagnosis.failure import explain_failure, first_to_fail
 from rankwise.runtime.diagnosis.hang import explain_hang
 from rankwise.runtime.diagnosis.labels import ranks_label
-from rankwise.runtime.protocol.collectives import SETUP, Collective, Group, Record
+from rankwise.runtime.protocol.collectives import BATCH, SETUP, Collective, Group, Record
 from rankwise.runtime.protocol.frames import Frame
 from rankwise.runtime.protocol.snapshot import Evidence, Raised, Thread
 from tests.runtime.snapshots import ended, evidence, op, queued, waits, with_thread, works
@@ -20,8 +20,8 @@ FLOATS = {"shape": (2, 3), "dtype": "float32"}
 PAIR = "1"
 
 
-def p2p(rank, name, peer):
-    return waits(rank, Collective(name, "0", peer=peer))
+def p2p(rank, name, peer, tag=0):
+    return waits(rank, Collective(name, "0", peer=peer, tag=tag))
 
 
 def sized(name, *shape, number=5):
@@ -34,6 +34,7 @@ def sized(name, *shape, number=5):
         ("stall", [0], [works(0), ended(1, orderly=True)]),
         ("stall", [0, 1], [works(0), works(1)]),
         ("stall", [1], [works(0, busy=True), works(1)]),
+        ("stall", [1], [works(0, busy=True), works(1, busy=True, polling=True)]),
         ("straggler", [1], [waits(0, op("barrier")), works(1)]),
         ("straggler", [1], [waits(0, op("barrier")), replace(works(1), presence="silent")]),
         ("straggler", [2], [p2p(0, "recv", 1), p2p(1, "recv", 2), works(2)]),
@@ -53,6 +54,10 @@ def sized(name, *shape, number=5):
         ("deadlock", [1], [waits(0, op("barrier")), ended(1, orderly=True)]),
         ("deadlock", [0, 1], [waits(0, Collective("new_group", SETUP)), waits(1, op("barrier"))]),
         ("deadlock", [0, 1], [p2p(0, "send", 1), p2p(1, "send", 0)]),
+        ("deadlock", [0, 1], [p2p(0, "send", 1, tag=1), p2p(1, "recv", 0, tag=2)]),
+        ("transport", [], [p2p(0, "send", 1, tag=1), p2p(1, "recv", 0, tag=1)]),
+        ("deadlock", [2], [waits(rank, op("broadcast", root=root)) for rank, root in enumerate((0, 0, 2))]),
+        ("transport", [], [waits(rank, op("broadcast", root=1)) for rank in (0, 1)]),
         ("deadlock", [0, 1, 2], [p2p(0, "send", 1), p2p(1, "recv", 2), p2p(2, "recv", 0)]),
         ("deadlock", [1, 2], [p2p(0, "recv", 1), p2p(1, "recv", 2), p2p(2, "recv", 1)]),
     ],
@@ -80,6 +85,24 @@ def test_on_a_gpu_a_collective_is_stuck_behind_one_of_another_group():
     report = explain_hang(evidence(queued(0, op("all_reduce"), gather), queued(1, gather)), 61)
     assert report.verdict == "deadlock"
     assert "On rank 0, all_gather #3 is queued behind all_reduce #5.\n" in report.text
+
+
+def test_a_deadlock_in_the_queues_of_ranks_that_are_still_at_work():
+    one, other = op("barrier"), op("barrier", group=PAIR)
+    crossed = [queued(0, one, other), queued(1, other, one)]
+    working = [replace(each, look=replace(each.look, threads=(Thread(),))) for each in crossed]
+    report = explain_hang(evidence(*working, queued(2, one)), 61)
+    assert (report.verdict, report.suspects) == ("deadlock", [0, 1])
+
+
+def test_a_batch_lacks_only_its_own_peers():
+    def ring(rank):
+        parts = (op(name, 1, peer=(rank + step) % 4, side="device") for name, step in (("send", 1), ("recv", -1)))
+        return queued(rank, op(BATCH, None, parts=tuple(parts)))
+
+    text = explain_hang(evidence(ring(0), ring(1), ring(2), works(3, side="device")), 61).text
+    assert "missing from batch_isend_irecv with ranks 1,3: rank 3." in text
+    assert "with ranks 0,2: rank 3" not in text
 
 
 def test_a_gpu_that_has_stopped_is_found_behind_the_ranks_that_wait_for_it():
@@ -167,6 +190,12 @@ def test_a_peer_that_has_gone_on_is_not_taken_for_the_partner_of_an_aborted_rank
     text = explain_failure(evidence(aborted, peer)).text
     assert "rank 0: all_gather float32[4]" in text
     assert "different sizes or types to all_gather" in text
+
+
+@pytest.mark.parametrize(("world_size", "cause"), [(2, "rendezvous"), (4, "network")])
+def test_the_network_is_not_blamed_for_a_refused_connection_within_one_node(world_size, cause):
+    refused = Raised("RuntimeError", "RuntimeError: Gloo connectFullMesh failed with SO_ERROR: Connection refused")
+    assert explain_failure(Evidence((ended(0, 1, refused), works(1)), world_size)).cause == cause
 
 
 NCCL = "DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled system error\nLast error:\n"

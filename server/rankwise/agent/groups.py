@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from dataclasses import replace
 from typing import Any
 
 from ..runtime.protocol.activity import SETUP_CALLS, collective_call
@@ -14,6 +15,7 @@ timeouts: dict[str, float] = {}
 """In seconds, by the group's name."""
 
 _TENSOR_ARGUMENTS = ("tensor", "input_tensor", "input")
+_ENDS = {"send": "dst", "reduce": "dst", "gather": "dst", "recv": "src", "broadcast": "src", "scatter": "src"}
 
 
 def _world() -> Any:
@@ -87,14 +89,17 @@ def call_in(stack: stacks.Stack) -> Collective | None:
     side = usual if tensor is None else sides.get(tensor.device.type, usual)
     shape, dtype = (None, None) if tensor is None else (tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."))
     name = name.removeprefix("i")
-    return Collective(name, names.get(group), None, side, _peer(name, arguments, group), shape, dtype)
+    call, end = Collective(name, names.get(group), None, side, None, shape, dtype), _end(name, arguments, group)
+    if not call.is_p2p:
+        return replace(call, root=end)
+    return replace(call, peer=end, tag=int(arguments.get("tag", 0)) if side == "host" else 0)
 
 
-def _peer(name: str, arguments: dict[str, Any], group: Any) -> int | None:
-    if name not in ("send", "recv"):
+def _end(name: str, arguments: dict[str, Any], group: Any) -> int | None:
+    """The global rank that the call names as its source or destination."""
+    if not (end := _ENDS.get(name)):
         return None
-    end = "dst" if name == "send" else "src"
     peer, in_group = arguments.get(end), arguments.get(f"group_{end}")
-    if peer is None and in_group is not None:
+    if peer is None and in_group is not None and group is not None:
         peer = list(_world().pg_group_ranks[group])[in_group]
     return None if peer is None else int(peer)

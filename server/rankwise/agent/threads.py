@@ -5,6 +5,8 @@ import contextlib
 import functools
 import itertools
 import linecache
+import math
+import re
 import sys
 import threading
 import time
@@ -17,11 +19,12 @@ from ..runtime.protocol import frames
 from ..runtime.protocol.activity import Activity, activity_of
 from ..runtime.protocol.collectives import HANDLE, Collective
 from ..runtime.protocol.snapshot import Thread
-from . import groups, inert, stacks
+from . import groups, inert, polling, stacks
 
 _LOOKS_KEPT, _MOVES_OF_THE_BUSY = 6, 3
 _SLEEPERS_CPU_TIME = 0.002
 _SHORTEST_NAP = 0.04
+_TIMED_WAIT = re.compile(r"\.wait\((?!\))")
 
 
 @dataclass
@@ -34,6 +37,8 @@ class _Trail:
     placed_since: float = 0.0
     stack: frames.Stack | None = None
     moves: deque[bool] = field(default_factory=lambda: deque(maxlen=_LOOKS_KEPT))
+    polls: deque[bool] = field(default_factory=lambda: deque(maxlen=_LOOKS_KEPT))
+    moved_on_at: float = -math.inf
     cpu_time: float | None = None
     seen_at: float = 0.0
     asleep: bool = False
@@ -76,6 +81,9 @@ class Threads:
         if (place := [frame for frame in stack if frame.library is None]) != trail.place:
             trail.place, trail.placed_since = place, now
         trail.moves.append(trail.stack not in (None, stack))
+        trail.polls.append(polling.is_polling(running, stack))
+        if trail.moves[-1] and not trail.polls[-1]:
+            trail.moved_on_at = now
         trail.stack = stack
         if now - trail.seen_at > _SHORTEST_NAP:
             before, trail.cpu_time, trail.seen_at = trail.cpu_time, _cpu_time(thread), now
@@ -95,6 +103,9 @@ class Threads:
             still_for=now - trail.still_since,
             at_place_for=now - trail.placed_since,
             busy=sum(trail.moves) >= _MOVES_OF_THE_BUSY,
+            polling=all(trail.polls),
+            idle_for=now - trail.moved_on_at,
+            timed=activity == "handle" and bool(_TIMED_WAIT.search(_line(running[0][0]))),
             asleep=trail.asleep,
         )
 
@@ -109,7 +120,11 @@ def _cpu_time(thread: threading.Thread | None) -> float | None:
 
 def _calling(frame: FrameType) -> str:
     """What the frame is calling, such as `.item(`. Python 3.10 knows only the line."""
-    return _call_at(frame.f_code, frame.f_lasti) or linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+    return _call_at(frame.f_code, frame.f_lasti) or _line(frame)
+
+
+def _line(frame: FrameType) -> str:
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
 
 
 @functools.lru_cache(maxsize=256)
@@ -146,7 +161,7 @@ def _waits_for_thread(stack: stacks.Stack, others: dict[int, stacks.Stack]) -> A
 def _holds_work(frame: FrameType) -> bool:
     """Whether a frame waits on a handle of torch's, such as that of an `isend` or `irecv`."""
     work = getattr(sys.modules.get(groups.C10D), "Work", None)
-    line = linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0)
+    line = _line(frame)
     if work is None or ".wait(" not in line:
         return False
     variables = frame.f_locals

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from rankwise.runtime.diagnosis.graph import Hang, WaitGraph, is_busy
 from rankwise.runtime.diagnosis.report import Standing
+from rankwise.runtime.diagnosis.waits import actors
 from rankwise.runtime.protocol.messages import Depth
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
 
@@ -52,7 +53,7 @@ class Monitor:
         self._limits, self._clock = limits, clock
         self._due = min(limits.hang_after, limits.kill_after)
         self._patience = max(self._due / 2, _STACKS_AFTER)
-        self._reset_at = self._busy_at = clock()
+        self._reset_at = self._moved_on_at = clock()
         self._quiet = self._longest_recovered = 0.0
         self._looks = 0
         """At every rank's stacks, in this standstill."""
@@ -105,7 +106,17 @@ class Monitor:
         graph = WaitGraph(evidence, _STACKS_AFTER)
         if not any(graph.waits.values()) and all(map(is_busy, _living(evidence))):
             return None
-        return Standstill(graph.verdict()[0], evidence, quiet, _STACKS_AFTER)
+        verdict = graph.verdict()[0]
+        if verdict != "deadlock" and quiet < min(self._due, self._longest_recovered + _STEADY_PAUSE):
+            return None  # It has paused as long before, as a job with slow steps does all the time.
+        return Standstill(verdict, evidence, quiet, _STACKS_AFTER)
+
+    def updated(self, stood: Standstill, evidence: Evidence) -> Standstill:
+        """With a closer look, unless the signal has reached the ranks already, and ended them or run their handlers."""
+        before, after = stood.evidence.snapshots, evidence.snapshots
+        if stood.verdict == "deadlock" or [each.ended for each in before] != [each.ended for each in after]:
+            return stood
+        return stood if any(map(_has_left_its_place, before, after)) else self.so_far(evidence) or stood
 
     def decide(self, evidence: Evidence) -> Decision:
         """To be called after each look."""
@@ -115,11 +126,10 @@ class Monitor:
             self._looks, self._reported = 0, self._reported if self._reported == "deadlock" else None
         self._quiet = quiet
         self._looks += all(snapshot.look.threads for snapshot in living)
+        self._note_progress(living)
         longest = max(map(self._quiet_for, living), default=0.0)
         if longest < self._due:
             self._reported = None
-            if any(map(is_busy, living)) and not any(Standing.of(snapshot).waits for snapshot in living):
-                self._busy_at = self._clock()
             return Decision()
         graph = WaitGraph(evidence, self._patience)
         verdict = graph.verdict()[0]
@@ -131,11 +141,15 @@ class Monitor:
         )
         if waited < self._due:
             return Decision()
-        if not any(graph.waits.values()) and any(map(is_busy, living)):
-            self._busy_at = self._clock()
         end = self._reason_to_end(verdict, waited)
         report = waited >= self._limits.hang_after and self._is_news(verdict, graph)
         return Decision(Standstill(verdict, evidence, waited, self._patience), report or end is not None, end)
+
+    def _note_progress(self, living: list[Snapshot]) -> None:
+        """A job can advance without collectives, as long as nobody waits in one."""
+        if not any(Standing.of(snapshot).waits for snapshot in living):
+            idle_for = min((thread.idle_for for each in living for thread in actors(each.look)), default=math.inf)
+            self._moved_on_at = max(self._moved_on_at, self._clock() - idle_for)
 
     def _can_judge(self, graph: WaitGraph, living: list[Snapshot], quiet: float) -> bool:
         if any(each.presence == "answering" and each.look.record is None for each in living):
@@ -151,7 +165,7 @@ class Monitor:
         limits = self._limits
         if verdict == "deadlock" and limits.end_on_deadlock and waited >= limits.hang_after:
             return "--on-hang exit"
-        stood = min(waited, self._clock() - self._busy_at)
+        stood = min(waited, self._clock() - self._moved_on_at)
         return f"--kill-after {limits.kill_after:g}" if stood >= limits.kill_after else None
 
     def _is_news(self, verdict: Hang, graph: WaitGraph) -> bool:
@@ -176,6 +190,11 @@ class Monitor:
 
 def _living(evidence: Evidence) -> list[Snapshot]:
     return [snapshot for snapshot in evidence.snapshots if not snapshot.ended]
+
+
+def _has_left_its_place(before: Snapshot, after: Snapshot) -> bool:
+    then, now = Standing.of(before).thread, Standing.of(after).thread
+    return _STACKS_AFTER <= then.at_place_for > now.at_place_for
 
 
 def _is_starting(snapshot: Snapshot) -> bool:

@@ -154,11 +154,7 @@ class Watch:
         # The signal may have reached the ranks too. Then what was seen before it has to do.
         if not any(rank.exited for rank in self._job.ranks):
             await self._source.look_from_outside()
-        evidence = self._source.evidence(sure=True)
-        if [each.ended for each in evidence.snapshots] == [each.ended for each in stood.evidence.snapshots]:
-            now = self._monitor.so_far(evidence)
-            stood = now if now and stood.verdict != "deadlock" else stood
-        self._last_word = await self._explain(stood)
+        self._last_word = await self._explain(self._monitor.updated(stood, self._source.evidence(sure=True)))
         self._job.notify("The job is told to end. This is how it stands:")
         self._publish(self._last_word)
 

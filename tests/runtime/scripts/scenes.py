@@ -3,6 +3,7 @@
 Unless a launcher has started it, it forks its own ranks, so that torch is imported only once.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import importlib
@@ -60,6 +61,24 @@ def crossed(rank):
     (dist.send if rank else dist.recv)(value, 1 - rank)
     dist.recv(value, 1 - rank)  # @recv
     value.item()
+
+
+def gives_up_waiting(rank):
+    """On gloo, where a wait that times out can be taken up again."""
+    work = None if rank else dist.all_reduce(torch.ones(1), async_op=True)
+    while work and not os.path.exists("go"):
+        with contextlib.suppress(RuntimeError):
+            work.wait(timedelta(seconds=2))
+    (dist.recv if rank else dist.send)(torch.ones(1), 1 - rank)
+    (work or dist.all_reduce(torch.ones(1), async_op=True)).wait()
+
+
+def unequal_roots(rank):
+    dist.broadcast(torch.ones(1), src=rank)
+
+
+def unequal_tags(rank):
+    (dist.recv if rank else dist.send)(torch.ones(1), 1 - rank, tag=rank)
 
 
 def in_backward(rank):

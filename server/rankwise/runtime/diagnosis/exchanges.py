@@ -28,6 +28,8 @@ class Exchange:
     """They have started something else in its place. No waiting cures that."""
     versions: dict[int, Hashable] = field(default_factory=dict)
     """If they clash: what each of the ranks that disagree has started."""
+    roots: dict[int, int] = field(default_factory=dict)
+    """If they clash only in this: the rank that each names as the source or destination."""
     done: set[int] = field(default_factory=set)
     maybe: set[int] = field(default_factory=set)
     """Whether they have started it cannot be told."""
@@ -39,6 +41,10 @@ class Exchange:
     @property
     def awaited(self) -> set[int]:
         return self.absent | self.clashing or self.maybe
+
+    @property
+    def unfinished_on(self) -> set[int]:
+        return self.absent | {rank for rank, _ in self.present}
 
 
 class Exchanges:
@@ -64,11 +70,27 @@ class Exchanges:
                 else:
                     getattr(exchange, part).add(peer)
             if not (exchange.awaited or exchange.done):
-                exchange.behind = list(self._earlier(exchange))
+                exchange.behind = self.earlier(exchange)
             for peer in self.members(rank, collective) if exchange.clashing else ():
                 if peer in self._snapshots and (theirs := _in_place_of(collective, self._snapshots[peer].record)):
                     exchange.versions[peer] = theirs.signature
+            if not exchange.clashing and len(set((roots := self._roots_named_in(exchange)).values())) > 1:
+                exchange.clashing, exchange.versions, exchange.roots = set(roots), dict(roots), roots
         return self._known[key]
+
+    def earlier(self, exchange: Exchange) -> list[tuple[int, Collective]]:
+        """What the present ranks have queued before it."""
+        return [each for each in self._earlier(exchange) if each not in exchange.present]
+
+    def head_on(self, exchange: Exchange) -> list[Exchange]:
+        """What the peer of a lone send or receive has queued for this rank instead. NCCL runs a pair's in order."""
+        (rank, own), *others = exchange.present or [(-1, exchange.collective)]
+        if others or own.side != "device" or own.connecting or own.peer not in exchange.absent & self._snapshots.keys():
+            return []
+        assert own.peer is not None
+        wanted = replace(own, peer=rank).communicator
+        theirs = [each for each in self._started(self._snapshots[own.peer]) if each.communicator == wanted]
+        return [self.of(own.peer, each) for each in theirs[:1] if not each.connecting]
 
     def members(self, rank: int, collective: Collective) -> Sequence[int]:
         return self._group(rank, collective).members or range(self._world_size)
@@ -82,6 +104,17 @@ class Exchanges:
             if (count := self._count(rank, guess))
             and any(self._is_short_of(peer, guess, count) for peer in self.members(rank, guess))
         )
+
+    def _roots_named_in(self, exchange: Exchange) -> dict[int, int]:
+        """The recorder has no roots. On gloo the call is still on the stack, if it is its queue's only one."""
+        return {
+            rank: call.root
+            for rank, own in exchange.present
+            for wait in self._waits.get(rank, ())
+            if (call := wait.thread.call) and call.root is not None
+            if own.side == "host" and (call.name, call.queue) == (own.name, own.queue)
+            if sum(each.queue == own.queue for each in self._started(self._snapshots[rank])) == 1
+        }
 
     def _is_short_of(self, rank: int, guess: Collective, count: int) -> bool:
         own = self._count(rank, guess)
@@ -179,7 +212,7 @@ class Exchanges:
                         exchange.present.append((peer, theirs))
                         self._known.setdefault((peer, theirs), exchange)
         if len(exchange.present) > 1 or collective.parts:
-            exchange.behind = [each for each in self._earlier(exchange) if each not in exchange.present]
+            exchange.behind = self.earlier(exchange)
         return exchange
 
     def _counterpart(self, peer: int, rank: int, part: Collective) -> tuple[Collective, Collective] | None:
@@ -193,7 +226,12 @@ class Exchanges:
                     return whole, other
                 opposite = _OPPOSITE.get(part.name) == other.name or None in (part.peer, other.peer)
                 in_turn = None in (part.number, other.number) or part.number == other.number
-                if other.group == part.group and opposite and in_turn and part.name != other.name:
+                if (
+                    (other.group, other.tag) == (part.group, part.tag)
+                    and opposite
+                    and in_turn
+                    and part.name != other.name
+                ):
                     return whole, other
         return None
 

@@ -22,6 +22,12 @@ _PEER_LEFT = Cause(
     "A rank ended while the others still had a collective to do with it.",
     "Make every rank run the same number of steps and the same collectives.",
 )
+_NOBODY_LISTENS = Cause(
+    causes.RENDEZVOUS.name,
+    "No rank listens at the address that the store gave. After a restart, it may be that of the attempt before.",
+    "Give each attempt a store of its own: set TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1, and use torchrun --standalone. "
+    "With a file:// store, delete the file between runs.",
+)
 _LONGEST_ASIDE = 200
 
 
@@ -153,7 +159,11 @@ def _aftermath(standing: Standing, first: Snapshot, world_size: int) -> str:
 def _cause(first: Snapshot, evidence: Evidence) -> Cause | None:
     ending = first.ending
     if ending.raised:
-        return causes.of_exception(ending.raised)
+        one_node = (
+            len(evidence.snapshots) == evidence.world_size and len({each.host for each in evidence.snapshots}) == 1
+        )
+        refused = all(words in ending.raised.message for words in ("connectFullMesh", "Connection refused"))
+        return _NOBODY_LISTENS if one_node and refused else causes.of_exception(ending.raised)
     if not ending.exit_code:
         return _PEER_LEFT if ending.orderly else None
     # gloo aborts on a message that is larger than it expects, and says why only on the job's standard error.

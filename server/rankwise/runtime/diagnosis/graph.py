@@ -144,7 +144,11 @@ class WaitGraph:
 
     def _stuck_on(self, node: _Node) -> Sequence[_Node]:
         if isinstance(node, Exchange):
-            return [] if node.clashing else sorted(node.absent - self._free_for(node)) or self._queued_behind(node)
+            if node.clashing:
+                return []
+            return (
+                self.exchanges.head_on(node) or sorted(node.absent - self._free_for(node)) or self._queued_behind(node)
+            )
         waits = self.stuck.get(node, [])
         clashing = [each for wait in waits for each in self._of(node, wait) if each.clashing]
         return clashing[:1] or [self.exchanges.of(node, each) for wait in waits for each in wait.likeliest]
@@ -162,8 +166,9 @@ class WaitGraph:
         if isinstance(root[0], Exchange) and root[0].clashing:
             return odd_ones(root[0].versions) or list(root[0].versions)
         ranks = [node for node in root if isinstance(node, int)]
-        if len(root) == 1 or not all(self.stuck.get(rank) for rank in ranks):
-            return ranks or sorted({rank for node in root if isinstance(node, Exchange) for rank, _ in node.present})
+        if len(root) == 1 or not ranks or not all(self.stuck.get(rank) for rank in ranks):
+            exchanges = [node for node in root if isinstance(node, Exchange)]
+            return ranks or sorted({rank for each in exchanges for rank, _ in each.behind or each.present})
         if few := self._minority_in(set(root)):
             return few
         doing = {rank: self.stuck[rank][0].collective for rank in ranks}
@@ -173,25 +178,35 @@ class WaitGraph:
         return exactly or odd_ones({rank: each.signature for rank, each in doing.items()}) or ranks
 
     def _minority_in(self, cycle: set[_Node]) -> list[int]:
-        """The fewest ranks that hold up a collective for which most of its ranks are ready.
+        """The fewest ranks that hold up a collective or a batch for which most of its ranks are ready.
 
-        If they wait in a send or receive, the fault may as well be the other end's, so that is a suspect too.
+        If they wait in a send or receive, the fault may as well be the other end's, so that is a suspect too, unless
+        it would take more ranks to be at fault there.
         """
         minorities = []
         for exchange in cycle:
-            if isinstance(exchange, Exchange) and exchange.needs_all:
-                instead = exchange.behind + [
-                    (rank, each)
-                    for rank in exchange.absent
-                    for wait in self.stuck.get(rank, [])
-                    for each in wait.likeliest
-                ]
-                instead = [(rank, each) for rank, each in instead if self.exchanges.of(rank, each) in cycle]
-                ranks = {rank for rank, _ in instead}
-                if 0 < 2 * len(ranks) < len(exchange.present) + len(exchange.absent):
-                    peers = {part.peer for _, each in instead for part in each.parts or (each,)}
-                    minorities.append(sorted(ranks | {peer for peer in peers if peer is not None and peer in cycle}))
+            if isinstance(exchange, Exchange) and (exchange.needs_all or exchange.collective.parts):
+                instead = self._held_up_by(exchange, cycle)
+                if 0 < 2 * len(instead) < len(exchange.unfinished_on | exchange.done):
+                    peers = {
+                        part.peer
+                        for rank, each in instead.items()
+                        for part in each.parts or (each,)
+                        if part.peer in cycle and part.peer in self.exchanges.of(rank, each).unfinished_on
+                    } - instead.keys()
+                    minorities.append(sorted({*instead, *(peers if len(peers) <= len(instead) else ())}))
         return min(minorities, key=lambda ranks: (len(ranks), ranks), default=[])
+
+    def _held_up_by(self, exchange: Exchange, cycle: set[_Node]) -> dict[int, Collective]:
+        """For each rank that is not ready for it, the first thing in the cycle that it does instead."""
+        waited_in = [
+            (rank, each) for rank in exchange.absent for wait in self.stuck.get(rank, []) for each in wait.likeliest
+        ]
+        instead: dict[int, Collective] = {}
+        for rank, each in self.exchanges.earlier(exchange) + waited_in:
+            if self.exchanges.of(rank, each) in cycle:
+                instead.setdefault(rank, each)
+        return instead
 
 
 def _is_known_to_be_in_step(collective: Collective) -> bool:
@@ -201,8 +216,8 @@ def _is_known_to_be_in_step(collective: Collective) -> bool:
 
 
 def is_busy(snapshot: Snapshot) -> bool:
-    """Whether its Python code is seen to run."""
-    return snapshot.presence == "answering" and any(thread.busy for thread in actors(snapshot.look))
+    """Whether its Python code is seen to run, and not only to poll."""
+    return snapshot.presence == "answering" and any(each.busy and not each.polling for each in actors(snapshot.look))
 
 
 def odd_ones(values: dict[int, Hashable]) -> list[int]:

@@ -67,7 +67,13 @@ def describe_waits(graph: WaitGraph, standings: Sequence[Standing], difference: 
 def _remarks(graph: WaitGraph, standing: Standing, collective: Collective) -> Iterator[str]:
     world_size = graph.evidence.world_size
     exchange, what = graph.exchanges.of(standing.rank, collective), doing(standing, world_size)
-    if (missing := (exchange.absent | exchange.clashing) & graph.snapshots.keys()) and collective.peer is None:
+    missing = (exchange.absent | exchange.clashing) & graph.snapshots.keys()
+    if collective.parts:  # The exchange also holds the batches of its peers' peers.
+        missing &= {part.peer for part in collective.parts}
+    if roots := exchange.roots:
+        each = (f"{roots[ranks[0]]} on {ranks_label(ranks)}" for ranks in grouped(sorted(roots), roots.__getitem__))
+        yield f"The root of {what} has to be the same on all ranks, and is {', '.join(each)}."
+    elif missing and collective.peer is None:
         yield f"{'Missing from' if exchange.needs_all else 'One or more missing from'} {what}: {ranks_label(missing)}."
     elif not exchange.awaited:
         own = {rank: label(graph.snapshots[rank], each, world_size) for rank, each in exchange.present}
@@ -97,6 +103,8 @@ def _headline(hang: Hang, graph: WaitGraph, standings: list[Standing], suspects:
     awaited = {peer for rank, waits in graph.stuck.items() if waits for peer in graph.awaited_by(rank)}
     if exited := [standing for standing in standings if standing.snapshot.ended and standing.rank in awaited]:
         return f"Deadlock: {who(exited)} exited, and the others still wait."
+    if any(graph.exchanges.of(rank, waits[0].collective).roots for rank, waits in graph.stuck.items() if waits):
+        return "Deadlock: the ranks wait in the same collective with different roots."
     if _differ_in_size(stuck):
         return "Deadlock: the ranks wait in the same collective with tensors of different sizes or types."
     if all(collective.is_p2p for collective in stuck):
@@ -138,6 +146,8 @@ def _limits(hang: Hang, graph: WaitGraph, standings: list[Standing], unseen: lis
             "NCCL's is off if its size is set to 0, and is not read with TORCH_NCCL_BLOCKING_WAIT. "
             "On gloo, older releases of torch have none."
         )
+    elif timed := [standing for standing in standings if any(wait.thread.timed for wait in standing.waits)]:
+        yield f"The wait has a timeout in {who(timed)}, so the program may yet go on. If not, it is a deadlock."
     elif any(standing.waits for standing in standings):
         yield "A rank may be working, or waiting for what it has started earlier. If all wait, it is a deadlock."
 

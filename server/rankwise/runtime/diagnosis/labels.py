@@ -33,6 +33,8 @@ def collective_label(
     words = ["perhaps a collective" if collective.name == UNKNOWN else collective.name]
     if collective.peer is not None:
         words.append(f"{'to' if collective.name == 'send' else 'from'} rank {collective.peer}")
+    if collective.tag:
+        words.append(f"with tag {collective.tag}")
     if collective.parts:
         words.append(f"with {ranks_label(part.peer for part in collective.parts if part.peer is not None)}")
     if collective.number is not None and not collective.is_p2p:

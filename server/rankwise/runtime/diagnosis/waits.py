@@ -15,7 +15,7 @@ Certainty = Literal["thread", "stream", "guess"]
 """
 - `thread`: the thread cannot go on until one of the collectives finishes.
 - `stream`: it may be at work on the CPU, but whatever it queues on the GPU next has to wait.
-- `guess`: it may just as well be working.
+- `guess`: it may just as well be working, or give up waiting.
 """
 
 _UNRECORDED_ON_HOST = ("send", "recv", "monitored_barrier")
@@ -98,7 +98,7 @@ def _wait_of(thread: Thread, look: Look, record: Record, heads: list[Collective]
         return Wait(thread, _in_call(call, record, on_host, on_device))
     if thread.activity == "handle":
         transfers = (Collective(HANDLE),) if call and _may_have_unrecorded_work(look, record) else ()
-        return Wait(thread, on_host + on_device + transfers)
+        return Wait(thread, on_host + on_device + transfers, "guess" if thread.timed else "thread")
     if thread.activity == "backward" and thread.asleep and not on_device:
         return Wait(thread, on_host if "host" in record.covers else _gradients(look))
     if thread.activity == "device":

@@ -61,6 +61,10 @@ class Collective:
     """NCCL is making the communicator, which it does at a group's first use, before it records anything."""
     stack: Stack = ()
     """Where the program started it, if the recorder says."""
+    tag: int = 0
+    """On gloo a send pairs only with a receive of the same tag. NCCL ignores it."""
+    root: int | None = None
+    """The global rank that a broadcast or scatter comes from, or a reduce or gather goes to. Only a stack shows it."""
 
     @property
     def is_p2p(self) -> bool:

@@ -37,6 +37,12 @@ class Thread:
     """For how long it has been seen on the same line of the user's code, whatever a library does below that."""
     busy: bool = False
     """Its stack keeps changing."""
+    polling: bool = False
+    """Each of the last looks has found it in a loop that may never end, and runs no model."""
+    idle_for: float = math.inf
+    """For how long it has not been seen to move on. Going round in a polling loop does not count."""
+    timed: bool = False
+    """The program has given its wait a timeout, after which it may go on."""
     asleep: bool = False
     """It has used no CPU time since the look before."""
 

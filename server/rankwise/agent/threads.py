@@ -19,7 +19,7 @@ from ..runtime.protocol import frames
 from ..runtime.protocol.activity import Activity, activity_of
 from ..runtime.protocol.collectives import HANDLE, Collective
 from ..runtime.protocol.snapshot import Thread
-from . import groups, inert, polling, stacks
+from . import callbacks, groups, inert, polling, stacks
 
 _LOOKS_KEPT, _MOVES_OF_THE_BUSY = 6, 3
 _SLEEPERS_CPU_TIME = 0.002
@@ -175,11 +175,14 @@ def _may_communicate(thread: threading.Thread | None, stack: stacks.Stack) -> bo
     """A wrong no could get a healthy job ended, so any doubt is a yes."""
     if thread is None or isinstance(thread, threading.Timer):
         return True  # Such as autograd's thread for a GPU.
+    awaited = callbacks.namespaces(stack)
+    if awaited is None or any(map(_may_call_torch, awaited)):
+        return True
     code = [frame for frame, _ in stack if stacks.library_of_frame(frame) != "stdlib"]
     if not code:
         return False
     if all(stacks.library_of_frame(frame) for frame in code):
-        return any(map(_knows_torch, code))
+        return any(_knows_torch(frame.f_globals) for frame in code)
     # A pool's thread goes on to other tasks, and the main thread to the rest of the program.
     dedicated = thread is not threading.main_thread() and not any(
         stacks.module_of(frame).startswith(("concurrent.", "multiprocessing.", "asyncio.", "sched"))
@@ -188,12 +191,18 @@ def _may_communicate(thread: threading.Thread | None, stack: stacks.Stack) -> bo
     return not (dedicated and inert.is_inert(code[-1].f_code, code[-1].f_globals))
 
 
-def _knows_torch(frame: FrameType) -> bool:
-    """Whether a library's frame belongs to a module that could start a collective."""
-    module = stacks.module_of(frame)
+def _may_call_torch(namespace: callbacks.Namespace) -> bool:
+    if str(namespace.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
+        return False
+    return frames.library_of(str(namespace.get("__file__"))) is None or _knows_torch(namespace)
+
+
+def _knows_torch(namespace: callbacks.Namespace) -> bool:
+    """Whether a library's module, given by its globals, could start a collective."""
+    module = str(namespace.get("__name__"))
     if module.startswith("torch."):
         return not module.startswith(
             ("torch.utils.data.", "torch._inductor.compile_worker.", "torch.utils.tensorboard")
         )
-    imported = (vars(value) for value in list(frame.f_globals.values()) if type(value) is ModuleType)
+    imported = (vars(value) for value in list(namespace.values()) if type(value) is ModuleType)
     return any(str(each.get("__name__")).partition(".")[0] == "torch" for each in imported)

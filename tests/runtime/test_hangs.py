@@ -206,11 +206,13 @@ def test_a_wait_with_a_timeout_proves_no_deadlock(job):
     assert job.wait() == 0
 
 
-def test_roots_and_tags_that_differ_are_not_blamed_on_the_network(job):
-    deadlocks(job, "unequal_roots")
-    assert "has to be the same on all ranks, and is 0 on rank 0, 1 on rank 1.\n" in job.errors
-    deadlocks(job, "unequal_tags")
-    assert "recv from rank 0 with tag 1" in job.errors
+@pytest.mark.parametrize(
+    ("scene", "said"),
+    [("unequal_roots", "and is 0 on rank 0, 1 on rank 1.\n"), ("unequal_tags", "recv from rank 0 with tag 1")],
+    ids=["roots", "tags"],
+)
+def test_arguments_that_differ_are_not_blamed_on_the_network(job, scene, said):
+    assert said in deadlocks(job, scene)["text"]
 
 
 def test_without_on_hang_exit_a_deadlock_is_only_reported(job):

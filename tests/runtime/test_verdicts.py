@@ -73,6 +73,13 @@ def test_a_rank_that_is_not_seen_may_yet_come():
     assert "Not seen: ranks 2-3" in report.text
 
 
+def test_ranks_that_do_not_find_each_other_are_told_to_check_their_store():
+    report = explain_hang(evidence(*(waits(rank, Collective("init_process_group", SETUP)) for rank in (0, 1))), 61)
+    assert report.cause == "rendezvous"
+    assert "delete the file" in report.text
+    assert "suspect the network" not in report.text
+
+
 def test_another_thread_may_yet_release_the_ranks():
     crossed = [p2p(0, "recv", 1), p2p(1, "recv", 0)]
     for bystander, verdict in ((False, "stall"), (True, "deadlock")):

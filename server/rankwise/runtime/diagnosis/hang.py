@@ -134,31 +134,40 @@ def _limits(hang: Hang, graph: WaitGraph, standings: list[Standing], unseen: lis
         )
     if any(standing.snapshot.presence == "silent" and not standing.stack for standing in standings):
         yield "With py-spy installed, a rank that does not answer is shown with its stack."
-    if hang == "transport":
+    if hang == "transport" and not _all_are_starting(standings):
         yield "The program is in step, so suspect the network, the driver or a GPU: run `rankwise doctor`."
     if hang != "stall":
         return
     if threaded := [standing for standing in standings if standing.waits and graph.working[standing.rank]]:
         yield f"Another thread is at work in {who(threaded)}, and may yet release the ranks. If not, it is a deadlock."
+    elif timed := [standing for standing in standings if any(wait.thread.timed for wait in standing.waits)]:
+        yield f"The wait has a timeout in {who(timed)}, so the program may yet go on. If not, it is a deadlock."
     elif unrecorded := [standing for standing in standings if may_wait_unseen(standing.snapshot)]:
         yield (
             f"No flight recorder can be read in {who(unrecorded)}, so what is unfinished there is not known. "
             "NCCL's is off if its size is set to 0, and is not read with TORCH_NCCL_BLOCKING_WAIT. "
             "On gloo, older releases of torch have none."
         )
-    elif timed := [standing for standing in standings if any(wait.thread.timed for wait in standing.waits)]:
-        yield f"The wait has a timeout in {who(timed)}, so the program may yet go on. If not, it is a deadlock."
     elif any(standing.waits for standing in standings):
         yield "A rank may be working, or waiting for what it has started earlier. If all wait, it is a deadlock."
+
+
+def _all_are_starting(standings: list[Standing]) -> bool:
+    return {standing.collective and standing.collective.name for standing in standings} == {"init_process_group"}
 
 
 def _cause(hang: Hang, standings: list[Standing], unseen: list[int]) -> Cause | None:
     collectives = [standing.collective for standing in standings if standing.collective]
     if hang == "deadlock":
         return causes.of_sizes(collectives) if _differ_in_size(collectives) else None
-    starting = len(collectives) == len(standings) and {each.name for each in collectives} == {"init_process_group"}
-    if not (unseen and starting):
+    if not _all_are_starting(standings):
         return None
+    if not unseen:
+        remedy = (
+            "Check that all have the same MASTER_ADDR and MASTER_PORT. With a file:// store, delete the file between "
+            "runs. If neither helps, run `rankwise doctor`."
+        )
+        return Cause("rendezvous", "All ranks have started, and they have not found each other.", remedy)
     if any(standing.snapshot.launched for standing in standings):
         return Cause("rendezvous", "The other ranks have not joined yet.", causes.RENDEZVOUS.remedy)
     text = "No launcher started this process, so unless you start the other ranks yourself, they will never come."

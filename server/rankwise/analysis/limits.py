@@ -19,6 +19,8 @@ The functions that lie deeper are checked with their own files."""
 
 ALTERNATIVES = 16
 """Of one value, and of what one container is known to hold. Wrappers and ranks are kept first."""
+DATA_ALTERNATIVES = 3
+"""Beyond that, those that are mere numbers, texts or unknowns become one."""
 PATH_NODES = 100
 """In the diagram of a path's condition. Beyond that, its oldest tests are forgotten."""
 PATH_VARIABLES = 8

@@ -54,7 +54,10 @@ def _identity(atom: Value) -> object:
 def union(options: Iterable[Alternative]) -> Value:
     """The smallest value that stands for these alternatives."""
     merged: dict[object, Alternative] = {}
-    for option in options:
+    given = list(options)
+    if len(given) > limits.DATA_ALTERNATIVES:
+        given = without_features(given)
+    for option in given:
         if option.when is not NEVER:
             key = _identity(option.atom)
             earlier = merged.get(key)
@@ -112,23 +115,33 @@ def is_featureless(atom: Value) -> bool:
     if type(atom) is Const:
         return type(atom.value) in (int, float, str) and not (atom.literal or atom.world) and atom.taint is CLEAN
     if type(atom) in (Series, Dictionary) and isinstance(atom, AbstractObject):
-        return not atom.taint.doubt and all(type(each) is Const or is_plain(each) for each in contents_of(atom))
-    return (type(atom) is Text or is_plain(atom)) and not atom.taint.doubt
+        return all(
+            type(each) in (Const, Text) or is_plain(each) for value in contents_of(atom) for each in atoms(value)
+        )
+    return type(atom) is Text or is_plain(atom)
 
 
 def without_features(options: list[Alternative]) -> list[Alternative]:
     """Where mere data meets an unknown on the same ranks, they become one unknown."""
-    dull = [each for each in options if is_featureless(each.atom)]
-    if (
-        len({each.atom for each in dull}) < 2
-        or len({each.when.lanes & RANKS for each in dull}) > 1
-        or not any(is_plain(each.atom) for each in dull)
-    ):
-        return options
-    merged = unknown(reduce(operator.or_, (each.atom.taint for each in dull)))
-    if len(dull) == len(options):
-        return [Alternative(ALWAYS, merged)]
-    return [*(each for each in options if each not in dull), Alternative(any_of(when for when, _ in dull), merged)]
+    groups: dict[Lanes, list[Alternative]] = {}
+    kept = []
+    for option in options:
+        if is_featureless(option.atom) and not option.when.taint.local:
+            groups.setdefault(option.when.lanes & RANKS, []).append(option)
+        else:
+            kept.append(option)
+    for group in groups.values():
+        if len({atom for _, atom in group}) < 2 or not any(is_plain(atom) for _, atom in group):
+            kept += group
+            continue
+        taints = (atom.taint | DOUBT if when.taint.doubt else atom.taint for when, atom in group)
+        is_whole = len(group) == len(options)
+        kept.append(
+            Alternative(
+                ALWAYS if is_whole else any_of(when for when, _ in group), unknown(reduce(operator.or_, taints))
+            )
+        )
+    return kept
 
 
 def under(value: Value, when: Condition) -> list[Alternative]:

@@ -351,6 +351,9 @@ def test_inherited_method_that_meets_a_wrapper_of_the_subclass():
                     self.accelerator, self.model = Accelerator(), model
                 def describe(self):
                     return self.model.config  # expect: wrapped-attribute
+                def report(self):
+                    self.accelerator.print(self.describe())
+
         """,
     )
 
@@ -377,7 +380,7 @@ def test_checkpoint_that_each_node_saves(asks, severity):
         {asks}
         if local_rank == 0:
             torch.save(model.module.state_dict(), "a.pt")  # expect: write-on-every-rank {severity}
-    """)
+    """).points_to("if local_rank == 0")
 
 
 @pytest.mark.parametrize(("made", "mark"), [("out", "# expect: missing-barrier"), ("out/run", "")])

@@ -170,6 +170,8 @@ class _Uncalled:
         for method in self._inherited(cls, obj):
             if method.node not in state.followed:
                 self._run_method(unit, obj, method)
+                # That the base's own file calls it, without the wrapper, cancels nothing.
+                state.root.assumed_call = state.source.path, cls.node.lineno
         state.memory.restore(before)
         state.memory.release(before)
 

@@ -1,7 +1,7 @@
 """Every limit of the analysis. docs/architecture.md lists them too.
 
-A program can reach the first three. Some code is then not followed, and the user is told which. The others bound how
-finely values are told apart: past them a value is known less exactly, and all code is still followed.
+A program can reach those of the first group. Some code is then not followed, and the user is told which. The others
+bound how finely things are told apart.
 """
 
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import NamedTuple
 CALL_DEPTH = 48
 REPETITIONS = 15_000
 """Statements run in functions that were followed before, from one entry point. After that none is followed again."""
+NODES_PER_STATEMENT = 12
+"""So many new nodes of conditions count as one of those statements."""
 STAR_IMPORTS = 64
 """In one module. A search through more would parse a whole library for one name."""
 

@@ -71,6 +71,7 @@ LIBRARY = Library(
         "urllib.request.urlretrieve": Call("url filename", writes="filename"),
         "functools.partial": Call(role=Role.PARTIAL),
         "contextlib.contextmanager": Call("func", Role.CONTEXT_MANAGER),
+        "dataclasses.replace": Call("obj", Role.REPLACE),
         "copy.deepcopy": Call("x", Role.ADAPT),
         "typing.cast": Call("typ val", Role.FIRST_ARGUMENT),
         **{f"itertools.{name}": Call("iterable", Role.ITERATE) for name in ("cycle", "islice")},

@@ -133,6 +133,7 @@ class Role(Enum):
     PARTIAL = auto()
     DICTIONARY = auto()
     NAMESPACE = auto()
+    REPLACE = auto()
     CONTEXT_MANAGER = auto()
     REGION = auto()
 

@@ -7,7 +7,7 @@ import ast
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import EVERY, RANKS
 from rankwise.analysis.domain.taint import DOUBT
-from rankwise.analysis.domain.unions import alternatives, atoms, class_of, is_none, ranks_having, where
+from rankwise.analysis.domain.unions import alternatives, atoms, class_of, is_none, objects, ranks_having, where
 from rankwise.analysis.domain.values import (
     UNBOUND,
     AbstractObject,
@@ -180,6 +180,20 @@ def write(state: State, owner: Value, name: str, value: Value, node: ast.expr) -
         else:
             continue
         state.memory.write(store, name, value)
+
+
+def write_all(state: State, owner: Value, arguments: Arguments, node: ast.AST) -> None:
+    """Sets the attributes that keywords and dictionaries name, as `vars(owner).update` does."""
+    named: dict[object, Value] = {}
+    for given in (*(each.value for each in arguments.positional), arguments.spread):
+        named |= given.store.values if type(given) is Dictionary else {}
+        if given is not None and not (type(given) is Dictionary and given.is_exact):
+            for obj in objects(owner):
+                write_any(state, obj)
+    named |= {name: each.value for name, each in arguments.keywords.items()}
+    for name, value in named.items():
+        if isinstance(node, ast.expr) and UNBOUND not in atoms(value):
+            write(state, owner, str(name), value, node)
 
 
 def write_any(state: State, obj: AbstractObject, names: set[str] | None = None) -> None:

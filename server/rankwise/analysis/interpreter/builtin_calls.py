@@ -8,7 +8,7 @@ from functools import partial
 
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.taint import CLEAN, Taint
+from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint
 from rankwise.analysis.domain.unions import (
     atoms,
     by_rank,
@@ -54,7 +54,9 @@ def call(state: State, callee: External, arguments: Arguments, node: ast.expr) -
         return containers.method(state, receiver, name, arguments, node)
     if isinstance(receiver, Const):
         everything = [argument.value for argument in arguments.every()]
-        if name == "format" and isinstance(receiver.value, str):
+        if name in ("format", "format_map") and isinstance(receiver.value, str):
+            if arguments.spread is not None or name == "format_map":
+                everything.append(unknown(DOUBT))  # A rank may be among what it looks up.
             return texts.filled(receiver.value, "{", everything)
         return unknown(taint_of_all([receiver, *everything]))
     if name == "print" and "file" not in arguments.keywords:

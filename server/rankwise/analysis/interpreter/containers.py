@@ -66,7 +66,7 @@ def display(state: State, node: ast.List | ast.Tuple | ast.Set) -> Value:
 
 def elements_in(container: AbstractObject) -> tuple[Value, ...]:
     """The known items of a list, or the known values of a dictionary."""
-    return contents_of(container) if type(container) in (Series, Dictionary) else ()
+    return contents_of(container) if type(container) in (Series, Dictionary) and not container.is_dynamic else ()
 
 
 def table(state: State, entries: dict[object, Value], is_exact: bool = True) -> Dictionary:
@@ -216,6 +216,9 @@ def method(state: State, container: AbstractObject, name: str, arguments: Argume
     elif name in _SHRINKING:
         taken = any_element(state, container) if name == "pop" else None
         _reshape(state, container)
+        if name in ("remove", "clear") and state.live & RANKS != RANKS and container.born < _parting(state):
+            # The ranks now hold different things, and a container is known only as one for all of them.
+            container.update(state.memory, holds=(AbstractObject(),), is_dynamic=True, taint=container.taint | DOUBT)
         return taken or unknown(container.taint.of_element())
     result = iteration.view(name, [container]) if name in iteration.VIEWS else unknown(container.taint)
     if name == "keys" and container.taint.local:

@@ -79,7 +79,7 @@ def _chain(state: State, test: ast.BoolOp) -> Truth:
     for operand in test.values:
         truth = _evaluate(state, operand)
         passing, stopping, *_ = truth if is_and else truth.negated()
-        failing, taint, is_shared = failing | stopping, taint | truth.taint, is_shared and truth.is_shared
+        failing, taint, is_shared = (failing | stopping).bounded(), taint | truth.taint, is_shared and truth.is_shared
         made = decision(state, operand, test, truth)
         if operand is test.values[-1] or not enter(state, state.guard, made, is_and):
             break

@@ -7,6 +7,7 @@ import builtins
 from collections.abc import Callable
 from typing import Any
 
+from rankwise.analysis.domain.paths import Region
 from rankwise.analysis.domain.taint import Taint, Topic
 from rankwise.analysis.domain.unions import taint_of_all
 from rankwise.analysis.domain.values import (
@@ -120,7 +121,8 @@ def _named(state: State, node: ast.NamedExpr) -> Value:
 def _yield(state: State, node: ast.Yield | ast.YieldFrom) -> Value:
     value = NONE if node.value is None else evaluate(state, node.value)
     if isinstance(node, ast.YieldFrom):
-        value = iteration.start(state, value, node.value, None)
+        loop = Region(state.region, "loop", node, state.frame, state.guard, iterable=value)
+        value = iteration.start(state, value, node.value, loop)
     frame = state.frame
     if frame.on_yield is not None:
         frame.on_yield(value)

@@ -20,7 +20,9 @@ from rankwise.analysis.domain.values import (
     UNBOUND,
     AbstractObject,
     Const,
+    Function,
     GuardedUnion,
+    Instance,
     Scope,
     Series,
     Value,
@@ -226,6 +228,12 @@ def _generate(state: State, node: Comprehension, level: int) -> Series:
             if not decisions.enter(state, state.guard, made, True):
                 return sequence(LIST, ())
         inner = _generate(state, node, level + 1)
+        if (
+            filtered is not None
+            and filtered.doubt
+            and any(isinstance(each, Function | Instance) for each in contents_of(inner))
+        ):
+            return Series(LIST, filtered)  # What only some ranks keep must not be taken to run on all.
         return inner if filtered is None else _concatenated([inner], filtered)
 
     return _gather(state, node, expressions.evaluate(state, clause.iter), clause.iter, produce)

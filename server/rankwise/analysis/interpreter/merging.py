@@ -59,7 +59,7 @@ class _Merge:
         self.state = state
         self.paths = paths
         self.widen = widen
-        self.whole = any_of(path.when for path in paths)
+        self.whole = reduce(lambda whole, path: (whole | path.when).bounded(), paths, NEVER)
 
     @cached_property
     def conditions(self) -> list[Condition]:
@@ -76,7 +76,7 @@ class _Merge:
                 instead = self.state.facts.diagrams.either_way()
                 found, own = [each & ~(own & instead) for each in found], own & (instead | ~any_of(found))
             found.append(own)
-            earlier |= path.when
+            earlier = (earlier | path.when).bounded()
         return found
 
     @cached_property

@@ -42,7 +42,9 @@ class State:
         """The functions that are running, each with the scope that it closes over."""
         self.constants = AbstractObject()
         """Remembers the unknowns that keep their value for the whole job, such as `device_count()`."""
-        self.steps = 0
+        self.nodes = 0
+        """How many nodes the conditions had when the last statement started."""
+        self.steps: float = 0
         """Statements run since the root started, in functions that had been followed before."""
 
         self.settled_by_numbers = 0

@@ -6,6 +6,7 @@ import ast
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from rankwise.analysis import limits
 from rankwise.analysis.domain.conditions import NEVER
 from rankwise.analysis.domain.paths import Decision, Guard
 from rankwise.analysis.domain.unions import is_surely
@@ -30,7 +31,9 @@ def block(state: State, body: Sequence[ast.stmt]) -> None:
     for statement in body:
         if not state.live:
             break
-        state.steps += state.frame.is_repeated
+        nodes = len(state.facts.diagrams.nodes)
+        state.steps += state.frame.is_repeated and 1 + (nodes - state.nodes) / limits.NODES_PER_STATEMENT
+        state.nodes = nodes
         state.statement = statement
         execute = _STATEMENTS.get(type(statement).__name__)
         if execute is not None:

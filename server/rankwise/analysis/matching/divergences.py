@@ -60,6 +60,21 @@ def _depends_on_strategy(decision: Decision, difference: _Difference) -> bool:
     return any(each.undecided and each.truth.taint.topics & Topic.STRATEGY for each in (decision, *later))
 
 
+def _serves(cluster: _Cluster) -> bool:
+    """Whether some ranks repeat a collective until the others, through the same operation, tell them to stop."""
+    plain = cluster.of_kind("plain")
+    waiting = (
+        one
+        for one in plain
+        if any(loop.ends_together and loop.born > cluster.decision.serial for loop in one.site.loops)
+    )
+    return any(
+        other.operation == one.operation and not other.site.lanes & one.site.lanes & RANKS
+        for one in waiting
+        for other in plain
+    )
+
+
 def _stands_in(cluster: _Cluster, paired: _Cluster, partner: _Cluster) -> bool:
     """Whether it does what `paired` does, on the other side of a test that their partner does not depend on."""
     ours, theirs = cluster.of_kind("plain"), paired.of_kind("plain")
@@ -259,7 +274,7 @@ class _Matcher:
             and self._may_pair_unseen(cluster, plain.collective)
         ):
             plain = None
-        if plain is not None and _depends_on_strategy(decision, plain):
+        if plain is not None and (_depends_on_strategy(decision, plain) or _serves(cluster)):
             plain = None
         trains = any(collective.operation == "backward" for collective in cluster.collectives)
         candidates: list[tuple[Kind, _Difference | None]] = [("save", self._differs(cluster, cluster.of_kind("save")))]

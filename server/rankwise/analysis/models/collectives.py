@@ -11,6 +11,7 @@ from rankwise.analysis.domain.taint import CLEAN
 from rankwise.analysis.domain.unions import atoms, is_surely, items_of, objects, taint_of
 from rankwise.analysis.domain.values import (
     FALSE,
+    NONE,
     AbstractObject,
     Argument,
     Dictionary,
@@ -22,7 +23,7 @@ from rankwise.analysis.domain.values import (
     unknown,
 )
 from rankwise.analysis.facts import Collective, DistributedEvidence, LibraryCall
-from rankwise.analysis.interpreter import assignments, expressions, iteration
+from rankwise.analysis.interpreter import assignments, expressions, iteration, syntax
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models import distributed, wrappers
 from rankwise.libraries import index, types
@@ -142,6 +143,11 @@ def synchronise(state: State, argument: Argument) -> None:
                 if container.taint.local:
                     _agree(state, container)
     node = argument.node
+    if isinstance(node, ast.Call) and syntax.last_name(node.func) in ("tensor", "as_tensor") and node.args:
+        # The sender of `broadcast(torch.tensor(stop))` has what the others receive.
+        for name in (each for each in ast.walk(node.args[0]) if isinstance(each, ast.Name)):
+            if state.live & RANKS != RANKS and taint_of(expressions.peek(state, name) or NONE).local:
+                assignments.assign(state, name, unknown(CLEAN.agreed()))
     while isinstance(node, ast.Call | ast.Subscript) or (
         isinstance(node, ast.Attribute) and node.attr in ("data", "detach")
     ):

@@ -9,8 +9,8 @@ from itertools import takewhile
 from rankwise.analysis import heuristics, limits
 from rankwise.analysis.domain.lanes import MAIN, RANKS
 from rankwise.analysis.domain.taint import Taint, Topic
-from rankwise.analysis.domain.unions import constants, is_surely, objects, taint_of
-from rankwise.analysis.domain.values import NONE, AbstractObject, Const, Value, instance, unknown
+from rankwise.analysis.domain.unions import atoms, constants, is_none, is_surely, objects, taint_of
+from rankwise.analysis.domain.values import NONE, AbstractObject, Const, External, Value, instance, unknown
 from rankwise.analysis.facts import FileAccess, LibraryCall
 from rankwise.analysis.interpreter import syntax, texts
 from rankwise.analysis.interpreter.state import State
@@ -31,6 +31,8 @@ def record(state: State, made: LibraryCall) -> None:
     notice_writing(paths, written)
     if not spec.writes or not (paths or spec.action == "upload") or any(objects(path, types.FILE) for path in paths):
         return
+    if spec.action == "write" and any(all(map(_is_no_file, atoms(path))) for path in paths):
+        return
     if any(current.site.statement is state.statement for current in state.facts.partial_state[-1:]):
         return  # The other ranks fail before they get that far.
     # An object that goes by this name guards itself, as every `Trainer` does.
@@ -43,6 +45,10 @@ def record(state: State, made: LibraryCall) -> None:
     )
     access.is_tolerant = is_tolerant and spec.action != "upload"
     state.facts.files.append(access)
+
+
+def _is_no_file(target: Value) -> bool:
+    return is_none(target) or (type(target) is External and target.name in ("sys.stdout", "sys.stderr"))
 
 
 def _is_main_only(state: State, spec: Call) -> bool:

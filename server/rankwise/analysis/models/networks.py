@@ -10,9 +10,21 @@ from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import EVERY, RANKS
 from rankwise.analysis.domain.memory import now
 from rankwise.analysis.domain.taint import Taint
-from rankwise.analysis.domain.unions import constants, is_surely, objects, sequence, taint_of_all
-from rankwise.analysis.domain.values import LIST, TUPLE, AbstractObject, Series, Value, Wrapper, instance, unknown
+from rankwise.analysis.domain.unions import atoms, constants, is_surely, objects, sequence, taint_of_all
+from rankwise.analysis.domain.values import (
+    LIST,
+    TUPLE,
+    AbstractObject,
+    Arguments,
+    Instance,
+    Series,
+    Value,
+    Wrapper,
+    instance,
+    unknown,
+)
 from rankwise.analysis.facts import LibraryCall
+from rankwise.analysis.interpreter import attributes
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models import collectives, wrappers
 from rankwise.analysis.models.registry import add_traits, handles, new_object
@@ -111,6 +123,15 @@ def _adapt(state: State, made: LibraryCall) -> Value | None:
     for base in objects(source):
         model.traits |= base.traits & (Trait.HOOKS | Trait.PER_TOKEN)
     return model
+
+
+@handles(Role.REPLACE)
+def _replace(state: State, made: LibraryCall) -> Value | None:
+    if not all(type(atom) is Instance for atom in atoms(made.first)):
+        return None
+    twin = join.mapped(made.first, state.live, partial(_copied, state))
+    attributes.write_all(state, twin, Arguments([], made.arguments.keywords, made.arguments.spread), made.site.node)
+    return twin
 
 
 def _copied(state: State, atom: Value) -> Value:

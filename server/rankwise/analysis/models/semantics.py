@@ -67,7 +67,7 @@ def imported(name: str) -> External | None:
 
 
 def taint_of_text(text: str) -> Taint:
-    return Taint(topics=Topic.STRATEGY) if heuristics.may_tell_strategy(text) else CLEAN
+    return Taint(topics=Topic.STRATEGY) if text.lower() == "ddp" or heuristics.may_tell_strategy(text) else CLEAN
 
 
 def is_tabled(name: str) -> bool:

@@ -6,6 +6,7 @@ import ast
 
 from rankwise.analysis import heuristics
 from rankwise.analysis.domain.lanes import MAIN, RANKS
+from rankwise.analysis.domain.paths import Region
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
 from rankwise.analysis.domain.unions import atoms, objects, taint_of
 from rankwise.analysis.domain.values import (
@@ -49,7 +50,12 @@ def call(state: State, callee: Value, arguments: Arguments, node: ast.expr) -> V
     elif isinstance(callee, Const):
         return callee if callee.value is not None else AbstractObject()
     if name == "update" and receiver is not None and receiver.name == "__dict__" and receiver.parent is not None:
-        attributes.write_any(state, receiver.parent)
+        attributes.write_all(state, receiver.parent, arguments, node)
+    if name == "enter_context" and (
+        entered := [obj for each in arguments.every() for obj in objects(each.value) if obj.traits]
+    ):
+        # It lasts until the `with` of the stack ends, which takes this region with it.
+        state.region = Region(state.region, "with", node, state.frame, state.guard, entered[0].traits)
     if state.facts.files and name not in ("close", "flush"):
         given = [argument.value for argument in arguments.every()]
         files.notice_writing([receiver or NONE, *given], given)

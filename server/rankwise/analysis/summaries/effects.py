@@ -49,7 +49,8 @@ _BY_ROLE: dict[Role | None, int] = {
     **dict.fromkeys((Role.RANDOM, Role.CLOCK, Role.PER_PROCESS), Effect.DRAWS),
     **dict.fromkeys((Role.MODEL, Role.ADAPT, Role.PARAMETERS, Role.STATE_DICT, Role.LOAD, Role.DEVICE), Effect.MAKES),
     **dict.fromkeys(
-        (Role.PARSE_OPTIONS, Role.CONFIGURATION, Role.NAMESPACE, Role.TRANSFORM, Role.NAMED_PARTS), Effect.MAKES
+        (Role.PARSE_OPTIONS, Role.CONFIGURATION, Role.NAMESPACE, Role.TRANSFORM, Role.NAMED_PARTS, Role.REPLACE),
+        Effect.MAKES,
     ),
     **dict.fromkeys((None, Role.MOVE, Role.RECEIVER, Role.FIRST_ARGUMENT, Role.ITERATE, Role.REGION), 0),
     **dict.fromkeys((Role.PATH, Role.ENVIRONMENT, Role.PARTIAL, Role.DICTIONARY, Role.CONTEXT_MANAGER), 0),

@@ -108,6 +108,7 @@ def _note(node: ast.AST, found: Mentions) -> None:
                 _read([node.annotation], found)
         case ast.Subscript(ctx=ast.Store() | ast.Del()):
             found.assigned.add("[]")
+            found.cuts = found.cuts or (isinstance(node.ctx, ast.Del) and isinstance(node.slice, ast.Slice))
         case ast.Subscript(slice=ast.Slice(lower=None, upper=ast.expr() as upper)):
             found.cuts = found.cuts or not (isinstance(upper, ast.UnaryOp) and isinstance(upper.operand, ast.Constant))
         case ast.Return(value=ast.expr()) | ast.Lambda():

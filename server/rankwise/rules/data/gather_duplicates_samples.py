@@ -37,4 +37,8 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 
 def _trims(mentions: Mentions) -> bool:
-    return mentions.cuts or (("len",) in mentions.chains and any("concat" in chain[-1] for chain in mentions.chains))
+    return (
+        mentions.cuts
+        or "narrow" in mentions.attributes
+        or (("len",) in mentions.chains and any("concat" in chain[-1] for chain in mentions.chains))
+    )

@@ -18,7 +18,12 @@ def check(facts: Facts) -> Iterator[Finding]:
         if given is None or is_surely(gather.value("use_gather_object"), True) or not site.ranks:
             continue
         parts = [part for obj in objects(given.value) for item in (items_of(obj) or (obj,)) for part in objects(item)]
-        if any(part.traits & Trait.UNEVEN_ROWS for part in parts) and not _sizes_its_buffers(gather):
+        # Where only one alternative is uneven, the other is usually its padded form.
+        tensors = [item for obj in objects(given.value) for item in items_of(obj) or (given.value,)]
+        is_uneven = any(
+            found and all(each.traits & Trait.UNEVEN_ROWS for each in found) for found in map(objects, tensors)
+        )
+        if is_uneven and not _sizes_its_buffers(gather):
             message = (
                 f"Each rank has its own number of rows here, but `{gather.title}` needs one shape on all ranks, so "
                 "it hangs or aborts. Pad them to one size, or gather them as objects."

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, PartialState
-from rankwise.analysis.queries import only
+from rankwise.analysis.queries import mentions_of, only
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import call_chain, finding, here, span_of
 
@@ -17,6 +17,9 @@ def check(facts: Facts) -> Iterator[Finding]:
         if (
             key in reported
             or not site.sure_ranks & ~state.having
+            or any(
+                {("globals",), ("locals",), ("dir",)} & mentions_of(each.decision.test).chains for each in site.guards
+            )
             or any(region.kind == "try" and region.frame is site.frame for region in site.regions)
         ):
             continue

@@ -13,10 +13,10 @@ from rankwise.fixes.scopes import frame_of
 from rankwise.fixes.syntax import syntax_of
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules import idioms
-from rankwise.rules.finding import Finding
+from rankwise.rules.finding import Finding, Related
 from rankwise.rules.guard_fix import guard_write, own_share
 from rankwise.rules.guarding import repeated_writes
-from rankwise.rules.reporting import call_chain, finding
+from rankwise.rules.reporting import call_chain, finding, span_of
 from rankwise.rules.safety.claims import Doubt
 from rankwise.rules.safety.verdicts import unless
 
@@ -52,7 +52,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             site,
             message,
             severity=severity,
-            related=call_chain(site),
+            related=[*_guards_by_node(site), *call_chain(site)],
             fixes=[_name_by_rank(facts, access)] if share else [guard_write(facts, access), _allow_existing(access)],
         )
 
@@ -81,3 +81,10 @@ def _allow_existing(access: FileAccess) -> Fix | None:
     position = 2 if len(node.args) > 2 else None
     fix = set_keyword(access.site.source, node, "exist_ok", "True", position, title="Add exist_ok=True")
     return unless(fix, Doubt("that a folder from an earlier run may be used"))
+
+
+def _guards_by_node(site: Site) -> list[Related]:
+    tests = (each.decision for each in site.guards if each.decision.is_ranked and site.sure_ranks == LOCAL_MAIN)
+    return [
+        Related("one rank per node passes this test", each.source, span_of(each.source, each.test)) for each in tests
+    ]

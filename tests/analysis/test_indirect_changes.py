@@ -118,3 +118,17 @@ def test_condition_whose_diagram_would_double_with_each_test():
     lines += ["def report():", *(f"    if args.p{number} and args.q{number}: return" for number in range(40))]
     lines += ["    dist.barrier()", "if dist.get_rank() == 0: report()"]
     check("\n".join(lines), anywhere=["rank-guarded-collective"])
+
+
+@pytest.mark.parametrize(("command", "found"), [("export", False), ("train", True)])
+def test_command_that_shows_no_sign_of_ranks_beside_one_that_does(command, found):
+    script = f"""
+        import torch
+        from accelerate import Accelerator
+        from project import args
+        if args.command == "train":
+            Accelerator().wait_for_everyone()
+        if args.command == "{command}":
+            torch.save({{}}, "a.pt")
+    """
+    check(script, anywhere=["write-on-every-rank"] * found)

@@ -49,6 +49,7 @@ def analyse(entry: Source, project: Project) -> Facts:
         state.unit.evidence = state.root.own_evidence = DistributedEvidence.TRAINER
     if (facts.files or facts.devices or facts.calls) and _is_declared(facts):
         state.saw(DistributedEvidence.DISTRIBUTED)
+        state.root.signs.clear()
     _Uncalled(state).run_all()
     return facts
 

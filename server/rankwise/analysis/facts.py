@@ -14,7 +14,7 @@ from typing import Literal
 
 from rankwise.analysis.domain.conditions import ALWAYS, Condition, Diagrams, one_of
 from rankwise.analysis.domain.lanes import RANKS, Lanes
-from rankwise.analysis.domain.paths import Decision, Exit, Frame, Guard, Region, guards, regions
+from rankwise.analysis.domain.paths import Decision, Exit, Frame, Guard, Region, are_exclusive, guards, regions
 from rankwise.analysis.domain.values import AbstractObject, Argument, Arguments, Function, Module, Value, Wrapper
 from rankwise.analysis.limits import LimitHit
 from rankwise.analysis.project import Project, Strategy
@@ -74,6 +74,8 @@ class Root:
     assumed_call: FunctionId | None = None
     own_evidence: DistributedEvidence = DistributedEvidence.NONE
     """What says nothing of the rest of its unit, as when one method of a model asks for the rank."""
+    signs: dict[Condition, DistributedEvidence] = field(default_factory=dict)
+    """The paths on which it showed its evidence, unless it had some from the start."""
     called: set[FunctionId] = field(default_factory=set)
     """The functions that were followed from it."""
     is_cut_short: bool = False
@@ -109,7 +111,12 @@ class Site:
 
     @property
     def evidence(self) -> DistributedEvidence:
-        return self.root.evidence
+        """That one command of a script trains on several ranks says nothing of another, which exports."""
+        root, here = self.root, (*self.frame.context, self.when)[0]
+        if not root.signs:
+            return root.evidence
+        shown = (level for path, level in root.signs.items() if not are_exclusive(path, here))
+        return min(root.evidence, max(shown, default=DistributedEvidence.NONE))
 
     @cached_property
     def path(self) -> Condition:

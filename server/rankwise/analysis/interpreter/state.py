@@ -86,7 +86,13 @@ class State:
 
     def saw(self, evidence: DistributedEvidence, in_passing: bool = False) -> None:
         """Notes that the code is distributed. Evidence `in_passing` speaks only for the current root."""
+        is_first = not self.root.evidence
         self.root.own_evidence = max(self.root.own_evidence, evidence)
+        if is_first or self.root.signs:
+            signs, path = self.root.signs, (*self.frame.context, self.when)[0]
+            path = path if path.lanes & RANKS else ALWAYS
+            if not any(level >= evidence and path.implies(earlier) for earlier, level in signs.items()):
+                signs[path] = evidence
         if not in_passing:
             self.unit.evidence = max(self.unit.evidence, evidence)
         self.facts.distributed.update((self.source.path, self.entry.source.path))

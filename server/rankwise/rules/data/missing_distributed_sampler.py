@@ -38,6 +38,8 @@ def check(facts: Facts) -> Iterator[Finding]:
             continue
         if (
             _is_prepared_and_dropped(facts, loader)
+            # What makes its own batches is most often a pipeline, which splits itself too.
+            or (is_surely(made.value("batch_size"), None) and not is_stream)
             or not made.site.ranks
             or made.site.topics & Topic.PARALLELISM
             or _may_shard_itself(facts, dataset)

@@ -132,3 +132,14 @@ def test_command_that_shows_no_sign_of_ranks_beside_one_that_does(command, found
             torch.save({{}}, "a.pt")
     """
     check(script, anywhere=["write-on-every-rank"] * found)
+
+
+def test_rank_in_a_dictionary_that_replaces_an_option():
+    script = """
+        from transformers import AutoModel
+        device_map = args.device_map
+        if world_size > 1:
+            device_map = {"": rank}
+        AutoModel.from_pretrained("bert", device_map=device_map)
+    """
+    with_group(script, anywhere=["global-rank-as-device"])

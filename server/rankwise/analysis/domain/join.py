@@ -115,9 +115,8 @@ def is_featureless(atom: Value) -> bool:
     if type(atom) is Const:
         return type(atom.value) in (int, float, str) and not (atom.literal or atom.world) and atom.taint is CLEAN
     if type(atom) in (Series, Dictionary) and isinstance(atom, AbstractObject):
-        return all(
-            type(each) in (Const, Text) or is_plain(each) for value in contents_of(atom) for each in atoms(value)
-        )
+        inside = (each for value in contents_of(atom) for each in atoms(value))
+        return all(not each.taint.ranked and (type(each) in (Const, Text) or is_plain(each)) for each in inside)
     return type(atom) is Text or is_plain(atom)
 
 

@@ -139,6 +139,8 @@ class _Uncalled:
         state = self.state
         state.root = Root(unit, (function.scope.module.source.path, function.node.lineno))
         state.facts.roots.append(state.root)
+        state.facts.diagrams.forget_results()
+        state.consulted.clear()
         state.world, state.steps, state.when = Store(keeps_conditions=True), 0, unit.axioms
         before = state.memory.snapshot()
         callbacks.call_as_library(state, function, arguments)

@@ -54,6 +54,11 @@ class Diagrams:
         self.strategy = Variable(self, _STRATEGY_ORDER, CLEAN)
         self._orders = itertools.count()
 
+    def forget_results(self) -> None:
+        """Frees what is kept only to save work. The nodes stay."""
+        for results in (self.conjunctions, self.disjunctions, self.simplifications):
+            results.clear()
+
     def variable(self, taint: Taint = CLEAN) -> Variable:
         return Variable(self, next(self._orders), taint)
 

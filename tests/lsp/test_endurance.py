@@ -69,8 +69,9 @@ async def test_memory_is_flat_after_5000_edits(editor):
         return psutil.Process(editor.pid).memory_info().rss
 
     await editor.actions(uri, "config")
-    warm = await type_on(range(300))
-    assert await type_on(range(300, 5300)) - warm < 3_000_000
+    # Garbage with cycles piles up until the first full collection, after about 2,000 edits.
+    warm = await type_on(range(3000))
+    assert await type_on(range(3000, 8000)) - warm < 1_500_000
 
 
 FAULTY_SERVER = """

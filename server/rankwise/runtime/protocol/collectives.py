@@ -1,5 +1,7 @@
 """Collectives and process groups, as one rank knows them. Sends and receives count as collectives here."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -53,7 +55,7 @@ class Collective:
     """The global rank at the other end of a send or receive."""
     shape: tuple[int, ...] | None = None
     dtype: str | None = None
-    parts: tuple["Collective", ...] = ()
+    parts: tuple[Collective, ...] = ()
     """The sends and receives of a batch."""
     overlapped: bool = False
     """It may have been started asynchronously, so the rank need not be waiting for it."""
@@ -87,7 +89,7 @@ class Collective:
             return self.name, math.prod(self.shape), self.dtype
         return self.name, None, None
 
-    def pairs_with(self, other: "Collective") -> bool:
+    def pairs_with(self, other: Collective) -> bool:
         """Whether the backend can finish the two together, if they have the same position in one group."""
         mine, theirs = self._as_executed(), other._as_executed()
         return mine == theirs or (mine[0] == theirs[0] and None in (mine[1], theirs[1]))
@@ -121,7 +123,7 @@ class Record:
     connected: tuple[str, ...] = ()
     """The communicators of NCCL's that are known to have been made."""
 
-    def __add__(self, other: "Record") -> "Record":
+    def __add__(self, other: Record) -> Record:
         """gloo and NCCL each have a recorder of their own."""
         covers = tuple(dict.fromkeys(self.covers + other.covers))
         entered = {**self.entered, **other.entered}

@@ -107,15 +107,20 @@ def test_a_script_that_was_started_without_its_launcher(job):
     assert OWN_FOLDER not in job.errors
 
 
-def test_an_attempt_is_explained_before_the_next_one_starts(job):
+def test_an_attempt_is_explained_while_the_next_one_runs(job):
     (job.folder / "train.py").write_text(
-        "import os\n"
+        "import os, time\n"
         "attempt = os.environ['TORCHELASTIC_RESTART_COUNT']\n"
-        "os.write(2, f'attempt {attempt}'.encode())\n"
         "assert (attempt, os.environ['RANK']) != ('0', '1')\n"
+        "print('attempt', attempt, flush=True)\n"
+        "while not os.path.exists('go'): time.sleep(0.05)\n"
     )
-    assert job.run(*TORCHRUN, "--max-restarts", "1", "train.py") == 0
-    assert job.errors.index("rank 1 failed first") < job.errors.index("attempt 1")
+    job.start(*TORCHRUN, "--max-restarts", "1", "train.py")
+    job.wait_for("attempt 1")
+    job.wait_for("rank 1 failed first")
+    job.tell()
+    assert job.wait() == 0
+    assert job.errors.count("failed first") == 1
     assert job.report["verdict"] == "ok"
 
 

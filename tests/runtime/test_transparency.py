@@ -108,6 +108,14 @@ def test_a_job_that_recovers_is_ok(job):
     assert job.report["verdict"] == "ok"
 
 
+def test_a_new_attempt_is_not_mixed_with_one_whose_rank_0_was_never_seen(job):
+    count = "TORCHELASTIC_RESTART_COUNT"
+    assert job.run("sh", "-c", f"{count}=0 RANK=1 python -c '1 / 0' || {count}=1 RANK=0 python -c 'pass'") == 0
+    assert "rank 1 failed first" in job.errors
+    assert "The other ranks" not in job.errors
+    assert (job.report["verdict"], [rank["rank"] for rank in job.report["ranks"]]) == ("ok", [0])
+
+
 def test_a_killed_rank_is_named_whatever_started_it(job):
     assert job.run("sh", "-c", "RANK=0 python -c 'import os; os.kill(os.getpid(), 9)'; exit") == 137
     assert (job.report["verdict"], job.report["first_rank"]) == ("failure", 0)

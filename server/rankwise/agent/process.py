@@ -134,7 +134,9 @@ class Process:
         debugging = self.settings.debugging
         debugged = debugging is not None and (debugging.ranks is None or rank in debugging.ranks)
         sizes = _number("WORLD_SIZE"), _number("LOCAL_WORLD_SIZE")
-        receipt = link.tell(self.settings, messages.Arrival(os.getppid(), rank, *sizes, STDLIB, debugged, launched))
+        restarts = _number("TORCHELASTIC_RESTART_COUNT")
+        arrival = messages.Arrival(os.getppid(), rank, *sizes, STDLIB, debugged, launched, restarts)
+        receipt = link.tell(self.settings, arrival)
         if receipt is None:
             return
         self._redirect(receipt.pipes)

@@ -27,8 +27,8 @@ from tests.runtime.joining import BACKEND, join, prepare_thread
 
 
 def until_told(name="go"):
-    while not os.path.exists(name):
-        time.sleep(0.05)  # @told
+    """On one line, so that every look finds it at the same place."""
+    while not os.path.exists(name): time.sleep(0.05)  # fmt: skip # noqa: E701 # @told
 
 
 def connected(group):

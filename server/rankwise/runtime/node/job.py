@@ -180,7 +180,7 @@ class Job:
             case Arrival():
                 self._arrivals[process] = event
                 async with self._making_room:
-                    await self._make_room(event.rank)
+                    await self._make_room(event)
                 return Receipt(pipes=tuple(self._listener.pipes_for(event)))
             case Failure():
                 return Receipt(
@@ -206,9 +206,9 @@ class Job:
             self._listener.changed(rank)
         return Receipt()
 
-    async def _make_room(self, number: int) -> None:
+    async def _make_room(self, arrival: Arrival) -> None:
         """torchrun restarts failed ranks, and a script may run one job after another."""
-        if any(number in (rank.number, rank.arrival.rank) and rank.exited for rank in self.ranks):
+        if any(rank.exited and _replaces(arrival, rank) for rank in self.ranks):
             await self._listener.restarting()
             self.ranks = [rank for rank in self.ranks if not rank.exited]
             self.forget_failure()
@@ -250,6 +250,11 @@ class Job:
         if len(self.ranks) == self.local_size < self.world_size and sizes == {self.world_size}:
             here = ranks_label(rank.number for rank in self.ranks)
             self.notify(f"This node runs {here} of {self.world_size}. The ranks on other nodes are not seen from here.")
+
+
+def _replaces(arrival: Arrival, rank: Rank) -> bool:
+    """The number alone does not tell: an attempt can be over before all its ranks have been seen."""
+    return arrival.rank in (rank.number, rank.arrival.rank) or (arrival.restarts or 0) > (rank.arrival.restarts or 0)
 
 
 def _identity(descriptor: int) -> tuple[int, ...]:

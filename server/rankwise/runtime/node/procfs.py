@@ -72,7 +72,7 @@ async def spy(pid: int, stdlib: str) -> Stack:
     if program := shutil.which("py-spy") or shutil.which("py-spy", path=Path(sys.executable).parent):
         command = [program, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
         with contextlib.suppress(OSError, ValueError, KeyError, IndexError, subprocess.SubprocessError):
-            output = await asyncio.to_thread(subprocess.check_output, command, stderr=subprocess.DEVNULL, timeout=5)
+            output = await asyncio.to_thread(subprocess.check_output, command, stderr=subprocess.DEVNULL, timeout=20)
             threads = json.loads(output)
             main = next((thread for thread in threads if thread.get("thread_name") == "MainThread"), threads[-1])
             return stack_of([(frame["filename"], frame["line"], frame["name"]) for frame in main["frames"]], stdlib)

@@ -57,6 +57,8 @@ class Arrival(Event):
     stdlib: str
     debugged: bool
     launched: bool
+    restarts: int | None = None
+    """How often torchrun has restarted this node's ranks after a failure."""
 
 
 @dataclass(frozen=True)

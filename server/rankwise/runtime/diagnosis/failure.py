@@ -9,6 +9,7 @@ from rankwise.runtime.diagnosis import causes
 from rankwise.runtime.diagnosis.causes import Cause, advice, is_follow_on
 from rankwise.runtime.diagnosis.history import Difference, first_difference
 from rankwise.runtime.diagnosis.labels import grouped, ranks_label
+from rankwise.runtime.diagnosis.nodes import lost_ranks, node_lost, on_their_hosts, whereabouts
 from rankwise.runtime.diagnosis.report import Report, Standing
 from rankwise.runtime.diagnosis.table import difference_table, doing, label, who
 from rankwise.runtime.diagnosis.timeout import explain_timeout, has_timed_out
@@ -63,6 +64,8 @@ def explain_failure(evidence: Evidence, job_failed: bool = False) -> Report | No
         return None
     if has_timed_out(first):
         return explain_timeout(first, evidence)
+    if lost_ranks(evidence) and (_follows(first) or not first.ending.failed):
+        return _explain_lost_node(first, evidence)
     standings = [Standing.of(snapshot) for snapshot in evidence.snapshots]
     others, ending = [standing for standing in standings if standing.snapshot is not first], first.ending
     lines = [f"Failure: rank {first.rank} failed first: it {_fate(first)}." if ending.failed else _early_exit(first)]
@@ -87,8 +90,18 @@ def explain_failure(evidence: Evidence, job_failed: bool = False) -> Report | No
         lines += shapes
     details = {"first_rank": first.rank, "world_size": evidence.world_size}
     suspects = [] if _follows(first) else [first.rank]
-    text = "\n".join(lines + advice(cause)) + "\n"
+    text = "\n".join([*lines, *whereabouts(suspects, evidence), *advice(cause)]) + "\n"
     return Report("failure", text, standings, suspects, cause.name if cause else None, difference, details)
+
+
+def _explain_lost_node(first: Snapshot, evidence: Evidence) -> Report:
+    standings, lost = [Standing.of(snapshot) for snapshot in evidence.snapshots], lost_ranks(evidence)
+    lines = [f"Failure: the job has lost {on_their_hosts(lost, evidence)}.", "The other ranks:"]
+    others = [standing for standing in standings if standing.snapshot.presence != "lost"]
+    for group in grouped(others, lambda each: causes.without_numbers(_aftermath(each, first, evidence.world_size))):
+        lines.append(f"  {who(group)}: {_aftermath(group[0], first, evidence.world_size)}")
+    cause, details = node_lost(evidence), {"first_rank": None, "world_size": evidence.world_size}
+    return Report("failure", "\n".join(lines + advice(cause)) + "\n", standings, lost, cause.name, None, details)
 
 
 def explain_without_rank(raised: Raised | None, exit_code: int, evidence: Evidence) -> Report:
@@ -143,7 +156,7 @@ def _aftermath(standing: Standing, first: Snapshot, world_size: int) -> str:
         if standing.waits:
             return f"waiting in {doing(standing, world_size)}{_at(standing.stack)}"
         if snapshot.presence != "exited":
-            return "still running"
+            return "its node does not answer" if snapshot.presence == "lost" else "still running"
         return "ended by the launcher" if snapshot.ending.exit_code == -signal.SIGTERM else _fate(snapshot)
     if is_follow_on(raised):
         inside = f" in {label(snapshot, raised.collective, world_size)}" if raised.collective else ""

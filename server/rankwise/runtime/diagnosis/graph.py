@@ -19,6 +19,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from rankwise.runtime.diagnosis.exchanges import Exchange, Exchanges
+from rankwise.runtime.diagnosis.nodes import lost_ranks
 from rankwise.runtime.diagnosis.waits import Wait, actors, may_wait_unseen, waits_of, working_threads
 from rankwise.runtime.protocol.collectives import UNKNOWN, Collective
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot, Thread
@@ -51,6 +52,14 @@ class WaitGraph:
 
     def verdict(self) -> tuple[Hang, list[int]]:
         """For a job that stands still: the kind of hang, and the suspects."""
+        hang, suspects = self._verdict_on_waits()
+        lost = lost_ranks(self.evidence)
+        if hang == "deadlock" or not lost:
+            return hang, suspects
+        # A node that has gone silent is a suspect whoever waits for it, and explains more than any that answers.
+        return hang, sorted({*lost, *(suspects if hang == "straggler" else ())})
+
+    def _verdict_on_waits(self) -> tuple[Hang, list[int]]:
         # The program can end without a daemon thread.
         doomed = [
             rank

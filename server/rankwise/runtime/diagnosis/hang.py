@@ -7,6 +7,7 @@ from rankwise.runtime.diagnosis.causes import Cause
 from rankwise.runtime.diagnosis.graph import Hang, WaitGraph, odd_ones
 from rankwise.runtime.diagnosis.history import Difference, first_difference
 from rankwise.runtime.diagnosis.labels import grouped, ranks_label
+from rankwise.runtime.diagnosis.nodes import lost_ranks, node_lost, whereabouts
 from rankwise.runtime.diagnosis.report import Report, Standing
 from rankwise.runtime.diagnosis.table import difference_table, doing, label, table, who
 from rankwise.runtime.diagnosis.waits import may_wait_unseen
@@ -25,11 +26,12 @@ def explain_hang(evidence: Evidence, waited: float, patience: float = 0.0, left_
         suspects = sorted(odd_ones(dict(variants))) or suspects
     unseen = sorted(set(range(evidence.world_size)) - graph.snapshots.keys())
     steps = [standing for standing in standings if standing.snapshot.look.global_step is not None]
-    cause = _cause(hang, standings, unseen)
+    cause = node_lost(evidence) if hang != "deadlock" and lost_ranks(evidence) else _cause(hang, standings, unseen)
     may_be_slow = left_running and hang in ("straggler", "stall")
     lines = [
         _headline(hang, graph, standings, suspects, waited) + (" The job is left running." if may_be_slow else ""),
         *describe_waits(graph, standings, difference),
+        *whereabouts(suspects, evidence),
         *_steps(steps),
         *_limits(hang, graph, standings, unseen),
         *causes.advice(cause),
@@ -96,8 +98,11 @@ def _headline(hang: Hang, graph: WaitGraph, standings: list[Standing], suspects:
         what = "no deadlock can be proved" if waiting else "no rank is seen to wait in one"
         return f"Stall: no collective has finished in {waited:.0f} s, and {what}."
     if hang == "straggler":
-        seen = [rank for rank in suspects if rank in graph.snapshots]
-        whom = f"{ranks_label(seen)}, still working" if seen else "ranks that are not seen from here"
+        lost = lost_ranks(graph.evidence)
+        seen = [rank for rank in suspects if rank in graph.snapshots and rank not in lost]
+        states = ((lost, "not heard from"), (seen, "still working"))
+        whom = ", and ".join(f"{ranks_label(ranks)}, {state}" for ranks, state in states if ranks)
+        whom = whom or "ranks that are not seen from here"
         return f"Straggler: {who(waiting)} waited {waited:.0f} s for {whom}."
     stuck = [waits[0].collective for waits in graph.stuck.values() if waits]
     awaited = {peer for rank, waits in graph.stuck.items() if waits for peer in graph.awaited_by(rank)}

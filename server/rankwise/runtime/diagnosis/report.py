@@ -58,7 +58,7 @@ class Standing:
 
     def as_json(self) -> dict[str, Any]:
         snapshot, collective, stack = self.snapshot, self.collective, without_plumbing(self.stack)
-        blocked = collective or snapshot.presence in ("silent", "exiting")
+        blocked = collective or snapshot.presence in ("silent", "exiting", "lost")
         others = [] if snapshot.ended else [each for each in actors(snapshot.look) if each is not self.thread]
         return {
             "rank": snapshot.rank,

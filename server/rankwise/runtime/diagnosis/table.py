@@ -37,6 +37,8 @@ def doing(standing: Standing, world_size: int) -> str:
         return "exited"
     if standing.snapshot.presence == "silent":
         return _SILENT
+    if standing.snapshot.presence == "lost":
+        return "its node does not answer"
     if standing.snapshot.presence == "exiting":
         return "has finished its program, and its process does not exit"
     if standing.thread.activity == "loader":

@@ -8,6 +8,7 @@ from rankwise.runtime.diagnosis.graph import WaitGraph
 from rankwise.runtime.diagnosis.hang import describe_waits, standings_in
 from rankwise.runtime.diagnosis.history import first_difference
 from rankwise.runtime.diagnosis.labels import ranks_label
+from rankwise.runtime.diagnosis.nodes import lost_ranks, node_lost, whereabouts
 from rankwise.runtime.diagnosis.report import Report, Standing
 from rankwise.runtime.diagnosis.table import doing
 from rankwise.runtime.protocol.collectives import SETUP
@@ -59,11 +60,14 @@ def explain_timeout(first: Snapshot, evidence: Evidence) -> Report:
         cause = replace(cause, text="A collective timed out.")
     if any(graph.snapshots[rank].ended for rank in late if rank in graph.snapshots):
         cause = replace(cause, remedy="Make every rank run the same collectives: one has exited before the others.")
+    if set(late) & set(lost_ranks(evidence)):
+        cause = replace(node_lost(evidence), name=cause.name)
     lines = [
         f"Failure: rank {first.rank} timed out{after}{inside}{whom}.",
         raised.traceback.rstrip() if raised else "NCCL's watchdog ended it with SIGABRT.",
         "Until then:",
         *describe_waits(graph, standings, difference),
+        *whereabouts(suspects, evidence),
     ]
     if unseen := set(late) - graph.snapshots.keys():
         lines.append(

@@ -12,11 +12,12 @@ from .activity import Activity
 from .collectives import Collective, Group, Record
 from .frames import Stack
 
-Presence = Literal["answering", "silent", "held", "exiting", "exited"]
+Presence = Literal["answering", "silent", "held", "exiting", "exited", "lost"]
 """
 - `silent`: it does not answer, since native code holds the GIL or the process is stopped.
 - `held`: by a debugger.
 - `exiting`: all ranks are through with their programs, and this one's process does not end.
+- `lost`: its node has died or gone silent, so it is not known what it does, or whether it lives.
 """
 
 

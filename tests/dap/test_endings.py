@@ -11,7 +11,7 @@ import pytest
 
 from rankwise.runtime.protocol.codec import VERSION
 from rankwise.runtime.protocol.messages import Hello, Notice, ProcessId, to_line
-from tests.dap.client import SCRIPTS, RefusedError
+from tests.dap.client import SCRIPTS, Client, RefusedError
 from tests.dap.plain import launch
 from tests.waiting import PATIENCE, until
 
@@ -100,13 +100,36 @@ def test_a_command_that_starts_no_rank(client, command, exit_code, said):
 def test_malformed_messages(client):
     for body in (b"{nope", b"[1]", b'{"type": "request"}', b"\xff\xfe"):
         client.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
-    for command, reason in [("dance", "not supported"), ("next", "No job"), ("setBreakpoints", "lacks 'source'")]:
+    source = {"path": PLAIN}
+    for command, arguments, reason in [
+        ("dance", {}, "not supported"),
+        ("next", {"threadId": 1}, "No job"),
+        ("next", {"threadId": None}, "lacks 'threadId'"),
+        ("stackTrace", {"threadId": [1]}, r"'threadId' in the request stackTrace must be a whole number.*not \[1\]"),
+        ("evaluate", {"expression": 5}, "'expression' .* must be a string"),
+        ("setBreakpoints", {}, "lacks 'source'"),
+        ("setBreakpoints", {"source": "a.py"}, "'source' .* must be an object"),
+        ("setBreakpoints", {"source": source, "breakpoints": [{"line": 1}, {}]}, r"lacks 'breakpoints\[1\].line'"),
+        ("setExceptionBreakpoints", {"filters": "raised"}, "must be a list"),
+        ("rankwise/setStepping", {"stepping": "some"}, "must be all or one"),
+    ]:
         with pytest.raises(RefusedError, match=reason):
-            client.request(command)
+            client.request(command, **arguments)
     assert client.output.count("a malformed DAP message was ignored") == 4
     client.write(b"Content-Length: many\r\n\r\n")
     assert client.adapter.wait(PATIENCE) == 2
     client.wait(lambda: "'many' is no Content-Length" in client.output, "the reason")
+
+
+def test_a_fault_of_the_adapter_is_not_blamed_on_the_request():
+    broken = "import rankwise.dap.session as s, rankwise.cli.main as m; s.Session._ranks = lambda *_: {}['x']; m.main()"
+    client = Client([sys.executable, "-c", broken, "adapter"])
+    try:
+        with pytest.raises(RefusedError, match="internal error in rankwise/ranks: KeyError"):
+            client.request("rankwise/ranks")
+        assert "Traceback" in client.output
+    finally:
+        client.close()
 
 
 def test_one_node_of_several_and_a_rank_inherited_from_the_cluster(client, tmp_path):

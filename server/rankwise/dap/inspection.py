@@ -124,6 +124,8 @@ class Inspection:
         handle = self._recall(arguments["variablesReference"])
         if isinstance(handle, list):
             return {"variables": handle}
+        if isinstance(handle, FrameHandle):
+            raise RequestError(f"There are no variables {arguments['variablesReference']}.")
         if isinstance(handle, _ReadOnly):
             listed = await ask_agent(handle.member, handle.request)
             return {"variables": [self.adopt_read_only(handle.member, variable) for variable in listed]}
@@ -157,9 +159,8 @@ class Inspection:
 
     async def source(self, arguments: Message) -> Message:
         reference = (arguments.get("source") or {}).get("sourceReference") or arguments.get("sourceReference")
-        if not reference:
+        if not reference or not isinstance(handle := self._recall(reference), _Native):
             raise RequestError("The source of this frame is not available.")
-        handle: _Native = self._recall(reference)
         return await handle.member.request("source", sourceReference=handle.reference)
 
     def adopt(self, member: Member, body: Message) -> Message:

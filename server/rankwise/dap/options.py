@@ -6,52 +6,36 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rankwise.dap.kinds import FLAG, POSITIVE, STEPPING, TEXT, Kind, is_count, is_text, list_of
 from rankwise.runtime.node.launch import LAUNCHERS, Launch, LaunchError
-
-STEPPING = ("all", "one")
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and value >= 0
-
-
-def _list_of(is_item: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda value: isinstance(value, list) and all(map(is_item, value))
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str) and "\0" not in value
 
 
 def _is_word(value: Any) -> bool:
-    return _is_text(value) or type(value) in (int, float)
+    return is_text(value) or type(value) in (int, float)
 
 
-_Kind = tuple[str, Callable[[Any], bool]]
-_TEXT: _Kind = ("a string", _is_text)
-_FLAG: _Kind = ("true or false", lambda value: isinstance(value, bool))
-_WORDS: _Kind = ("a list of strings, or one string", lambda value: _is_text(value) or _list_of(_is_word)(value))
-_SECONDS: _Kind = ("a number of seconds", lambda value: type(value) in (int, float) and 0 <= value < math.inf)
-KINDS: dict[str, _Kind] = {
-    **dict.fromkeys(("program", "module", "command", "python", "cwd", "envFile"), _TEXT),
-    **dict.fromkeys(("justMyCode", "stopOnEntry", "offline", "noDebug"), _FLAG),
+_WORDS = Kind("a list of strings, or one string", lambda value: is_text(value) or list_of(_is_word)(value))
+_SECONDS = Kind("a number of seconds", lambda value: type(value) in (int, float) and 0 <= value < math.inf)
+KINDS: dict[str, Kind] = {
+    **dict.fromkeys(("program", "module", "command", "python", "cwd", "envFile"), TEXT),
+    **dict.fromkeys(("justMyCode", "stopOnEntry", "offline", "noDebug"), FLAG),
     **dict.fromkeys(("args", "launcherArgs"), _WORDS),
     **dict.fromkeys(("syncTimeout", "hangAfter"), _SECONDS),
-    "launcher": (f"one of {', '.join(LAUNCHERS)}", lambda value: value in LAUNCHERS),
-    "stepping": ("all or one", lambda value: value in STEPPING),
-    "nproc": ("a whole number, 1 or more", lambda value: _is_count(value) and value > 0),
-    "gpus": ("a list of GPU indices or UUIDs", _list_of(lambda gpu: _is_count(gpu) or _is_text(gpu))),
-    "ranks": ("a list of rank numbers, not empty", lambda value: bool(value) and _list_of(_is_count)(value)),
-    "env": (
+    "launcher": Kind(f"one of {', '.join(LAUNCHERS)}", lambda value: value in LAUNCHERS),
+    "stepping": STEPPING,
+    "nproc": POSITIVE,
+    "gpus": Kind("a list of GPU indices or UUIDs", list_of(lambda gpu: is_count(gpu) or is_text(gpu))),
+    "ranks": Kind("a list of rank numbers, not empty", lambda value: bool(value) and list_of(is_count)(value)),
+    "env": Kind(
         "an object of variable names and their values",
         lambda value: (
             isinstance(value, dict)
-            and all(name and _is_text(name) and "=" not in name for name in value)
+            and all(name and is_text(name) and "=" not in name for name in value)
             and all(each is None or _is_word(each) for each in value.values())
         ),
     ),

@@ -8,7 +8,8 @@ from typing import Any
 from rankwise.dap import wire
 from rankwise.dap.breakpoints import FILTERS, Breakpoints
 from rankwise.dap.editor import Editor
-from rankwise.dap.options import STEPPING, read_options
+from rankwise.dap.options import read_options
+from rankwise.dap.requests import checked_arguments
 from rankwise.dap.run import Run
 from rankwise.dap.wire import Message, RequestError
 from rankwise.runtime.node.launch import Command, LaunchError, prepare
@@ -96,18 +97,15 @@ class Session:
         task.add_done_callback(self._tasks.discard)
 
     async def _handle(self, request: Message) -> None:
-        command, arguments = str(request.get("command")), request.get("arguments") or {}
+        command = str(request.get("command"))
         try:
-            if not isinstance(arguments, dict):
-                raise RequestError(f"The arguments of {command} must be an object.")
+            arguments = checked_arguments(command, request.get("arguments"))
             self._editor.answer(request, await self._dispatch(command, arguments))
         except (RequestError, LaunchError, RankError) as error:
             self._editor.refuse(request, str(error))
-        except KeyError as error:
-            self._editor.refuse(request, f"The request {command} lacks {error}.")
         except Exception as error:
-            traceback.print_exc()
-            self._editor.refuse(request, f"The request {command} could not be carried out: {error!r}")
+            self._on_fault(error)
+            self._editor.refuse(request, f"Rankwise has an internal error in {command}: {error!r}")
         if command == "initialize":
             self._editor.event("initialized")
         elif command == "disconnect":
@@ -201,8 +199,6 @@ class Session:
         self._run.conductor.pause(arguments.get("threadId"))
 
     async def _set_stepping(self, arguments: Message) -> dict[str, Any]:
-        if arguments["stepping"] not in STEPPING:
-            raise RequestError(f'"stepping" must be all or one, not {arguments["stepping"]!r}.')
         self._run.stepping = arguments["stepping"]
         return {"stepping": self._run.stepping}
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.runtime.backends import Backend, on_real_gpus
-from tests.runtime.conftest import Watched
 from tests.runtime.processes import row_of
+from tests.runtime.watched import Watched
 
 pytest.importorskip("torch")
 

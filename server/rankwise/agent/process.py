@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _LAUNCHERS = {"torchrun", "accelerate", "accelerate-launch", "deepspeed"}
 _LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.", "deepspeed.launcher.")
 _SIGNS_OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "RAY_JOB_ID")
+_MARKS_OF_A_JOB = ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "MASTER_PORT")
 _LAST_COLLECTIVES = 500
 """How much of its recorder a rank leaves behind. More would make the end of a healthy job noticeably slower."""
 _Arguments = ParamSpec("_Arguments")
@@ -134,8 +135,8 @@ class Process:
         debugging = self.settings.debugging
         debugged = debugging is not None and (debugging.ranks is None or rank in debugging.ranks)
         sizes = _number("WORLD_SIZE"), _number("LOCAL_WORLD_SIZE")
-        restarts = _number("TORCHELASTIC_RESTART_COUNT")
-        arrival = messages.Arrival(os.getppid(), rank, *sizes, STDLIB, debugged, launched, restarts)
+        restarts, marks = _number("TORCHELASTIC_RESTART_COUNT"), tuple(map(os.environ.get, _MARKS_OF_A_JOB))
+        arrival = messages.Arrival(os.getppid(), rank, *sizes, STDLIB, debugged, launched, restarts, marks)
         receipt = link.tell(self.settings, arrival)
         if receipt is None:
             return

@@ -2,12 +2,14 @@
 
 import argparse
 import math
+import os
 import sys
 from pathlib import Path
 
 from rankwise.doctor.checks import quick_warnings
 from rankwise.runtime.monitor import Limits
 from rankwise.runtime.report_file import make_ready
+from rankwise.runtime.sharing.watch import Sharing
 from rankwise.runtime.transparent import run_watched
 
 
@@ -44,6 +46,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="end the job, with exit code 3, when it has stood still this long, whatever the verdict",
     )
     parser.add_argument("--report", type=Path, metavar="FILE", help="write the verdict there, as JSON")
+    parser.add_argument(
+        "--shared-dir",
+        type=Path,
+        metavar="DIR",
+        help="for a job of several nodes: a folder that all of them see, through which they give one verdict "
+        "(default under SLURM: rankwise-JOBID in the submit folder)",
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what you would have typed")
 
 
@@ -58,7 +67,8 @@ def execute(arguments: argparse.Namespace) -> int:
         except OSError as error:
             return _refuse(f"cannot write the report to {report}: {error.strerror}")
     limits = Limits(arguments.hang_after, arguments.kill_after, arguments.on_hang == "exit")
-    return run_watched(command, limits, report, quick_warnings)
+    sharing = Sharing(arguments.shared_dir) if arguments.shared_dir else Sharing.under_slurm(os.environ)
+    return run_watched(command, limits, report, quick_warnings, sharing)
 
 
 def _refuse(reason: str) -> int:

@@ -3,11 +3,13 @@
 It decides from evidence and a clock that it is given, and does nothing itself.
 """
 
+import hashlib
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from rankwise.runtime.diagnosis.graph import Hang, WaitGraph, is_busy
+from rankwise.runtime.diagnosis.nodes import lost_ranks
 from rankwise.runtime.diagnosis.report import Standing
 from rankwise.runtime.diagnosis.waits import actors
 from rankwise.runtime.protocol.messages import Depth
@@ -22,6 +24,9 @@ _START_UP = 30.0
 """Importing torch can take this long on a network drive."""
 _NOTABLE = 2.0
 """A job that is told to end after standing this long gets a diagnosis, though it is not due yet."""
+_SHARE_AHEAD = 20.0
+"""Before a report is due. It takes several rounds to tell that a rank is busy, or that a node is silent."""
+_LONGEST_BETWEEN_ROUNDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -59,8 +64,10 @@ class Monitor:
         """At every rank's stacks, in this standstill."""
         self._reported: Hang | None = None
         """In this standstill."""
-        self._known: set[Hashable] = set()
-        self._last_known: Hashable = None
+        self._lost: list[int] = []
+        self._known: set[str] = set()
+        self.last_news = ""
+        """Stands for the verdict and the places of the last straggler or stall that was reported."""
 
     def reset(self) -> None:
         """Waiting counts from now."""
@@ -69,7 +76,12 @@ class Monitor:
     def withdraw(self) -> None:
         """The last report has not been given, since a rank has advanced meanwhile."""
         self._reported = None
-        self._known.discard(self._last_known)
+        self._known.discard(self.last_news)
+
+    def hear(self, verdict: str, news: str) -> None:
+        """Another watcher of the job has given a report, with this as its `last_news`."""
+        self._known.add(news)
+        self._reported = "deadlock" if verdict == "deadlock" else self._reported
 
     def quiet_for(self, evidence: Evidence) -> float:
         """For how long no rank has advanced."""
@@ -92,6 +104,25 @@ class Monitor:
             return _STEADY_PAUSE if evidence.snapshots else _SHORTEST_PAUSE
         deadlines = [limit - quiet for limit in (self._limits.hang_after, self._limits.kill_after) if limit > quiet]
         return max(_SHORTEST_PAUSE, min(quiet / 8, _LONGEST_PAUSE, *deadlines))
+
+    def pause_between_rounds(self, evidence: Evidence) -> float:
+        """Each makes every node write a file, so they become rare once the report has been given."""
+        quiet, longest = self.quiet_for(evidence), self._longest_quiet(evidence)
+        limits = (self._limits.hang_after, self._limits.kill_after)
+        deadlines = [limit - stood for limit in limits for stood in (quiet, longest) if limit > stood]
+        most = _LONGEST_BETWEEN_ROUNDS if longest > 2 * self._due + _START_UP else _LONGEST_PAUSE
+        return max(_SHORTEST_PAUSE, min(longest / 8, most, *deadlines))
+
+    def _longest_quiet(self, evidence: Evidence) -> float:
+        return max(map(self._quiet_for, _living(evidence)), default=0.0)
+
+    def is_worth_sharing(self, evidence: Evidence) -> bool:
+        """Whether a rank has stood for so long that the other nodes are to be asked."""
+        return self._longest_quiet(evidence) >= max(self._due / 2, self._due - _SHARE_AHEAD)
+
+    def is_notable(self, evidence: Evidence) -> bool:
+        """Whether a job that is told to end now is worth a diagnosis."""
+        return self.quiet_for(evidence) >= _NOTABLE
 
     def is_near(self, evidence: Evidence, within: float) -> bool:
         """Whether a report on ranks that wait may be due in so many seconds."""
@@ -118,8 +149,8 @@ class Monitor:
             return stood
         return stood if any(map(_has_left_its_place, before, after)) else self.so_far(evidence) or stood
 
-    def decide(self, evidence: Evidence) -> Decision:
-        """To be called after each look."""
+    def follow(self, evidence: Evidence) -> None:
+        """To be called after each look, unless `decide` is."""
         living, quiet = _living(evidence), self.quiet_for(evidence)
         if quiet < self._quiet:
             self._longest_recovered = max(self._longest_recovered, self._quiet)
@@ -127,8 +158,11 @@ class Monitor:
         self._quiet = quiet
         self._looks += all(snapshot.look.threads for snapshot in living)
         self._note_progress(living)
-        longest = max(map(self._quiet_for, living), default=0.0)
-        if longest < self._due:
+
+    def decide(self, evidence: Evidence) -> Decision:
+        self.follow(evidence)
+        living, quiet = _living(evidence), self._quiet
+        if self._longest_quiet(evidence) < self._due:
             self._reported = None
             return Decision()
         graph = WaitGraph(evidence, self._patience)
@@ -172,7 +206,8 @@ class Monitor:
         """A slow checkpoint comes round again and again, and is said once."""
         standings = [Standing(snapshot, graph.waits[snapshot.rank]) for snapshot in _living(graph.evidence)]
         first = self._reported is None
-        changed, self._reported = verdict != self._reported, verdict
+        lost = lost_ranks(graph.evidence)
+        changed, self._reported, self._lost = verdict != self._reported or lost != self._lost, verdict, lost
         if verdict in ("deadlock", "transport"):
             return changed
         # A rank that moves from line to line has no place. One that comes to rest later in a standstill is news again.
@@ -181,15 +216,16 @@ class Monitor:
             tuple(frame for frame in each.stack if frame.library is None) if each.thread.at_place_for >= rest else None
             for each in standings
         )
-        if (verdict, places) in self._known or (None in places and not changed):
+        news = hashlib.sha256(repr((verdict, sorted(map(repr, places)), lost)).encode()).hexdigest()
+        if news in self._known or (None in places and not changed):
             return False
-        self._last_known = (verdict, places)
-        self._known.add(self._last_known)
+        self.last_news = news
+        self._known.add(news)
         return True
 
 
 def _living(evidence: Evidence) -> list[Snapshot]:
-    return [snapshot for snapshot in evidence.snapshots if not snapshot.ended]
+    return [snapshot for snapshot in evidence.snapshots if not snapshot.ended and snapshot.presence != "lost"]
 
 
 def _has_left_its_place(before: Snapshot, after: Snapshot) -> bool:

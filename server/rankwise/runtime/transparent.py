@@ -18,6 +18,7 @@ from rankwise.runtime.node import signals
 from rankwise.runtime.node.job import Job, Listener
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.node.reaper import end_descendants
+from rankwise.runtime.sharing.watch import SharedWatch, Sharing
 from rankwise.runtime.watch import Watch
 
 ENDED_EXIT_CODE = 3
@@ -29,9 +30,11 @@ _DIAGNOSE_WITHIN = 3.0
 """For how long SIGTERM may be kept from a job that stands still."""
 
 
-def run_watched(command: list[str], limits: Limits, report: Path | None, advice: Advice) -> int:
+def run_watched(
+    command: list[str], limits: Limits, report: Path | None, advice: Advice, sharing: Sharing | None = None
+) -> int:
     """Returns the exit code, as a shell would give it."""
-    return asyncio.run(_WatchedCommand(limits, report).run(command, advice))
+    return asyncio.run(_WatchedCommand(limits, report, sharing).run(command, advice))
 
 
 def _say(text: str) -> None:
@@ -47,8 +50,8 @@ async def _harmlessly(work: Awaitable[None]) -> None:
 
 
 class _WatchedCommand(Listener):
-    def __init__(self, limits: Limits, report: Path | None) -> None:
-        self._limits, self._report = limits, report
+    def __init__(self, limits: Limits, report: Path | None, sharing: Sharing | None) -> None:
+        self._limits, self._report, self._sharing = limits, report, sharing
         self._last_words: list[concurrent.futures.Future[None]] = []
         self._job: Job | None = None
         self._watch: Watch | None = None
@@ -56,6 +59,13 @@ class _WatchedCommand(Listener):
 
     def say(self, text: str) -> None:
         _say(text)
+
+    def joined(self, rank: Rank) -> None:
+        self.changed(rank)
+
+    def changed(self, rank: Rank) -> None:
+        if self._watch:
+            self._watch.ranks_changed()
 
     async def restarting(self) -> None:
         if self._watch:
@@ -70,7 +80,8 @@ class _WatchedCommand(Listener):
         try:
             self._job = Job(self)
             environment = await self._job.open(os.environ, (1, 2), tethered=False, debugging=None)
-            self._watch = Watch(self._job, self._limits, Path.cwd(), self._publish)
+            watched = self._job, self._limits, Path.cwd(), self._publish
+            self._watch = SharedWatch(*watched, self._write, self._sharing) if self._sharing else Watch(*watched)
         except OSError as error:
             _say(f"rankwise: the job runs unwatched: {error}\n")
         try:
@@ -100,7 +111,10 @@ class _WatchedCommand(Listener):
         await asyncio.wait(tasks[:2] if self._ended_by_us else tasks[:1])
         relay.close()
         await _harmlessly(self._conclude(code))
-        return code
+        # Another node may have ended the job, and our ranks have failed of that before the word came.
+        if self._watch and self._watch.to_end.done() and self._sharing:
+            await tasks[1]
+        return ENDED_EXIT_CODE if self._ended_by_us else code
 
     def _on_signal(self, number: int, loop: asyncio.AbstractEventLoop) -> None:
         """On a thread of its own."""
@@ -123,7 +137,7 @@ class _WatchedCommand(Listener):
         relay.close()
         self._job.ending = self._ended_by_us = True
         living = [rank.process.pid for rank in self._job.ranks if rank.is_alive]
-        await asyncio.to_thread(end_descendants, 3.0, [process.pid, *living])
+        await asyncio.to_thread(end_descendants, 3.0, [process.pid, *living] if process.returncode is None else living)
 
     async def _conclude(self, exit_code: int) -> None:
         if self._job and self._watch:

@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -49,6 +49,9 @@ class Watch:
     def reset(self) -> None:
         """Waiting counts from now."""
         self._monitor.reset()
+
+    def ranks_changed(self) -> None:
+        """One has come or gone, or has learnt its number."""
 
     async def run(self) -> None:
         await asyncio.gather(self._notice_suspensions(), self._keep_looking())
@@ -125,9 +128,9 @@ class Watch:
         report = explain_hang(standstill.evidence, standstill.waited, standstill.patience, left_running)
         return await self._with_findings(report) if any(each.waits for each in report.standings) else report
 
-    async def _start_search(self) -> Search:
-        if self._search is None or not self._search.covers(self._source.files_on_stacks()):
-            self._search = Search(await self._source.files(), self._cwd)
+    async def _start_search(self, more_files: Sequence[str] = ()) -> Search:
+        if self._search is None or not self._search.covers([*more_files, *self._source.files_on_stacks()]):
+            self._search = Search([*more_files, *await self._source.files()], self._cwd)
         return self._search
 
     async def _with_findings(self, report: Report) -> Report:

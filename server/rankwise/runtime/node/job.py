@@ -65,6 +65,8 @@ class Job:
         """We are ending the job, so what dies now is no news."""
         self.interrupted = False
         """Someone has asked it to end, so neither is a rank that dies of a signal."""
+        self.is_shared = False
+        """Its ranks on other nodes are seen through a shared folder."""
         self._listener = listener
         self._server = AgentServer(self._accept, self.notify)
         self.folder = self._server.folder
@@ -106,6 +108,11 @@ class Job:
     def local_size(self) -> int:
         """How many ranks this node is known to be starting."""
         return max([self._spawned, *(rank.arrival.local_size or 0 for rank in self.ranks)])
+
+    @property
+    def numbered(self) -> list[Rank]:
+        """The ranks whose numbers hold for the whole job. `mp.spawn` counts from 0 on each node."""
+        return [rank for rank in self.ranks if rank.in_group or not self._spawned]
 
     def notify(self, text: str) -> None:
         """Once, however many ranks have the same to say."""
@@ -247,9 +254,12 @@ class Job:
 
     def _mention_other_nodes(self) -> None:
         sizes = {rank.world_size for rank in self.ranks}
-        if len(self.ranks) == self.local_size < self.world_size and sizes == {self.world_size}:
+        if not self.is_shared and len(self.ranks) == self.local_size < self.world_size and sizes == {self.world_size}:
             here = ranks_label(rank.number for rank in self.ranks)
-            self.notify(f"This node runs {here} of {self.world_size}. The ranks on other nodes are not seen from here.")
+            self.notify(
+                f"This node runs {here} of {self.world_size}. The ranks on other nodes are not seen from here. "
+                "For one verdict on the whole job, give each node's `rankwise run` the same --shared-dir."
+            )
 
 
 def _replaces(arrival: Arrival, rank: Rank) -> bool:

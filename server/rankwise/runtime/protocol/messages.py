@@ -59,6 +59,8 @@ class Arrival(Event):
     launched: bool
     restarts: int | None = None
     """How often torchrun has restarted this node's ranks after a failure."""
+    job_marks: tuple[str | None, ...] = ()
+    """Variables that all ranks of a job have in common, and that are likely to differ in another job."""
 
 
 @dataclass(frozen=True)

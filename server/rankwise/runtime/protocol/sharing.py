@@ -19,6 +19,8 @@ from .collectives import Collective, Record
 from .snapshot import Snapshot
 
 T = TypeVar("T")
+Kind = Literal["hang", "last-word", "failure", "mixed"]
+"""`last-word` is on a job that is told to end. `mixed`: two jobs use the folder, and cannot be told apart."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +40,10 @@ class Bulletin:
     """It has had SIGTERM, and shows its ranks as they stood before."""
     exit_code: int | None = None
     """Of its command, once that is over."""
-    sources: tuple[str, ...] = ()
-    """The user's files."""
+    cut_short: bool = False
+    """It has had SIGTERM while its ranks advanced."""
+    taken: str = ""
+    """The name of the last ruling that it has taken, among those after which the judge may exit."""
     began_at: float = 0.0
     written_at: float = 0.0
 
@@ -51,8 +55,7 @@ class Bulletin:
 
 @dataclass(frozen=True)
 class Ruling:
-    kind: Literal["hang", "last-word", "failure", "mixed"]
-    """`last-word` is on a job that is told to end. `mixed`: two jobs use the folder, and cannot be told apart."""
+    kind: Kind
     members: tuple[str, ...]
     """Those that it holds for."""
     host: str
@@ -65,11 +68,16 @@ class Ruling:
     """Lets a later judge know that this standstill has been reported."""
     written_at: float = 0.0
 
+    @property
+    def is_last(self) -> bool:
+        """The job is about to end."""
+        return self.kind != "hang" or self.end is not None
+
 
 def to_file(value: Bulletin | Ruling) -> bytes:
     """Ranks have mostly started the same collectives, so each of those is written once, and named by its index."""
     if isinstance(value, Ruling):
-        data = {**codec.encode(replace(value, report=None)), "report": value.report}
+        data = {**codec.encode(replace(value, report=None)), "report": value.report and _packed(value.report)}
         return json.dumps({"version": codec.VERSION, **data}).encode()
     indices: dict[Collective, int] = {}
     histories = [
@@ -95,11 +103,33 @@ def from_file(content: bytes, kind: type[T]) -> T:
                 for snapshot, histories in zip(value.snapshots, data["histories"], strict=True)
             )
             value = replace(value, snapshots=tuple(snapshots))
+        elif isinstance(value, Ruling) and value.report:
+            value = replace(value, report=_unpacked(**value.report))
     except codec.ProtocolError:
         raise
-    except (ValueError, LookupError, TypeError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise codec.ProtocolError("it is cut short, or not Rankwise's") from error
     return value
+
+
+def _packed(report: Mapping[str, Any]) -> dict[str, Any]:
+    """Every node reads the report. Most of it is stacks that many ranks have in common, and those are written once."""
+    indices: dict[str, int] = {}
+
+    def pack(value: Any) -> Any:
+        return [indices.setdefault(json.dumps(value), len(indices))] if value and isinstance(value, list) else value
+
+    ranks = [{key: pack(value) for key, value in rank.items()} for rank in report["ranks"]]
+    return {"rest": {**report, "ranks": ranks}, "lists": list(indices)}
+
+
+def _unpacked(rest: Mapping[str, Any], lists: list[str]) -> dict[str, Any]:
+    values = [json.loads(text) for text in lists]
+
+    def unpack(value: Any) -> Any:
+        return values[value[0]] if value and isinstance(value, list) else value
+
+    return {**rest, "ranks": [{key: unpack(value) for key, value in rank.items()} for rank in rest["ranks"]]}
 
 
 @functools.lru_cache(maxsize=1 << 14)

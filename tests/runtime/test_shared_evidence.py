@@ -1,0 +1,89 @@
+"""What the judge makes of bulletins: their files, their clocks, and their age."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from rankwise.runtime.diagnosis.failure import explain_failure
+from rankwise.runtime.diagnosis.hang import explain_hang
+from rankwise.runtime.monitor import Limits
+from rankwise.runtime.protocol.codec import ProtocolError
+from rankwise.runtime.protocol.sharing import Bulletin, from_file, to_file
+from rankwise.runtime.protocol.snapshot import Raised
+from rankwise.runtime.sharing import roll
+from rankwise.runtime.sharing.background import until
+from rankwise.runtime.sharing.calls import BEAT, LEASE, Bench
+from rankwise.runtime.sources.shared import merged
+from tests.runtime.simulated import SimulatedNode
+from tests.runtime.snapshots import ended, op, queued, waits, works
+from tests.waiting import PATIENCE
+
+
+def bulletin(*snapshots, **rest):
+    host = f"node{snapshots[0].rank}"
+    return Bulletin(f"{host}-0", host, 3, tuple(replace(each, host=host) for each in snapshots), **rest)
+
+
+def test_a_bulletin_comes_back_from_its_file_and_a_part_of_one_is_refused():
+    earlier = [op("all_reduce", number, shape=(2,), dtype="float32") for number in range(1, 5)]
+    sent = bulletin(waits(0, op("barrier"), *earlier), waits(1, op("barrier"), *earlier), ended(2, at=1.5))
+    content = to_file(sent)
+    assert from_file(content, Bulletin) == sent
+    assert content.count(b"all_reduce") == len(earlier)
+    for broken in (b"", content[:-1], b"[]", b"\0" * 99, content.replace(b'"version": 1', b'"version": 2')):
+        with pytest.raises(ProtocolError):
+            from_file(broken, Bulletin)
+
+
+def test_what_a_silent_node_last_showed_proves_no_deadlock():
+    ours, theirs = bulletin(queued(0, op("barrier")), queued(1, op("barrier"))), bulletin(queued(2, op("broadcast")))
+    assert explain_hang(merged([ours, theirs], []), 60).verdict == "deadlock"
+    report = explain_hang(merged([ours], [theirs]), 60)
+    assert (report.verdict, report.suspects, report.cause) == ("straggler", [2], "node-lost")
+    assert report.text.startswith("Straggler: ranks 0-1 waited 60 s for rank 2, not heard from.")
+    assert explain_hang(merged([bulletin(works(0), works(1))], [theirs]), 60).suspects == [2]
+
+
+def test_a_node_whose_clock_is_behind_is_not_taken_to_have_failed_first():
+    ended_by_scheduler = bulletin(ended(0, at=-3600, exit_code=-15), ended(1, at=-3600, exit_code=-9))
+    guilty = bulletin(ended(2, raised=Raised("ValueError", "ValueError")), failing=True)
+    assert explain_failure(merged([ended_by_scheduler, guilty], [])).suspects == [2]
+
+
+def test_a_judge_lives_for_as_long_as_its_call_changes():
+    bench = Bench("a1", ["a1-3.claim", "a1-3-7-2-look.call", "b2-9.claim"])
+    bench.see(["a1-3-7-2-look.call"], 3 * BEAT)
+    assert (bench.call.term, bench.is_taken) == (3, False), "it is an earlier job's"
+    bench.see(["a1-3-8-2-look.call"], 1)
+    bench.see([], LEASE - 1)
+    assert bench.is_taken
+    bench.see(["a1-3-8-2-look.call"], 1)
+    assert not bench.is_taken
+    bench.see(["a1-4.claim"], 1)
+    assert bench.is_taken
+    bench.see(["a1-4-1-0-closed.call"], 1)
+    assert not bench.is_taken
+
+
+async def test_a_job_is_not_ended_on_a_deadlock_that_a_node_no_longer_confirms(tmp_path, monkeypatch):
+    """Node 1 shows a deadlock until the judge looks closely. From then on its files do not arrive."""
+    nodes = [SimulatedNode(tmp_path, f"node{rank}", [rank], 2, Limits(0.5, end_on_deadlock=True)) for rank in (0, 1)]
+    judge, other = nodes
+
+    async def cut_off():
+        monkeypatch.setattr(roll, "SILENT_AFTER", 0.5)
+        monkeypatch.setattr(roll, "_CLOSE_LOOK_TAKES", 0)
+        await asyncio.Event().wait()
+
+    other.watch._source.look_from_outside = cut_off
+    try:
+        judge.ranks[0].stand(waits(0, op("barrier")).look)
+        assert await until(lambda: list(tmp_path.glob("calls/*.claim")), PATIENCE)
+        other.ranks[0].stand(waits(1, op("broadcast")).look)
+        assert await until(lambda: judge.printed, PATIENCE)
+        assert (judge.kept[0]["verdict"], judge.kept[0]["suspects"]) == ("straggler", [1])
+        assert not any(node.watch.to_end.done() for node in nodes)
+    finally:
+        for node in nodes:
+            node.close()

@@ -3,7 +3,9 @@
 import json
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from rankwise.runtime.diagnosis.report import Report
 
@@ -18,8 +20,12 @@ def make_ready(path: Path) -> None:
 
 
 def write(path: Path, report: Report) -> None:
+    write_json(path, report.as_json())
+
+
+def write_json(path: Path, report: Mapping[str, Any]) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}") if _is_plain_file(path) else path
-    draft.write_text(json.dumps(report.as_json(), indent=2) + "\n")
+    draft.write_text(json.dumps(report, indent=2) + "\n")
     if draft != path:
         draft.replace(path)
 

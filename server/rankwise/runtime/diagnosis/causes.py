@@ -1,5 +1,6 @@
 """Failures that we recognise, and what to do about each."""
 
+import functools
 import re
 import signal
 from collections.abc import Sequence
@@ -63,10 +64,41 @@ RENDEZVOUS = Cause(
     "and that every node can reach that port.",
 )
 
+HOST_MEMORY = Cause("out-of-memory", "The machine ran out of memory.", _HOST_MEMORY_REMEDY)
+TIME_LIMIT = Cause(
+    "time-limit",
+    "The job reached its time limit, and the scheduler ended it.",
+    "Ask for more time (sbatch --time), or save checkpoints and resume from them: sbatch --signal=USR1@300 gives five "
+    "minutes' notice. If the job had hung before, `rankwise run --kill-after SECONDS` says where, and frees its GPUs.",
+)
+
 _LAUNCHER_VARIABLES = "(RANK|LOCAL_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE)"
 
 # The first that matches wins.
 _SIGNS = [
+    (
+        r"Expected to have finished reduction in the prior iteration|which did not receive grad for rank",
+        Cause(
+            "unused-parameters",
+            "Some parameters got no gradient in the step before, so DDP never finished its all-reduce.",
+            "Make every parameter count towards the loss, or freeze the others with requires_grad_(False) before "
+            "wrapping. If they vary from step to step, pass find_unused_parameters=True to DDP (in accelerate, "
+            "DistributedDataParallelKwargs; in Trainer, ddp_find_unused_parameters). TORCH_DISTRIBUTED_DEBUG=INFO "
+            "names them.",
+        ),
+    ),
+    (
+        r"Expected to mark a variable ready only once|has been marked as ready twice",
+        Cause(
+            "marked-ready-twice",
+            "A parameter got its gradient twice in one step, which DDP cannot follow. Most often reentrant gradient "
+            "checkpointing runs it twice, or it is also used outside forward.",
+            "Checkpoint with use_reentrant=False (in Trainer, gradient_checkpointing_kwargs), leave "
+            "find_unused_parameters off, and use parameters only inside the wrapped model's forward. If every step "
+            "has the same graph, static_graph=True works too. TORCH_DISTRIBUTED_DEBUG=DETAIL names the parameter.",
+        ),
+    ),
+    (r"CANCELLED AT \S+ DUE TO TIME LIMIT|job killed: walltime \d+ exceeded limit|TERM_RUNLIMIT", TIME_LIMIT),
     (
         rf"environment variable {_LAUNCHER_VARIABLES} expected, but not set|^KeyError: '{_LAUNCHER_VARIABLES}'",
         NO_LAUNCHER,
@@ -77,6 +109,15 @@ _SIGNS = [
             "rendezvous",
             "The ranks have not been told where to meet.",
             "Set MASTER_ADDR and MASTER_PORT before init_process_group, or start the script with torchrun.",
+        ),
+    ),
+    (
+        r"(Can't|[Cc]annot) (pickle|get local object) |PicklingError",
+        Cause(
+            "unpicklable",
+            "An object could not be pickled, as those that go to a DataLoader worker or a spawned rank have to be.",
+            "Define functions at the top level of a module, and create locks, files and handles in the process that "
+            "uses them. With num_workers=0 a DataLoader pickles nothing.",
         ),
     ),
     (
@@ -131,8 +172,8 @@ _SIGNS = [
         ),
     ),
     (
-        r"OutOfMemoryError|CUDA (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED|Cuda failure (2 )?'out of memory'"
-        r"|Failed to CUDA calloc",
+        r"OutOfMemoryError|(CUDA|HIP) (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+        r"|Cuda failure (2 )?'out of memory'|Failed to CUDA calloc",
         Cause(
             "out-of-memory",
             "The GPU ran out of memory.",
@@ -141,11 +182,12 @@ _SIGNS = [
         ),
     ),
     (
-        r"^MemoryError|_ArrayMemoryError|can't allocate memory|Cannot allocate memory|std::bad_alloc",
-        Cause("out-of-memory", "The machine ran out of memory.", _HOST_MEMORY_REMEDY),
+        r"^MemoryError|_ArrayMemoryError|can't allocate memory|Cannot allocate memory|std::bad_alloc"
+        r"|Detected \d+ oom[-_]kill event|tasks? [\d,-]+: Out Of Memory",
+        HOST_MEMORY,
     ),
     (
-        r"EADDRINUSE|[Aa]ddress already in use|another process is utilizing it",
+        r"EADDRINUSE|[Aa]ddress already in use|another process is utilizing it|server socket has failed to listen",
         Cause(
             "port-in-use",
             "The port is in use, perhaps by another job, or by the ranks of an earlier run.",
@@ -160,17 +202,29 @@ _SIGNS = [
     ),
     (
         r"Timed out waiting \d+ms for (recv|send)|Watchdog caught collective operation timeout"
-        r"|timed out in blocking wait"
-        r"|failed to pass monitoredBarrier in|retrieving ncclUniqueId(?s:.*)(wait timeout|Socket Timeout)",
+        r"|timed out in blocking wait|WorkNCCL\(.*Timeout\(ms\)=\d+\) ran for"
+        r"|failed to pass monitoredBarrier in"
+        r"|retr(ie|ei)ving ncclUniqueId(?s:.*)(wait timeout|Socket Timeout|Timeout wait)",
         TIMEOUT,
     ),
     (
+        r"watchdog got stuck for \d+ seconds",
+        Cause(
+            TIMEOUT.name,
+            "NCCL's watchdog itself stood still, inside a call to CUDA or NCCL or for want of the GIL, so torch ended "
+            "the process.",
+            "Most often a collective hangs as well: run under `rankwise run` to see where. If the pause is meant, "
+            "raise TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC.",
+        ),
+    ),
+    (
         r"Timed out after \d+ seconds waiting for clients|client socket has timed out"
-        r"|Rendezvous(Connection|Timeout)Error|Timed out initializing process group",
+        r"|Rendezvous(Connection|Timeout)Error|Timed out initializing process group"
+        r"|client socket has failed to connect to any network address|connection to the C10d store has failed",
         RENDEZVOUS,
     ),
     (
-        r"no socket interface found|socketStartConnect|socketPollConnect|NET/IB ?: Got completion"
+        r"no (socket|NCCL_SOCKET_IFNAME) interface found|socketStartConnect|socketPollConnect|NET/IB ?: Got completion"
         r"|Unable to find (address|interface) for|Gloo connectFullMesh failed",
         Cause(
             "network",
@@ -182,7 +236,9 @@ _SIGNS = [
 ]
 
 _LOST_PEER = re.compile(
-    r"closed by peer|reset by peer|Broken pipe|remote process exited|failed to recv|Socket closed", re.I
+    r"closed by peer|reset by peer|Broken pipe|remote process exited|failed to recv|Socket closed"
+    r"|closed by remote peer|communicator was aborted",
+    re.I,
 )
 _TRANSPORT = re.compile(r"gloo|nccl|DistNetworkError|DistBackendError|DistStoreError", re.I)
 
@@ -199,6 +255,7 @@ def of_exception(raised: Raised) -> Cause | None:
     return of_text("\n".join([*(line for line in raised.traceback.splitlines() if line[:1] != " "), raised.message]))
 
 
+@functools.lru_cache(maxsize=256)
 def of_text(messages: str) -> Cause | None:
     return next((cause for sign, cause in _SIGNS if re.search(sign, messages, re.MULTILINE)), None)
 
@@ -225,6 +282,11 @@ def of_sizes(collectives: Sequence[Collective]) -> Cause:
     else:
         remedy = _SIZE_REMEDIES.get(name, SIZE_MISMATCH.remedy)
     return Cause(SIZE_MISMATCH.name, f"The ranks passed tensors of different sizes or types to {name}.", remedy)
+
+
+def is_timeout(raised: Raised | None) -> bool:
+    """Whether the rank that raised it had only waited for others."""
+    return raised is not None and of_exception(raised) is TIMEOUT
 
 
 def advice(cause: Cause | None) -> list[str]:

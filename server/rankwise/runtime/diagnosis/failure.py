@@ -10,7 +10,8 @@ from rankwise.runtime.diagnosis.causes import Cause, advice, is_follow_on
 from rankwise.runtime.diagnosis.history import Difference, first_difference
 from rankwise.runtime.diagnosis.labels import grouped, ranks_label
 from rankwise.runtime.diagnosis.nodes import lost_ranks, node_lost, on_their_hosts, whereabouts
-from rankwise.runtime.diagnosis.report import Report, Standing
+from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.diagnosis.table import difference_table, doing, label, who
 from rankwise.runtime.diagnosis.timeout import explain_timeout, has_timed_out
 from rankwise.runtime.protocol.activity import activity_of, collective_call

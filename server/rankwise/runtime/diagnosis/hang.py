@@ -14,6 +14,8 @@ from rankwise.runtime.diagnosis.waits import may_wait_unseen
 from rankwise.runtime.protocol.collectives import UNKNOWN, Collective
 from rankwise.runtime.protocol.snapshot import Evidence
 
+_MOST_REMARKS = 8
+
 
 def explain_hang(evidence: Evidence, waited: float, patience: float = 0.0, left_running: bool = False) -> Report:
     """`waited` is for how long it has stood. `patience` is as for `WaitGraph`."""
@@ -58,12 +60,26 @@ def describe_waits(graph: WaitGraph, standings: Sequence[Standing], difference: 
     """Where each rank is, who is missing from what, and where the ranks parted."""
     world_size = graph.evidence.world_size
     lines, remarks = table(standings, world_size), {}
+    described = set()
     for standing in standings:
         if (collective := standing.collective) and collective.name != UNKNOWN:
-            remarks.update(dict.fromkeys(_remarks(graph, standing, collective)))
+            key = graph.exchanges.of(standing.rank, collective), collective.parts, doing(standing, world_size)
+            remarks.update(dict.fromkeys(() if key in described else _remarks(graph, standing, collective)))
+            described.add(key)
     shown = {(standing.rank, standing.collective) for standing in standings}
     is_news = difference and not shown.issuperset(difference.collectives.items())
-    return [*lines, *remarks, *(difference_table(difference, world_size) if difference and is_news else [])]
+    return [
+        *lines,
+        *_briefly(list(remarks)),
+        *(difference_table(difference, world_size) if difference and is_news else []),
+    ]
+
+
+def _briefly(remarks: list[str]) -> list[str]:
+    """In a large job, most say only what is queued behind what."""
+    if len(remarks) <= _MOST_REMARKS:
+        return remarks
+    return [*sorted(remarks, key=lambda remark: "is queued behind" in remark)[:_MOST_REMARKS], "..."]
 
 
 def _remarks(graph: WaitGraph, standing: Standing, collective: Collective) -> Iterator[str]:

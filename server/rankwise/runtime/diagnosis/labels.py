@@ -1,6 +1,7 @@
 """Short names for sets of ranks and for collectives."""
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
@@ -22,7 +23,9 @@ def ranks_label(ranks: Iterable[int]) -> str:
 
 
 def tensor_label(collective: Collective) -> str:
-    """`float32[4, 2]`, or nothing."""
+    """`float32[4, 2]`, or nothing. A log gives only the number of elements."""
+    if collective.shape is not None and collective.dtype is None:
+        return f"of {(count := math.prod(collective.shape))} element{'s' * (count != 1)}"
     return "" if collective.shape is None else f"{collective.dtype}{list(collective.shape)}"
 
 

@@ -1,10 +1,11 @@
 """The table of a report: what each rank does, and where."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from rankwise.runtime.diagnosis.history import Difference
 from rankwise.runtime.diagnosis.labels import collective_label, grouped, numbers, ranks_label
-from rankwise.runtime.diagnosis.report import Standing
+from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.diagnosis.waits import may_wait_unseen, working_threads
 from rankwise.runtime.protocol.collectives import SETUP, Collective
 from rankwise.runtime.protocol.frames import PLUMBING, Stack, place_of, without_plumbing
@@ -12,6 +13,8 @@ from rankwise.runtime.protocol.snapshot import Snapshot
 
 _SILENT = "does not answer: native code holds the GIL, or the process is stopped"
 _CALLERS_SHOWN = 6
+_ENTRIES_SHOWN = 24
+_WIDEST_LABEL = 40
 _WRAPPERS = ("wrapper", "inner", "decorate_context")
 
 _Row = tuple[str, str, tuple[str, ...]]
@@ -43,17 +46,32 @@ def doing(standing: Standing, world_size: int) -> str:
         return "has finished its program, and its process does not exit"
     if standing.thread.activity == "loader":
         return "waiting for its DataLoader"
+    if not standing.snapshot.look.threads:  # As in a dump or a log.
+        return "has no collective unfinished" if standing.snapshot.record else "is not seen to wait"
     return "working or waiting" if may_wait_unseen(standing.snapshot) else "working"
 
 
 def table(standings: Sequence[Standing], world_size: int) -> list[str]:
-    """One entry for each group of ranks that do the same with the same stack."""
+    """One entry for each group of ranks that do the same with the same stack.
+
+    Where those are too many to read, the ranks that do not wait are kept, and then the rarest waits.
+    """
     entries = {standing.rank: _entry(standing, world_size) for standing in standings}
     rows: list[_Row] = []
-    for group in grouped(standings, lambda standing: entries[standing.rank]):
-        (_, what, places), *more = entries[group[0].rank]
-        rows += [(who(group), what, places), *more]
-    return _aligned(rows)
+    groups = grouped(standings, lambda standing: entries[standing.rank])
+    alike = Counter(_kind(standing) for standing in standings)
+    rest = sorted(groups, key=lambda group: (bool(group[0].waits), alike[_kind(group[0])]))[_ENTRIES_SHOWN:]
+    left_out = {standing.rank for group in rest for standing in group}
+    for group in groups:
+        if group[0].rank not in left_out:
+            (_, what, places), *more = entries[group[0].rank]
+            rows += [(who(group), what, places), *more]
+    more_ranks = [f"  ... and {len(left_out)} more ranks, which are in the file of --report."] if rest else []
+    return _aligned(rows) + more_ranks
+
+
+def _kind(standing: Standing) -> tuple[str | None, Stack]:
+    return standing.collective.name if standing.collective else None, standing.stack
 
 
 def difference_table(difference: Difference, world_size: int) -> list[str]:
@@ -67,7 +85,8 @@ def difference_table(difference: Difference, world_size: int) -> list[str]:
 
 
 def _aligned(rows: Sequence[_Row]) -> list[str]:
-    who_width, doing_width = (max((len(row[column]) for row in rows), default=0) for column in (0, 1))
+    who_width = max((len(row[0]) for row in rows if len(row[0]) <= _WIDEST_LABEL), default=0)
+    doing_width = max((len(row[1]) for row in rows), default=0)
     lines = []
     for subject, what, places in rows:
         lines.append(f"  {subject:{who_width}}  {what:{doing_width}}   {places[0] if places else ''}".rstrip())

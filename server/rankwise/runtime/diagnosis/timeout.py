@@ -4,18 +4,20 @@ import signal
 from dataclasses import replace
 
 from rankwise.runtime.diagnosis import causes
-from rankwise.runtime.diagnosis.graph import WaitGraph
+from rankwise.runtime.diagnosis.graph import Hang, WaitGraph
 from rankwise.runtime.diagnosis.hang import describe_waits, standings_in
-from rankwise.runtime.diagnosis.history import first_difference
+from rankwise.runtime.diagnosis.history import Difference, first_difference
 from rankwise.runtime.diagnosis.labels import ranks_label
 from rankwise.runtime.diagnosis.nodes import lost_ranks, node_lost, whereabouts
-from rankwise.runtime.diagnosis.report import Report, Standing
+from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.diagnosis.table import doing
 from rankwise.runtime.protocol.collectives import SETUP
 from rankwise.runtime.protocol.snapshot import Ending, Evidence, Snapshot, Thread
 
 _SHARE_SEEN, _UNSEEN_SECONDS = 0.9, 3.0
 """A rank is found standing a moment after its collective began, and the timeout runs from the beginning."""
+_OUT_OF_STEP = "A collective timed out, because the ranks did not start the same collectives."
 _REMEDIES = {
     "deadlock": "Fix the program: the ranks wait for each other, so a longer timeout would not help.",
     "transport": "Every rank had joined, so suspect the network, the driver or a GPU: run `rankwise doctor`.",
@@ -26,7 +28,7 @@ def has_timed_out(snapshot: Snapshot) -> bool:
     """NCCL's watchdog throws on a native thread. All that shows is a SIGABRT, after the timeout has passed."""
     ending, look = snapshot.ending, snapshot.look
     if ending.raised:
-        return causes.of_exception(ending.raised) is causes.TIMEOUT
+        return causes.is_timeout(ending.raised)
     if ending.exit_code != -signal.SIGABRT:
         return False
     names = set(look.groups) - {SETUP}
@@ -41,11 +43,33 @@ def has_timed_out(snapshot: Snapshot) -> bool:
 
 
 def explain_timeout(first: Snapshot, evidence: Evidence) -> Report:
-    graph = WaitGraph(replace(evidence, snapshots=tuple(_before(each, first) for each in evidence.snapshots)))
+    graph = graph_before(first, evidence)
+    hang, suspects = who_was_late(first, graph)
+    unseen, remarks = set(suspects) - graph.snapshots.keys(), []
+    if unseen:
+        remarks.append(
+            f"Not seen: {ranks_label(unseen)} (on other nodes, or not started). Any of them may be the late one."
+        )
+    return describe_timeout(first, evidence, graph, hang, suspects, remarks)
+
+
+def graph_before(first: Snapshot, evidence: Evidence) -> WaitGraph:
+    """Who waited for whom until `first` timed out."""
+    return WaitGraph(replace(evidence, snapshots=tuple(_before(each, first) for each in evidence.snapshots)))
+
+
+def who_was_late(first: Snapshot, graph: WaitGraph) -> tuple[Hang, list[int]]:
     hang, suspects = graph.verdict()
     if hang == "stall":  # It is not known who waited for whom.
         waiting = {rank for rank, waits in graph.waits.items() if waits} | {first.rank}
         suspects = [rank for rank in suspects if rank not in waiting]
+    return hang, suspects
+
+
+def describe_timeout(
+    first: Snapshot, evidence: Evidence, graph: WaitGraph, hang: Hang, suspects: list[int], remarks: list[str]
+) -> Report:
+    """`remarks` say what the evidence cannot settle."""
     standings = standings_in(graph)
     waiter = next(standing for standing in standings if standing.rank == first.rank)
     inside = f" in {doing(waiter, evidence.world_size)}" if waiter.waits else ""
@@ -58,6 +82,9 @@ def explain_timeout(first: Snapshot, evidence: Evidence) -> Report:
     cause = replace(causes.TIMEOUT, remedy=_REMEDIES.get(hang, causes.TIMEOUT.remedy))
     if hang == "transport":
         cause = replace(cause, text="A collective timed out.")
+    if hang == "deadlock":
+        sizes = of_unequal_sizes(difference)
+        cause = replace(sizes, name=cause.name) if sizes else replace(cause, text=_OUT_OF_STEP)
     if any(graph.snapshots[rank].ended for rank in late if rank in graph.snapshots):
         cause = replace(cause, remedy="Make every rank run the same collectives: one has exited before the others.")
     if set(late) & set(lost_ranks(evidence)):
@@ -68,16 +95,20 @@ def explain_timeout(first: Snapshot, evidence: Evidence) -> Report:
         "Until then:",
         *describe_waits(graph, standings, difference),
         *whereabouts(suspects, evidence),
+        *remarks,
     ]
-    if unseen := set(late) - graph.snapshots.keys():
-        lines.append(
-            f"Not seen: {ranks_label(unseen)} (on other nodes, or not started). Any of them may be the late one."
-        )
     # A rank is shown as it stood, and with how it ended.
     ended = [Standing(now, then.waits, then.stack) for now, then in zip(evidence.snapshots, standings, strict=True)]
     details = {"first_rank": first.rank, "world_size": evidence.world_size}
     text = "\n".join(lines + causes.advice(cause)) + "\n"
-    return Report("failure", text, ended, suspects, cause.name, difference, details)
+    return Report("failure", text, ended, suspects, cause.name, difference, details, before=standings)
+
+
+def of_unequal_sizes(difference: Difference | None) -> causes.Cause | None:
+    """If the ranks are stuck in one collective, to which they have passed different tensors."""
+    collectives = list(difference.collectives.values()) if difference and not difference.passed else []
+    same_name = len({each.name for each in collectives}) == 1
+    return causes.of_sizes(collectives) if same_name and len({each.signature for each in collectives}) > 1 else None
 
 
 def _before(snapshot: Snapshot, first: Snapshot) -> Snapshot:

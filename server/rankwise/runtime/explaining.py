@@ -1,0 +1,179 @@
+"""What `rankwise explain` does with the files that it has read: joins them into one account of one job."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rankwise.runtime.checking import Search
+from rankwise.runtime.diagnosis.causes import is_timeout
+from rankwise.runtime.diagnosis.labels import grouped
+from rankwise.runtime.diagnosis.postmortem import Postmortem, explain_postmortem
+from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
+from rankwise.runtime.sources import dumps
+from rankwise.runtime.sources.logs.attempts import attempts_in
+from rankwise.runtime.sources.logs.events import Event, Launch, Log, Printed
+from rankwise.runtime.sources.logs.ranks import Findings
+from rankwise.runtime.sources.reports import SavedReport, read_printed
+from rankwise.runtime.sources.saved import STANDARD_INPUT, Saved, rank_of_file
+
+_FINDINGS_WITHIN = 60.0
+_NAMES_SHOWN, _ATTEMPTS_SHOWN = 5, 3
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+
+
+class NoAccount(Exception):
+    """The files show nothing to explain. The message says what was looked at."""
+
+
+def explain(saved: Saved) -> dict[str, Any]:
+    """The report, as `--report` writes it."""
+    findings, printed, notes = _read_logs(saved.logs)
+    used, unused = dumps.of_one_job(saved.dumps)
+    unused = saved.unused + unused
+    reports = [report for _, report in saved.reports] or printed
+    known = _joined(findings.as_postmortem(), used, reports, [evidence for _, evidence in saved.shared])
+    fresh = explain_postmortem(known)
+    if kept := _report_that_stands(reports, fresh):
+        data = _renewed(kept, fresh, known)
+    elif fresh:
+        data = _with_findings(fresh, known).as_json()
+        if spot := findings.spot_of(data.get("first_rank")):
+            data["log"] = {"filename": spot.name and os.path.abspath(spot.name), "row": spot.row}
+            notes.insert(0, f"In the log: {spot.name or 'line'}{':' if spot.name else ' '}{spot.row}")
+    elif any(each.snapshots for _, each in saved.shared):
+        text = "The watchers that wrote to the shared folder saw no hang and no failure.\n"
+        data = Report.plain("ok", text, known.evidence).as_json()
+    else:
+        logs = [f"No failure or hang is found in {_names([path for path, _ in saved.logs])}."] if saved.logs else []
+        lines = [*(logs or ["There is nothing to explain."]), *_outlived(findings), *notes, *_unused(unused)]
+        raise NoAccount(_as_text("\n".join(lines)))
+    lines = [*notes, *_outlived(findings), *_unused(unused)]
+    paths = [path for path, _ in (*saved.logs, *saved.reports, *saved.shared)] + [dump.path for dump in used]
+    return data | {
+        "sources": sorted(set(map(str, paths))),
+        "unused_files": [{"filename": str(path), "reason": reason} for path, reason in unused],
+        "text": _as_text(data["text"] + "".join(f"{line}\n" for line in lines)),
+    }
+
+
+def _as_text(text: str) -> str:
+    """What a file holds must not steer the terminal."""
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def _read_logs(logs: Sequence[tuple[Path, Log]]) -> tuple[Findings, list[SavedReport], list[str]]:
+    """Of each log's last attempt that went wrong: what it says, the reports printed in it, and notes on the others."""
+    findings, printed, notes = Findings(), [], []
+    for path, log in logs:
+        name = "" if path == STANDARD_INPUT else str(path)
+        *earlier, last = attempts_in(log.events)
+        if earlier and all(isinstance(each, Launch) for each in last):
+            notes.append(f"The job was started again after this, on line {last[0].row}, and that run shows no failure.")
+            last = earlier.pop()
+        findings.add(name, log, last, rank_of_file(path))
+        printed += [read_printed(each) for each in last if isinstance(each, Printed)][-1:]
+        shown = earlier if len(earlier) <= _ATTEMPTS_SHOWN else [earlier[0], *earlier[1 - _ATTEMPTS_SHOWN :]]
+        notes += filter(None, (_earlier_attempt(log, events) for events in shown))
+        notes += [f"{path} has too many errors, so only its first and its last were read."] if log.is_cut else []
+    return findings, printed, list(dict.fromkeys(notes))[: 2 * _ATTEMPTS_SHOWN]
+
+
+def _earlier_attempt(log: Log, events: Sequence[Event]) -> str | None:
+    findings = Findings()
+    findings.add("", log, events)
+    report = explain_postmortem(findings.as_postmortem())
+    if report is None:
+        return None
+    cause, headline = f" ({report.cause})" if report.cause else "", report.text.splitlines()[0].partition(": ")[2]
+    return f"An earlier run in the log, up to line {events[-1].row}, failed too{cause}: {headline}"
+
+
+def _joined(logs: Postmortem, used: list[dumps.Dump], reports: list[SavedReport], shared: list[Evidence]) -> Postmortem:
+    """A log knows best how a rank ended, and a watcher or a dump what it waited in."""
+    watched = [each.evidence for each in reports if each.verdict != "ok"] + shared
+    world_size = max(each.world_size for each in (logs.evidence, *watched))
+    dumped = dumps.as_evidence(used, world_size)
+    snapshots = {each.rank: each for each in logs.evidence.snapshots}
+    for evidence in (*watched, dumped):
+        for each in evidence.snapshots:
+            snapshots[each.rank] = _both(snapshots.get(each.rank), each)
+    sizes = [dump.world_size for dump in used] + [each.data.get("world_size") for each in reports]
+    stated = max([*filter(None, sizes), *(each.world_size for each in shared)], default=0)
+    evidence = Evidence(tuple(snapshots[rank] for rank in sorted(snapshots)), dumped.world_size)
+    return replace(logs, evidence=evidence, size_known=logs.size_known or stated > 0)
+
+
+def _both(earlier: Snapshot | None, closer: Snapshot) -> Snapshot:
+    if earlier is None:
+        return closer
+    joined = replace(closer, host=closer.host or earlier.host, pid=closer.pid or earlier.pid)
+    if closer.ending.raised or not earlier.ended:
+        return joined
+    raised, record = earlier.ending.raised, closer.look.record
+    if raised and record and record.history and not record.pending:
+        if raised.collective and raised.collective.name == record.history[-1].name:
+            joined = dumps.with_last_unfinished(joined)  # gloo has retired it, since it failed.
+        elif is_timeout(raised):
+            joined = replace(joined, look=earlier.look)  # The dump is older than the timeout.
+    if raised and joined.look.record and joined.look.record.pending:
+        raised = replace(raised, collective=None)
+    return replace(joined, presence="exited", ending=replace(earlier.ending, raised=raised))
+
+
+def _report_that_stands(reports: list[SavedReport], fresh: Report | None) -> SavedReport | None:
+    """A watcher saw more than its report keeps. So that stands, unless other files add ranks or a later failure."""
+    distinct = list({each.data.get("text"): each for each in reports if each.verdict != "ok"}.values()) or reports[:1]
+    if len(distinct) != 1:
+        return None
+    [report] = distinct
+    if fresh is None:
+        return report
+    if len(fresh.standings) > len(report.evidence.snapshots) and not report.sees_every_rank:
+        return None
+    is_final = report.verdict == "deadlock" or (report.verdict == "failure" and report.evidence.snapshots)
+    return report if is_final or (fresh.verdict != "failure" and report.verdict != "ok") else None
+
+
+def _renewed(report: SavedReport, fresh: Report | None, known: Postmortem) -> dict[str, Any]:
+    """With the keys that its release did not write."""
+    if fresh is None or fresh.verdict != report.verdict:
+        suspects = fresh.suspects if fresh and report.verdict in ("deadlock", "straggler") else ()
+        fresh = replace(Report.plain("ok", "", report.evidence), suspects=suspects)
+    data = fresh.as_json() | dict(report.data)
+    data["ranks"] = [{"host": None, "pid": None, "threads": [], "workers": []} | dict(each) for each in data["ranks"]]
+    text = data["text"] or ("The job ended well.\n" if report.verdict == "ok" else "")
+    return data | {"text": text + (f"Then the job was ended: {known.ended_by}\n" if known.ended_by else "")}
+
+
+def _with_findings(report: Report, known: Postmortem) -> Report:
+    """The checker reads those of the job's files that are on this machine."""
+    stacks = [standing.stack for standing in report.standings] + [error.stack for error in known.errors]
+    stacks += [each.stack for each in report.difference.collectives.values()] if report.difference else []
+    files = [frame.filename for stack in stacks for frame in stack if frame.library is None]
+    search, started_at = Search([name for name in files if name.endswith(".py")], Path.cwd()), time.monotonic()
+    while not search.done and time.monotonic() - started_at < _FINDINGS_WITHIN:
+        time.sleep(0.01)
+    report = search.add_to(report)
+    return replace(report, text=report.text + "".join(f"{problem}\n" for problem in search.problems))
+
+
+def _outlived(findings: Findings) -> Iterator[str]:
+    if findings.outlived:
+        raised, spot = findings.outlived[-1]
+        more = f", as it did after {len(findings.outlived) - 1} before it" if len(findings.outlived) > 1 else ""
+        yield f"The job went on after the error on line {spot.row}{more}: {raised.message.splitlines()[0][:200]}"
+
+
+def _unused(unused: Sequence[tuple[Path, str]]) -> Iterator[str]:
+    for same in grouped(unused, lambda each: each[1]):
+        yield f"Not used: {_names([path for path, _ in same])}: {same[0][1]}."
+
+
+def _names(paths: Sequence[Path]) -> str:
+    names = ["the input" if path == STANDARD_INPUT else str(path) for path in paths[:_NAMES_SHOWN]]
+    return ", ".join(names) + (f" and {len(paths) - _NAMES_SHOWN} more" if len(paths) > _NAMES_SHOWN else "")

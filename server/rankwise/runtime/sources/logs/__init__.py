@@ -1,0 +1,2 @@
+"""Reads a job's logs: `lines` cleans them, `events` finds what happened, `attempts` picks the last run, and `ranks`
+makes snapshots of it."""

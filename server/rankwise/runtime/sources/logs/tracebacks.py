@@ -1,0 +1,214 @@
+"""Puts Python's tracebacks together from a log's lines, one writer at a time.
+
+Ranks that have no prefix write into each other's tracebacks. So a line that looks like an exception counts as one even
+where no traceback is open, and frames that may be mixed are not trusted.
+"""
+
+import functools
+import re
+from dataclasses import dataclass, field
+from typing import Literal
+
+from rankwise.runtime.protocol.frames import Frame
+from rankwise.runtime.protocol.snapshot import Raised
+from rankwise.runtime.sources.frames import frame_at
+from rankwise.runtime.sources.logs.lines import TRACEBACK, Line, Writer
+
+_MOST_LINES, _MOST_MESSAGE_LINES, _MOST_WRITERS = 240, 30, 1 << 14
+_MOST_STRAY_LINES = 50
+_STEPS_THAT_SHOW_LIFE = 3
+
+_FRAME = re.compile(r'File "([^"]+)", line (\d{1,9})(?:, in ([\w<>.]+))?')
+_RICH_FRAME = re.compile(r"│ (\S+\.py):(\d{1,9}) in ([\w<>.]+)")
+_EXCEPTION = re.compile(r"((?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt))\1*(?:(?:: ?)+(.*))?$")
+_ANY_CLASS = re.compile(r"((?:[\w<>]+\.)+(?:[A-Z]\w*|\w*error|timeout)|(?:[A-Z][a-z]+){2,})(?:: (.*))?$")
+_GLUED = re.compile(r"(?<=[)^\]>])(?=(?:[a-z_]\w*\.)*[A-Z]\w*Error: )")
+_CHAINS = ("The above exception was the direct cause", "During handling of the above exception")
+_HARMLESS = ("Exception ignored", "--- Logging error ---", "Error in atexit", "Exception in thread")
+_MORE_MESSAGE = re.compile(
+    r"nccl\w+(Error|Usage|Argument): |Last error:|Parameter (indices|at index)|Parameters which|CUDA kernel errors"
+)
+_NOT_MESSAGE = re.compile(r"\[[EFWI]\d* |[EFWI]\d{4} |frame #\d|Exception raised from|\s*\d+%\|")
+_PROGRESS = re.compile(r"(?i)\b(step|epoch|iter\w*|loss|batch)\b\W{0,4}\d|\d(it/s|s/it)|\b(done|finished|completed?)\b")
+
+_shared = functools.lru_cache(maxsize=1 << 13)(lambda text: text)
+"""A thousand ranks print the same lines."""
+
+
+@dataclass(eq=False)
+class Error:
+    row: int
+    writer: Writer
+    rank: int | None = None
+    """Given if a launcher says whose it is."""
+    kind: str = ""
+    message: list[str] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
+    frames: list[Frame] = field(default_factory=list)
+    """Outermost first."""
+    is_mixed: bool = False
+    is_harmless: bool = False
+    """Python prints it and goes on."""
+    is_native: bool = False
+    """Of C++, so it ends in SIGABRT."""
+    steps_after: int = 0
+
+    @property
+    def was_outlived(self) -> bool:
+        """torch prefixes only the traceback that ends a rank. A program may print any other, and carry on."""
+        is_final = self.writer.rank is not None or self.rank is not None or self.is_native
+        return self.is_harmless or (not is_final and self.steps_after >= _STEPS_THAT_SHOW_LIFE)
+
+    def as_raised(self) -> Raised:
+        message = "\n".join(self.message)
+        if self.is_mixed:
+            return Raised(self.kind, message, message)
+        return Raised(self.kind, message, "\n".join(self.text), tuple(reversed(self.frames)))
+
+
+@dataclass
+class _Open:
+    error: Error
+    expects: Literal["frames", "message", "chain", "nested"]
+    strays: int = 0
+    indent: int = 0
+
+
+class Tracebacks:
+    def __init__(self) -> None:
+        self._open: dict[Writer, _Open] = {}
+        self._recent: dict[Writer, list[Error]] = {}
+        self._owners: dict[Writer, int] = {}
+        self._harmless_at: dict[Writer, int] = {}
+
+    def announce(self, writer: Writer, rank: int) -> None:
+        """The writer's next traceback is that of `rank`."""
+        self._owners[writer] = rank
+        self._open.pop(writer, None)
+
+    def withdraw(self, writer: Writer) -> None:
+        self._owners.pop(writer, None)
+
+    def skip(self) -> None:
+        """The job has written a long stretch of ordinary output."""
+        for errors in self._recent.values():
+            for error in errors:
+                error.steps_after += _STEPS_THAT_SHOW_LIFE
+        self._recent.clear()
+        self._open.clear()
+
+    def feed(self, line: Line) -> Error | bool:
+        """An error if one has begun, which later lines may add to. Otherwise whether the line is part of one."""
+        state = self._open.get(line.writer)
+        text = (line.text.removeprefix(" " * state.indent) if state else line.text).rstrip()
+        if not text:
+            return False
+        if state and state.expects == "nested" and state.strays < _MOST_LINES:
+            return self._nested(state, text)
+        if text.lstrip().startswith(TRACEBACK) or (text.startswith("╭─") and "Traceback" in text):
+            return self._begin(line, state)
+        if state and state.expects == "frames":
+            return self._frames(state, line, text)
+        if state and text.startswith(_CHAINS):
+            state.expects = "chain"
+            return _add(state.error, "", text, "")
+        if state and state.expects == "message" and self._is_more_message(state, text):
+            state.error.message.append(_shared(text))
+            state.expects = "nested" if text == "Original" else "message"
+            return text == "Original" or _add(state.error, text)
+        if state and state.expects == "message":
+            state.strays += 1
+        return self._outside(line, text)
+
+    def _outside(self, line: Line, text: str) -> Error | bool:
+        if text.startswith(_HARMLESS):
+            self._harmless_at = {line.writer: line.row}
+        elif text.lstrip().startswith('File "') and _FRAME.search(text):  # The beginning has been cut off.
+            return self._frames(self._new(line), line, text)
+        elif ("Error" in text or "Exception" in text) and (found := _EXCEPTION.match(text.strip())) and found[2]:
+            state = self._new(line)
+            state.indent = len(text) - len(text.lstrip())
+            return self._raise(state, found)
+        elif line.writer in self._recent and _PROGRESS.search(text):
+            for error in self._recent[line.writer]:
+                error.steps_after += 1
+            self._recent[line.writer] = [each for each in self._recent[line.writer] if not each.was_outlived]
+        return False
+
+    def _new(self, line: Line) -> _Open:
+        if len(self._open) > _MOST_WRITERS:
+            self._open, self._recent = {}, {}
+        rank = self._owners.pop(line.writer, None)
+        error = Error(line.row, line.writer, rank, is_harmless=self._harmless_at.get(line.writer) == line.row - 1)
+        self._open[line.writer] = _Open(error, "frames")
+        return self._open[line.writer]
+
+    def _begin(self, line: Line, state: _Open | None) -> bool:
+        if state and state.expects == "frames" and not state.error.kind:
+            state.error.is_mixed = state.error.is_mixed or len(state.error.frames) > 0
+            return True
+        if state is None or state.expects != "chain":
+            state = self._new(line)
+        state.expects, state.strays, state.error.frames = "frames", 0, []
+        return _add(state.error, TRACEBACK)
+
+    def _frames(self, state: _Open, line: Line, text: str) -> Error | bool:
+        error = state.error
+        if frame := _FRAME.search(text) or _RICH_FRAME.match(text):
+            if not error.frames:  # torchrun's summary indents a whole traceback, and so do people.
+                state.indent = max(0, len(line.text) - len(line.text.lstrip()) - 2)
+            place = frame_at(frame[1], int(frame[2]), frame[3] or "<module>")
+            error.is_mixed |= error.frames[:1] == [place] and place.function == "<module>"
+            error.frames[_MOST_LINES:] = [place]
+            return _add(error, f'  File "{place.filename}", line {place.row}, in {place.function}')
+        if text.startswith(("│", "╰")):
+            return True
+        last = _GLUED.split(text)[-1].strip()
+        found = _EXCEPTION.match(last) if last != text.strip() or text[:2] != "  " else None
+        if found := found or (error.frames and _ANY_CLASS.match(text)) or None:
+            return self._raise(state, found)
+        if text.startswith("  "):
+            return not text.strip("^~ ") or _add(error, text)
+        state.strays += 1
+        if state.strays > _MOST_STRAY_LINES:
+            del self._open[line.writer]
+        return False
+
+    def _raise(self, state: _Open, found: re.Match[str]) -> Error | bool:
+        error, is_first = state.error, not state.error.kind
+        error.kind = found[1].rpartition(".")[2]
+        error.message = [_shared(f"{found[1]}: {found[2]}" if found[2] else found[1])]
+        state.expects, state.strays = "message", 0
+        _add(error, error.message[0])
+        if is_first and error.writer.rank is None:
+            self._recent[error.writer] = [*self._recent.get(error.writer, [])[-_MOST_STRAY_LINES:], error]
+        return error if is_first else True
+
+    def _is_more_message(self, state: _Open, text: str) -> bool:
+        message = state.error.message
+        if len(message) >= _MOST_MESSAGE_LINES or _NOT_MESSAGE.match(text) or state.strays > 2:
+            return False
+        if _MORE_MESSAGE.match(text) or text == "Original":
+            return True
+        is_own = state.error.writer.rank is not None and not state.strays and not _EXCEPTION.match(text)
+        return is_own or (message[-1].endswith("Last error:") and not _EXCEPTION.match(text))
+
+    def _nested(self, state: _Open, text: str) -> bool:
+        """A DataLoader's exception has its worker's whole traceback as its message."""
+        error = state.error
+        state.strays += 1
+        if text.startswith(TRACEBACK):
+            error.message[-1] = text = f"Original {TRACEBACK}"
+        elif _EXCEPTION.match(text) or _ANY_CLASS.match(text):
+            error.message.append(_shared(text))
+            state.expects, state.strays = "message", 0
+        elif not text.startswith("  "):
+            return False
+        return _add(error, text)
+
+
+def _add(error: Error, *lines: str) -> bool:
+    error.text += map(_shared, lines)
+    if len(error.text) > _MOST_LINES:
+        error.text[_MOST_LINES // 4 : _MOST_LINES // 2] = ["  ..."]
+    return True

@@ -1,0 +1,337 @@
+"""What `rankwise explain` makes of logs."""
+
+import gzip
+import re
+import textwrap
+
+import pytest
+
+from tests.explain.made_up import LOST, TORCH, cancelled, dump_signal, steps, torchrun, traceback, watchdog
+
+BAD = "ValueError: bad batch"
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
+GLOO_TIMEOUT = "RuntimeError: [unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation to complete"
+NCCL = "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled system error"
+
+
+def timeouts(ranks, **how):
+    return "".join(watchdog(rank, **how) for rank in ranks)
+
+
+def lost(*ranks):
+    return "".join(traceback(LOST, rank, call="all_reduce") for rank in ranks)
+
+
+def labelled(label, text):
+    return textwrap.indent(text, label, lambda _: True)
+
+
+LATE = steps(5) + timeouts([0, 1, 3]) + torchrun({1: -6, 0: -6, 2: -15, 3: -6})
+CRASH = steps(5) + lost(0) + traceback(OOM, 2) + lost(1) + torchrun({0: 1, 1: -15, 2: 1})
+
+CASES = {
+    "the rank that prints no timeout": (LATE, "timeout", [2]),
+    "with no prefixes": (timeouts([1, 2, 3], prefixed=False), "timeout", [0]),
+    "the last rank, known only by its process id": (
+        timeouts([0, 1, 2]) + torchrun({0: -6, 1: -6, 2: -6, 3: -15}, lists_the_ended=False),
+        "timeout",
+        [3],
+    ),
+    "the last rank, known only by the world size": ("world_size=4\n" + timeouts([0, 1, 2]), "timeout", [3]),
+    "too many are silent": (timeouts([5]), "timeout", []),
+    "all have timed out": (timeouts(range(4)), "timeout", []),
+    "another node's log is missing": ("World size: 16\n" + timeouts([0, 1, 2, 3, 4, 5, 6]), "timeout", [7]),
+    "only the second node's log": (timeouts(range(8, 16)), "timeout", []),
+    "a whole node is silent": ("World size: 32\n" + timeouts([*range(8), *range(16, 32)]), "timeout", [*range(8, 16)]),
+    "ranks within a group": (
+        "".join(watchdog(rank, group="7", in_group=rank // 4) for rank in (1, 5, 13)),
+        "timeout",
+        [9],
+    ),
+    "ranks that wait in two groups for a third": (
+        watchdog(0) + watchdog(1, number=90, group="3") + watchdog(3),
+        "timeout",
+        [2],
+    ),
+    "counters tell the late from those that were ended first": (
+        watchdog(0) + dump_signal(1, 814, 811) + dump_signal(2, 811, 811) + dump_signal(3, 812, 811),
+        "timeout",
+        [2],
+    ),
+    "one rank is behind": (timeouts([0, 1, 2], number=813) + watchdog(3), "timeout", [3]),
+    "one rank is in another collective": (timeouts([0, 1, 2]) + watchdog(3, name="BROADCAST"), "timeout", [3]),
+    "torch names the late": (
+        timeouts([0]) + "\t [5, 6] finished collective #811, but didn't join collective #812 (count from 1)\n",
+        "timeout",
+        [5, 6],
+    ),
+    "gloo's late rank loses its connection when it comes": (
+        traceback(GLOO_TIMEOUT, 0, call="barrier") + traceback(GLOO_TIMEOUT, 2, call="barrier") + lost(1),
+        "timeout",
+        [1],
+    ),
+    "an error that is printed after the timeouts which it caused": (
+        timeouts([0, 1]) + traceback(OOM, 2),
+        "out-of-memory",
+        [2],
+    ),
+    "an error that comes of a rank's own timeout": (
+        timeouts([0, 1, 3]) + traceback("RuntimeError: CUDA error: unspecified launch failure", 0),
+        "timeout",
+        [2],
+    ),
+    "an error with no rank, and those that waited for it": (
+        traceback(OOM) + timeouts([0, 1, 3], prefixed=False),
+        "out-of-memory",
+        [2],
+    ),
+    "the first error among follow-on ones, whatever torchrun says": (CRASH, "out-of-memory", [2]),
+    "an error with no prefix, placed by torchrun": (
+        traceback(BAD) + traceback(LOST) + torchrun({1: 1, 0: -15}, first_rank=8),
+        None,
+        [9],
+    ),
+    "errors with no prefix that cannot be placed": (
+        traceback(LOST) + traceback(OOM) + torchrun({0: 1, 1: 1}),
+        "out-of-memory",
+        [],
+    ),
+    "only a follow-on error": (lost(0, 1) + torchrun({0: 1, 1: 1}), None, []),
+    "a rank that left early": (lost(0, 2) + torchrun({2: 1, 0: -15}), "peer-exited", [1]),
+    "a killed rank": (lost(0) + torchrun({1: -9, 0: 1}), "killed", [1]),
+    "a kill that SLURM explains": (
+        torchrun({1: -9, 0: -15}) + "slurmstepd: error: Detected 1 oom_kill event in StepId=42.0.\n",
+        "out-of-memory",
+        [1],
+    ),
+    "a rank that torchrun had to kill": (
+        timeouts([0, 1])
+        + "Unable to shutdown process 7002 via 15, forcefully exiting via 9\n"
+        + torchrun({0: -6, 1: -6, 2: -9}),
+        "timeout",
+        [2],
+    ),
+    "srun's tasks as ranks": (
+        labelled("0: ", traceback(LOST))
+        + labelled("3: ", traceback(OOM))
+        + "srun: error: node1: task 0: Exited with exit code 1\n",
+        "out-of-memory",
+        [3],
+    ),
+    "srun's tasks as nodes": (
+        labelled("1: ", traceback(OOM) + torchrun({2: 1}, 4)) + "srun: error: node2: task 1: Exited with exit code 1\n",
+        "out-of-memory",
+        [6],
+    ),
+    "a task that was killed": (
+        "srun: error: node2: task 5: Killed\nsrun: error: node1: tasks 0-3: Terminated\n",
+        "killed",
+        [5],
+    ),
+    "mp.spawn": (
+        traceback("torch.multiprocessing.spawn.ProcessRaisedException: ")
+        + "\n-- Process 1 terminated with the following error:\n"
+        + traceback(OOM),
+        "out-of-memory",
+        [1],
+    ),
+    "mp.spawn and a signal": (
+        traceback("torch.multiprocessing.spawn.ProcessExitedException: process 3 terminated with signal SIGBUS"),
+        "shared-memory",
+        [3],
+    ),
+    "a script with @record": (
+        torchrun({1: 1}).removesuffix("<N/A>\n") + textwrap.indent(traceback(OOM), "  ").lstrip(),
+        "out-of-memory",
+        [1],
+    ),
+    "gloo's abort": (
+        "  what():  [enforce fail at pair.cc:456] op.preamble.length <= op.nbytes. 72 vs 4\n"
+        + lost(1)
+        + torchrun({0: -6, 1: 1}),
+        "size-mismatch",
+        [0],
+    ),
+    "an error in a DataLoader worker": (
+        traceback(
+            f"RuntimeError: Caught RuntimeError in DataLoader worker process 0.\nOriginal {traceback('MemoryError')}", 1
+        ),
+        "out-of-memory",
+        [1],
+    ),
+    "NCCL's last error": (
+        traceback(f"{NCCL}\nLast error:\nDuplicate GPU detected : rank 0 and rank 1", 1),
+        "duplicate-gpu",
+        [1],
+    ),
+    "NCCL's warning": (
+        "node1:77:78 [0] ibvwrap.cc:9 NCCL WARN Call to ibv_reg_mr failed with error Cannot allocate memory\n"
+        + traceback(NCCL, 0),
+        "locked-memory",
+        [0],
+    ),
+    "a warning that has nothing to do with the error": (
+        "[W socket.cpp:4] [c10d] The server socket has failed to bind (errno: 98 - Address already in use).\n"
+        + traceback(BAD, 0),
+        None,
+        [0],
+    ),
+    "unused parameters": (
+        traceback(
+            "RuntimeError: Expected to have finished reduction in the prior iteration before starting a new one.", 0
+        ),
+        "unused-parameters",
+        [0],
+    ),
+    "a parameter marked twice": (
+        traceback("RuntimeError: Expected to mark a variable ready only once."),
+        "marked-ready-twice",
+        [],
+    ),
+    "a lambda that cannot be pickled": (
+        traceback("AttributeError: Can't pickle local object 'main.<locals>.<lambda>'", 0),
+        "unpicklable",
+        [0],
+    ),
+    "no launcher": (traceback("KeyError: 'LOCAL_RANK'"), "no-launcher", []),
+    "the launcher's own error": (
+        traceback("torch.distributed.elastic.rendezvous.api.RendezvousConnectionError: The connection has failed."),
+        "rendezvous",
+        [],
+    ),
+    "the time limit, and what follows from it": (
+        steps(9) + cancelled() + lost(1) + torchrun({0: -9}),
+        "time-limit",
+        [],
+    ),
+    "an error, and then the time limit": (traceback(OOM, 3) + cancelled(), "out-of-memory", [3]),
+    "an error that the job outlived, and then the time limit": (
+        traceback(OOM) + steps(9) + cancelled(),
+        "time-limit",
+        [],
+    ),
+    "an error that the job outlived, and then another": (
+        traceback(OOM) + steps(9) + traceback(BAD) + torchrun({1: 1}),
+        None,
+        [1],
+    ),
+    "a job that was preempted": (cancelled(" DUE TO PREEMPTION"), None, []),
+    "a restart": (
+        traceback(BAD, 1) + torchrun({1: 1}).partition("Traceback")[0] + LATE.replace("700", "800"),
+        "timeout",
+        [2],
+    ),
+    "rich's traceback": (
+        f"╭──── Traceback (most recent call last) ────╮\n│ /home/me/train.py:7 in main │\n"
+        f"│ ❱ 7 except MemoryError: │\n╰───╯\n{OOM}\n",
+        "out-of-memory",
+        [],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_cause_and_the_suspects(explain, name):
+    log, cause, suspects = CASES[name]
+    report = explain(log)
+    assert (report["verdict"], report["cause"], report["suspects"]) == ("failure", cause, suspects), report["text"]
+    assert cause is None or "\nRemedy: " in report["text"]
+
+
+def wrapped(width, padded=False):
+    def wrap(text):
+        rows = (line[start : start + width] for line in text.splitlines() for start in range(0, len(line), width))
+        return "".join(f"{row.ljust(width) if padded else row.rstrip()}\n" for row in rows)
+
+    return wrap
+
+
+DISGUISES = {
+    "srun": lambda text: labelled(" 0: ", text),
+    "pdsh": lambda text: labelled("gpu-node-7: ", text),
+    "dates": lambda text: labelled("2026-03-01T03:14:15.926Z ", text),
+    "Ray": lambda text: labelled("\x1b[36m(RayTrainWorker pid=77, ip=10.0.0.7)\x1b[0m ", text),
+    "colours": lambda text: re.sub(r"(\w+Error|Rank \d)", "\x1b[1;31m\\1\x1b[0m", text),
+    "Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "progress bars": lambda text: text.replace("[rank", "\r 41%|████      | 41/100 [00:41<00:59,  1.00it/s][rank"),
+    "run together": lambda text: text.replace("timing out.\n[rank", "timing out.[rank"),
+    "a long run": lambda text: steps(40_000) + text,
+    **{f"wrapped at {width}": wrapped(width) for width in (64, 80, 101, 133)},
+    "wrapped and padded": wrapped(90, padded=True),
+}
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+@pytest.mark.parametrize("log", [LATE, CRASH], ids=["timeout", "crash"])
+def test_a_log_as_it_is_really_saved_gives_the_same(explain, log, disguise):
+    clean, disguised = explain(log), explain(DISGUISES[disguise](log))
+    for key in ("cause", "suspects", "ranks"):
+        assert disguised[key] == clean[key]
+
+
+def test_the_lines_of_ranks_that_write_at_once(explain):
+    pairs = zip(traceback(LOST, 0, row=50).splitlines(), traceback(BAD, 1).splitlines(), strict=True)
+    report = explain("".join(f"{one}{other}\n\n" for one, other in pairs))
+    assert report["suspects"] == [1]
+    assert report["ranks"][1]["stack"] == [{"filename": "/home/me/train.py", "row": 31, "function": "<module>"}]
+
+
+def test_each_node_s_log_in_any_order(explain, tmp_path):
+    first = lost(0, 1) + torchrun({0: 1, 1: 1})
+    second = steps(900) + traceback(BAD, 3) + torchrun({1: 1, 0: -15}, 2, "node2")
+    (tmp_path / "second.log.gz").write_bytes(gzip.compress(second.encode()))
+    for logs in ((first, second), (tmp_path / "second.log.gz", first)):
+        report = explain(*logs)
+        assert (report["suspects"], report["ranks"][3]["host"], report["ranks"][3]["pid"]) == ([3], "node2", 7001)
+        assert "Look at rank 3 on node2." in report["text"]
+        assert report["log"]["row"] == 901
+
+
+def test_torchrun_s_folder_of_logs_and_a_folder_of_several_jobs(explain, tmp_path):
+    for name, text in {
+        "attempt_0/0": traceback(BAD),
+        "attempt_1/0": traceback(LOST),
+        "attempt_1/1": traceback(OOM),
+    }.items():
+        (tmp_path / "logs" / name).mkdir(parents=True)
+        (tmp_path / "logs" / name / "stderr.log").write_text(text)
+    report = explain(tmp_path / "logs")
+    assert (report["cause"], report["suspects"]) == ("out-of-memory", [1])
+    (tmp_path / "jobs").mkdir()
+    for name, text in {"slurm-99.out": CRASH, "slurm-100.out": LATE, "train.py": f"# {OOM}"}.items():
+        (tmp_path / "jobs" / name).write_text(text)
+    report = explain(tmp_path / "jobs")
+    assert report["cause"] == "timeout"
+    assert "slurm-99.out: the folder has a later run." in report["text"]
+
+
+def test_it_says_what_the_log_cannot_settle(explain):
+    text = explain(timeouts([5]))["text"]
+    assert "Any of ranks 0-4 may be the late one" in text
+    assert "TORCH_NCCL_DUMP_ON_TIMEOUT=1" in text
+    assert "If there were more than 4, one of the rest may be the late one." in explain(timeouts(range(4)))["text"]
+    assert "suspect the network" in explain("nranks 4\n" + timeouts(range(4)))["text"]
+    assert "Give the logs of all nodes" in explain(lost(0))["text"]
+    assert "An earlier run in the log, up to line 5, failed too: rank 1" in explain(CASES["a restart"][0])["text"]
+    sizes = explain(timeouts([0, 1]) + watchdog(2, elements=7))
+    assert (sizes["suspects"], sizes["first_difference"][1]["ranks"]) == ([2], [2])
+    assert "tensors of different sizes" in sizes["text"]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        steps(50),
+        traceback(OOM) + steps(50),
+        "CUDA out of memory, so this batch is left out\n" + steps(50),
+        steps(3) + "Exception ignored in: <function _MultiProcessingDataLoaderIter.__del__>\n" + traceback(BAD),
+        f'{TORCH}/x.py:3: UserWarning: CUDA out of memory may follow\n  warnings.warn("...")\n',
+    ],
+)
+def test_a_job_that_has_not_failed_is_not_said_to_have(explain, log):
+    assert "No failure or hang is found" in explain(log)
+
+
+def test_a_log_cannot_steer_the_terminal(explain):
+    text = explain(traceback("ValueError: \x1b]0;title\x07a\x1b[2Jb\x08\x9bc", 0))["text"]
+    assert "ValueError: abc\n" in text

@@ -69,6 +69,9 @@ def test_deadlock_is_said_exactly_of_programs_that_can_never_finish(profile):
         reports = list(standstills(run))
         verdicts = [report.verdict for report, _ in reports]
         outcomes.append(run.finished)
+        for report, _ in reports[-1:]:
+            boxes = report.as_json()["waits"]
+            assert sorted(rank for box in boxes for rank in box["ranks"]) == list(range(program.world_size))
         assert run.finished or faulty is not None, f"seed {seed}: the generator is wrong"
         if run.finished:
             assert set(verdicts) <= {"straggler", "stall"}, f"seed {seed}"

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from rankwise.runtime.diagnosis.graph import Hang, WaitGraph, is_busy
 from rankwise.runtime.diagnosis.nodes import lost_ranks
-from rankwise.runtime.diagnosis.report import Standing
+from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.diagnosis.waits import actors
 from rankwise.runtime.protocol.messages import Depth
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot

@@ -8,7 +8,8 @@ from rankwise.runtime.diagnosis.graph import Hang, WaitGraph, odd_ones
 from rankwise.runtime.diagnosis.history import Difference, first_difference
 from rankwise.runtime.diagnosis.labels import grouped, ranks_label
 from rankwise.runtime.diagnosis.nodes import lost_ranks, node_lost, whereabouts
-from rankwise.runtime.diagnosis.report import Report, Standing
+from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.diagnosis.table import difference_table, doing, label, table, who
 from rankwise.runtime.diagnosis.waits import may_wait_unseen
 from rankwise.runtime.protocol.collectives import UNKNOWN, Collective

@@ -8,8 +8,7 @@ from typing import Any, Literal
 from rankwise.runtime.diagnosis.history import Difference
 from rankwise.runtime.diagnosis.picture import who_waits_for_whom
 from rankwise.runtime.diagnosis.sequences import side_by_side
-from rankwise.runtime.diagnosis.standing import Standing as Standing
-from rankwise.runtime.diagnosis.standing import frames_json
+from rankwise.runtime.diagnosis.standing import Standing, frames_json
 from rankwise.runtime.protocol.snapshot import Evidence
 
 Verdict = Literal["ok", "deadlock", "straggler", "transport", "stall", "failure"]

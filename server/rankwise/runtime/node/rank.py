@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rankwise.runtime.diagnosis.report import Standing
+from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.node import procfs
 from rankwise.runtime.node.crashes import CrashLog
 from rankwise.runtime.node.link import Link, RankError

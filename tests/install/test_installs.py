@@ -9,6 +9,7 @@ import sys
 import zipfile
 from importlib.metadata import requires
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 from packaging.requirements import Requirement
@@ -75,12 +76,19 @@ async def assert_it_works(rankwise, python, folder):
     report = json.loads((folder / "report.json").read_text())
     assert (report["verdict"], len(report["ranks"])) == ("ok", 2)
 
+    with subprocess.Popen([python, "-c", "print(flush=True)\ninput()"], stdin=PIPE, stdout=PIPE) as unwatched:
+        unwatched.stdout.readline()
+        inspected = run(*rankwise, "inspect", str(unwatched.pid), env={"PATH": os.defpath})
+        unwatched.communicate(b"\n")
+    assert "<string>:2 in <module>" in inspected, "py-spy comes with it"
+
 
 @pytest.fixture(scope="module")
 def extension(vsix, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unpacked")
     with zipfile.ZipFile(vsix) as archive:
-        archive.extractall(folder)
+        for entry in archive.infolist():  # With their modes, as VS Code does.
+            Path(archive.extract(entry, folder)).chmod(entry.external_attr >> 16 & 0o777 or 0o644)
     return folder / "extension"
 
 

@@ -67,7 +67,7 @@ def _add_bundle(packaged: Path, files: Mapping[str, bytes], output: Path) -> Non
             whole.writestr(entry, types if entry.filename == CONTENT_TYPES else ours.read(entry))
         for name, content in sorted(files.items()):
             entry = zipfile.ZipInfo(f"extension/bundled/{name}")
-            entry.external_attr = 0o100644 << 16
+            entry.external_attr = (0o100755 if name.startswith(bundle.PROGRAMS) else 0o100644) << 16
             whole.writestr(entry, content, zipfile.ZIP_DEFLATED)
 
 

@@ -17,6 +17,9 @@ UNUSED = (
     "*.data/scripts/*",
 )
 
+PROGRAMS = "libs/bin/"
+"""py-spy goes where `pip install --target` would put it."""
+
 MAIN = '''\
 """Runs the `rankwise` command from this folder."""
 
@@ -44,6 +47,8 @@ def contents(package: Path, wheels: Iterable[Path]) -> dict[str, bytes]:
             for name in archive.namelist():
                 path_in_bundle = f"{folder}/{name}"
                 unused = name.endswith("/") or any(fnmatchcase(name, pattern) for pattern in UNUSED)
-                if not unused and path_in_bundle not in files:
+                if fnmatchcase(name, "py_spy-*.data/scripts/*"):
+                    files[PROGRAMS + name.rpartition("/")[2]] = archive.read(name)
+                elif not unused and path_in_bundle not in files:
                     files[path_in_bundle] = archive.read(name)
     return files

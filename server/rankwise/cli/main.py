@@ -14,6 +14,7 @@ COMMANDS = {
     "server": "run the language server on standard input and output",
     "adapter": "run the debug adapter on standard input and output",
     "run": "run a job unchanged, and explain it if it hangs or fails",
+    "inspect": "say how a running job stands, and leave it running",
     "explain": "say what happened to a job, from its logs, dumps and reports",
     "doctor": "check that this machine can run a job on several ranks",
 }

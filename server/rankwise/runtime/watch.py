@@ -16,6 +16,9 @@ from rankwise.runtime.monitor import Decision, Limits, Monitor, Standstill
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.launch import NO_RANK
 from rankwise.runtime.node.rank import Rank
+from rankwise.runtime.protocol.messages import Depth, Surveyed
+from rankwise.runtime.protocol.sharing import with_histories
+from rankwise.runtime.protocol.snapshot import Snapshot
 from rankwise.runtime.sources.launched import LaunchedJob
 
 _FAILURE_GRACE = 3.0
@@ -140,6 +143,21 @@ class Watch:
         for problem in search.problems:
             self._job.notify(problem)
         return search.add_to(report)
+
+    async def survey(self, closely: bool) -> Surveyed:
+        """For a visitor. It never looks less deep than the monitor would, which goes by the same looks."""
+
+        def depth_for(snapshot: Snapshot) -> Depth:
+            return "history" if closely or self._monitor.depth_for(snapshot) == "history" else "stacks"
+
+        await self._source.look(depth_for)
+        if closely:
+            await self._source.look_from_outside()
+        files = await self._source.files() if closely else []
+        evidence = self._source.evidence(sure=self._job.failing_since is None)
+        if not closely:
+            evidence = replace(evidence, snapshots=tuple(with_histories(each, (), ()) for each in evidence.snapshots))
+        return Surveyed(evidence, tuple(files))
 
     async def before_failure(self, rank: Rank) -> None:
         """The last chance to see where the others are, if it has timed out waiting for one of them."""

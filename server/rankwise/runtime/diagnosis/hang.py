@@ -18,7 +18,9 @@ from rankwise.runtime.protocol.snapshot import Evidence
 _MOST_REMARKS = 8
 
 
-def explain_hang(evidence: Evidence, waited: float, patience: float = 0.0, left_running: bool = False) -> Report:
+def explain_hang(
+    evidence: Evidence, waited: float, patience: float = 0.0, left_running: bool = False, has_agents: bool = True
+) -> Report:
     """`waited` is for how long it has stood. `patience` is as for `WaitGraph`."""
     graph = WaitGraph(evidence, patience)
     hang, suspects = graph.verdict()
@@ -36,7 +38,7 @@ def explain_hang(evidence: Evidence, waited: float, patience: float = 0.0, left_
         *describe_waits(graph, standings, difference),
         *whereabouts(suspects, evidence),
         *_steps(steps),
-        *_limits(hang, graph, standings, unseen),
+        *_limits(hang, graph, standings, unseen, has_agents),
         *causes.advice(cause),
     ]
     details = {
@@ -146,7 +148,9 @@ def _steps(standings: list[Standing]) -> Iterator[str]:
         yield f"The Trainer's global_step is {', '.join(each)}."
 
 
-def _limits(hang: Hang, graph: WaitGraph, standings: list[Standing], unseen: list[int]) -> Iterator[str]:
+def _limits(
+    hang: Hang, graph: WaitGraph, standings: list[Standing], unseen: list[int], has_agents: bool
+) -> Iterator[str]:
     """What the evidence cannot settle."""
     if unseen:
         doubt = "" if hang == "deadlock" else ", so a deadlock cannot be told from a slow rank"
@@ -155,7 +159,7 @@ def _limits(hang: Hang, graph: WaitGraph, standings: list[Standing], unseen: lis
             f"Not seen: {ranks_label(unseen)} (on other nodes, or not started)."
         )
     if any(standing.snapshot.presence == "silent" and not standing.stack for standing in standings):
-        yield "With py-spy installed, a rank that does not answer is shown with its stack."
+        yield "py-spy could not read the stack of a rank that does not answer. Try: sudo py-spy dump --pid PID"
     if hang == "transport" and not _all_are_starting(standings):
         yield "The program is in step, so suspect the network, the driver or a GPU: run `rankwise doctor`."
     if hang != "stall":
@@ -164,6 +168,11 @@ def _limits(hang: Hang, graph: WaitGraph, standings: list[Standing], unseen: lis
         yield f"Another thread is at work in {who(threaded)}, and may yet release the ranks. If not, it is a deadlock."
     elif timed := [standing for standing in standings if any(wait.thread.timed for wait in standing.waits)]:
         yield f"The wait has a timeout in {who(timed)}, so the program may yet go on. If not, it is a deadlock."
+    elif not has_agents and any(each.waits or may_wait_unseen(each.snapshot) for each in standings):
+        yield (
+            "Stacks alone do not show which collectives are unfinished. Start the job with `rankwise run -- COMMAND`, "
+            "which reads torch's flight recorder."
+        )
     elif unrecorded := [standing for standing in standings if may_wait_unseen(standing.snapshot)]:
         yield (
             f"No flight recorder can be read in {who(unrecorded)}, so what is unfinished there is not known. "

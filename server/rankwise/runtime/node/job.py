@@ -44,6 +44,9 @@ class Listener:
     async def debug(self, rank: Rank, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Talks to a rank's debugger until it goes."""
 
+    async def visit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Answers another program's questions about the job until it goes."""
+
     async def failing(self, rank: Rank) -> None:
         """It is the first to raise, and waits for this to return. Then the launcher will end the others."""
 
@@ -133,6 +136,8 @@ class Job:
     async def _accept(self, hello: Hello, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         if hello.channel == "rank":
             await self._serve(Rank(hello.process, self._arrivals.pop(hello.process), Link(writer), self.notify), reader)
+        elif hello.channel == "visit":
+            await self._listener.visit(reader, writer)
         elif hello.channel == "crash":
             await self._await_crash(hello.process, writer)
         elif hello.channel == "debugger":

@@ -1,12 +1,9 @@
 """What can be learnt from outside about a rank that cannot tell us itself."""
 
-import asyncio
 import contextlib
-import json
 import os
-import shutil
+import re
 import struct
-import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -66,17 +63,23 @@ def watching(pid: int) -> Iterator[Callable[[], int | None]]:
             os.close(descriptor)
 
 
-async def spy(pid: int, stdlib: str) -> Stack:
-    """py-spy reads a stack without the GIL."""
-    # An editor does not activate the environment, so its programs are not on PATH.
-    if program := shutil.which("py-spy") or shutil.which("py-spy", path=Path(sys.executable).parent):
-        command = [program, "dump", "--json", "--nonblocking", "--full-filenames", "--pid", str(pid)]
-        with contextlib.suppress(OSError, ValueError, KeyError, IndexError, subprocess.SubprocessError):
-            output = await asyncio.to_thread(subprocess.check_output, command, stderr=subprocess.DEVNULL, timeout=20)
-            threads = json.loads(output)
-            main = next((thread for thread in threads if thread.get("thread_name") == "MainThread"), threads[-1])
-            return stack_of([(frame["filename"], frame["line"], frame["name"]) for frame in main["frames"]], stdlib)
-    return ()
+def threads_by_name(pid: int) -> dict[str, list[int]]:
+    """Native ones too. Empty if this is not Linux."""
+    threads: dict[str, list[int]] = {}
+    with contextlib.suppress(OSError):
+        for folder in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                threads.setdefault((folder / "comm").read_text(errors="replace").strip(), []).append(int(folder.name))
+    return threads
+
+
+def wakings(pid: int, thread: int) -> int:
+    """How often a thread has gone to sleep, and so has been awake. 0 if that is not known."""
+    with contextlib.suppress(OSError):
+        status = Path(f"/proc/{pid}/task/{thread}/status").read_bytes()
+        if found := re.search(rb"^voluntary_ctxt_switches:\s*(\d+)", status, re.MULTILINE):
+            return int(found[1])
+    return 0
 
 
 def stack_of(frames: list[tuple[str, str, str]], stdlib: str) -> Stack:

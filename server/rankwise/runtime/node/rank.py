@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rankwise.runtime.diagnosis.standing import Standing
-from rankwise.runtime.node import procfs
+from rankwise.runtime.node import procfs, spy
 from rankwise.runtime.node.crashes import CrashLog
 from rankwise.runtime.node.link import Link, RankError
 from rankwise.runtime.protocol.codec import ProtocolError, decode
@@ -172,7 +172,7 @@ class Rank:
     async def look_from_outside(self) -> None:
         """Adds what takes longer: the stack of a rank that does not answer, or those of its DataLoader workers."""
         if self.silent:
-            self.last_stack = await procfs.spy(self.process.pid, self.arrival.stdlib)
+            self.last_stack = await spy.main_stack(self.process.pid)
         elif not self.exited and any(thread.activity == "loader" for thread in self.look.threads):
             self._seen_workers = tuple(await asyncio.gather(*map(self._look_at_worker, self.workers)))
 
@@ -181,8 +181,4 @@ class Rank:
         with contextlib.suppress(RankError, asyncio.TimeoutError):
             answer = await asyncio.wait_for(worker.link.ask(TakeLook("stacks"), "the worker"), _SILENT_AFTER)
             stack = decode(Look, answer).threads[0].stack
-        stack = stack or await procfs.spy(worker.pid, self.arrival.stdlib)
-        # A forked worker still has the frames of its rank below its own.
-        loop = next((index for index, frame in enumerate(stack) if frame.function == "_worker_loop"), len(stack))
-        idle = bool(stack) and all(frame.library == "stdlib" for frame in stack[:loop])
-        return Worker(worker.index, worker.pid, stack[: loop + 1], idle)
+        return Worker.at(worker.index, worker.pid, stack or await spy.main_stack(worker.pid))

@@ -19,7 +19,7 @@ from rankwise.runtime.protocol.messages import Hello, from_line
 
 Accept = Callable[[Hello, asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
-_LONGEST_LINE = 1 << 26
+LONGEST_LINE = 1 << 26
 _LONGEST_FOLDER = 70  # A socket's path must fit in about 100 bytes.
 
 
@@ -34,9 +34,9 @@ class AgentServer:
     async def open(self, unix: bool = hasattr(socket, "AF_UNIX")) -> str | int:
         if unix:
             path = os.path.join(self.folder, "job")
-            self._server = await asyncio.start_unix_server(self._serve, path, limit=_LONGEST_LINE, backlog=1024)
+            self._server = await asyncio.start_unix_server(self._serve, path, limit=LONGEST_LINE, backlog=1024)
             return path
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=_LONGEST_LINE, backlog=1024)
+        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0, limit=LONGEST_LINE, backlog=1024)
         return int(self._server.sockets[0].getsockname()[1])
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 An agent opens every connection, with a `Hello`. On the channel `event` it then sends one event, and reads a `Receipt`.
 On `rank` and `worker` it reads requests for as long as it lives, and sends an `Answer` to each. The channel `debugger`
-is pydevd's, and `crash` is `faulthandler`'s.
+is pydevd's, and `crash` is `faulthandler`'s. On `visit` another program sends requests, and the watcher answers.
 """
 
 import json
@@ -14,9 +14,9 @@ from . import codec
 from .codec import ProtocolError
 from .collectives import Group
 from .frames import Frame
-from .snapshot import Look, Raised
+from .snapshot import Evidence, Look, Raised
 
-Channel = Literal["event", "rank", "worker", "debugger", "crash"]
+Channel = Literal["event", "rank", "worker", "debugger", "crash", "visit"]
 Depth = Literal["counters", "stacks", "pending", "history"]
 """How deep a look goes. Each includes those before it, and the last two read the recorder."""
 
@@ -197,6 +197,22 @@ class Fingerprint(Request):
 @dataclass(frozen=True)
 class ForgetValues(Request):
     """Lets go of the values behind the references that were handed out."""
+
+
+@dataclass(frozen=True)
+class Survey(Request):
+    """From a visitor: has the watcher look at every rank. Answered with `Surveyed`."""
+
+    closely: bool = False
+    """With the recorders, the DataLoader workers and the user's files."""
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    evidence: Evidence
+    files: tuple[str, ...] = ()
+    report: Mapping[str, Any] | None = None
+    """For a job of several nodes: the verdict on the whole, if one stands."""
 
 
 @dataclass(frozen=True)

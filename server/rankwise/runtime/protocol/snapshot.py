@@ -58,6 +58,13 @@ class Worker:
     idle: bool = False
     """It waits to be given something to load."""
 
+    @classmethod
+    def at(cls, index: int, pid: int, stack: Stack) -> "Worker":
+        """A forked worker still has the frames of its rank below its own."""
+        loop = next((depth for depth, frame in enumerate(stack) if frame.function == "_worker_loop"), len(stack))
+        idle = bool(stack) and all(frame.library == "stdlib" for frame in stack[:loop])
+        return cls(index, pid, stack[: loop + 1], idle)
+
 
 @dataclass(frozen=True)
 class Unpicklable:

@@ -18,6 +18,7 @@ from rankwise.runtime.diagnosis.failure import explain_failure, first_to_fail
 from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.monitor import Limits, Monitor
 from rankwise.runtime.node.job import Job
+from rankwise.runtime.protocol.messages import Surveyed
 from rankwise.runtime.protocol.sharing import Ruling
 from rankwise.runtime.protocol.snapshot import Evidence
 from rankwise.runtime.sharing.attempt import Attempt, Received, Station
@@ -195,6 +196,11 @@ class SharedWatch(Watch):
         if verdict and has_gone_on and not _is_for_good(verdict) and not self._monitor.is_notable(evidence):
             attempt.standing_verdict = None
         return None
+
+    async def survey(self, closely: bool) -> Surveyed:
+        surveyed, attempt = await super().survey(closely), self._attempt
+        ruling = attempt.standing_verdict or attempt.failure if attempt and attempt.stands and closely else None
+        return replace(surveyed, report=ruling.report if ruling else None)
 
     async def before_signal(self) -> None:
         attempt, seen = self._shared(), self._seen

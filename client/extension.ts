@@ -2,6 +2,7 @@
 
 import * as vscode from "vscode";
 import { command } from "./commands";
+import { registerArguments } from "./debug/arguments";
 import { registerCompare } from "./debug/compare";
 import { registerHangReport } from "./debug/hang";
 import { registerLaunch } from "./debug/launch";
@@ -25,7 +26,14 @@ export function activate(context: vscode.ExtensionContext): void {
     command("fixAll", fixAll),
     command("choosePython", choosePython),
   );
-  for (const register of [registerLaunch, registerRanks, registerCompare, registerHangReport, registerDoctor]) {
+  for (const register of [
+    registerLaunch,
+    registerArguments,
+    registerRanks,
+    registerCompare,
+    registerHangReport,
+    registerDoctor,
+  ]) {
     register(context);
   }
   watchInterpreter(context, restart);

@@ -40,7 +40,7 @@ export function registerCompare(context: vscode.ExtensionContext): void {
   );
 }
 
-function table({ summary, columns, rows, notes }: Comparison) {
+function table({ summary, columns, rows, notes, taken, warning }: Comparison) {
   const varies = columns.map((_, column) => new Set(rows.map((row) => row.cells[column])).size > 1);
   const lines = rows.map(
     ({ label, odd, cells }) => html`
@@ -51,9 +51,11 @@ function table({ summary, columns, rows, notes }: Comparison) {
   );
   return html`
     <h1>${summary}</h1>
+    ${warning ? html`<p class="apart">${warning}</p>` : ""}
     <table class="values">
       <thead><tr><th></th>${columns.map((name) => html`<th scope="col">${name}</th>`)}</tr></thead>
       <tbody>${lines}</tbody>
     </table>
-    ${notes.map((note) => html`<p class="note">${note}</p>`)}`;
+    ${notes.filter((note) => note !== warning).map((note) => html`<p class="note">${note}</p>`)}
+    <p class="note">${taken} This page does not follow the ranks as they move on.</p>`;
 }

@@ -7,6 +7,7 @@ import { command } from "../commands";
 import { showError } from "../errors";
 import { bundled } from "../python/bundle";
 import { findInterpreter } from "../python/interpreter";
+import { rememberedArguments } from "./arguments";
 import { chooseGpus, gpusForLaunch } from "./gpus";
 import { DEBUG_TYPE } from "./protocol";
 
@@ -65,7 +66,7 @@ async function complete(
     if (gpus === "cancelled") return undefined;
     configuration.gpus = gpus;
   }
-  return configuration;
+  return { ...configuration, ...rememberedArguments(context, configuration) };
 }
 
 /** A shell line fixes its own number of ranks, which a choice made here would contradict. */

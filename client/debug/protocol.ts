@@ -14,6 +14,7 @@ export interface Place {
 
 export interface Rank {
   rank: number;
+  name: string;
   threadId: number | null;
   pid: number;
 }
@@ -24,6 +25,8 @@ export interface Group {
   description: string;
   collective: string | null;
   place: Place | null;
+  point: string | null;
+  companions: boolean;
   ranks: Rank[];
 }
 
@@ -31,6 +34,7 @@ export interface Ranks {
   worldSize: number;
   stepping: Stepping;
   groups: Group[];
+  warning: string | null;
 }
 
 export interface Comparison {
@@ -40,6 +44,13 @@ export interface Comparison {
   columns: string[];
   rows: { label: string; ranks: number[]; odd: boolean; cells: string[] }[];
   notes: string[];
+  taken: string;
+  warning: string | null;
+}
+
+export interface BadArguments {
+  message: string;
+  usage: string;
 }
 
 export interface Hang {

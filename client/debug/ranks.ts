@@ -34,8 +34,9 @@ export function registerRanks(context: vscode.ExtensionContext): void {
     const ranks = current();
     const thread = vscode.debug.activeStackItem?.threadId;
     const focused = ranks?.groups.flatMap((group) => group.ranks).find((rank) => rank.threadId === thread);
-    const moved = ranks?.stepping === "one" ? (focused ? `rank ${focused.rank} only` : "one rank") : "all";
+    const moved = ranks?.stepping === "one" ? (focused ? `${focused.name} only` : "one rank") : "all";
     view.description = ranks && `steps move ${moved}`;
+    view.message = ranks?.warning ?? undefined;
     void vscode.commands.executeCommand("setContext", "rankwise.stepping", ranks?.stepping);
     changed.fire(undefined);
   }
@@ -52,7 +53,9 @@ export function registerRanks(context: vscode.ExtensionContext): void {
     vscode.debug.onDidTerminateDebugSession((session) => bySession.delete(session.id) && redraw()),
     vscode.debug.onDidChangeActiveDebugSession(redraw),
     vscode.debug.onDidChangeActiveStackItem(redraw),
-    command("focusRank", (rank: number) => activeSession().customRequest("rankwise/focus", { rank })),
+    command("focusRank", (rank: number, threadId?: number) =>
+      activeSession().customRequest("rankwise/focus", { rank, threadId }),
+    ),
     command("stepOneRank", () => setStepping("one")),
     command("stepAllRanks", () => setStepping("all")),
   );
@@ -72,23 +75,26 @@ function hasStack({ state }: Group): boolean {
 function item({ group, rank }: Row): vscode.TreeItem {
   const ranks = rank ? [rank] : group.ranks;
   const focused = ranks.find(({ threadId }) => threadId === vscode.debug.activeStackItem?.threadId);
-  const row = new vscode.TreeItem(rank ? `rank ${rank.rank}` : group.label);
+  const row = new vscode.TreeItem(rank ? rank.name : group.label);
   // Groups start folded, so that 32 ranks in two places take two lines.
   if (ranks.length > 1) row.collapsibleState = vscode.TreeItemCollapsibleState.Collapsed;
-  row.id = rank ? `${group.label}/${rank.rank}` : group.label;
+  // The workers of two loaders have the same names.
+  const id = group.companions ? `${group.label}/${group.ranks[0]?.pid}` : group.label;
+  row.id = rank ? `${id}/${rank.pid}` : id;
   if (rank) {
     row.description = `pid ${rank.pid}`;
     row.iconPath = new vscode.ThemeIcon(focused ? "arrow-right" : "blank");
   } else {
     const [icon, color] = ICONS[group.state];
     // The icon says that much, and the sidebar is narrow.
-    row.description = group.description.replace(/^waiting /, "");
+    row.description = group.description.replace(/^waiting (?=in )/, "");
     row.iconPath = new vscode.ThemeIcon(icon, new vscode.ThemeColor(color));
   }
   const place = group.place && `${group.place.filename}:${group.place.row} in ${group.place.function}`;
   row.tooltip = [`${row.label}: ${group.description}`, place].filter(Boolean).join("\n");
   if (hasStack(group)) {
-    row.command = { title: "Focus", command: "rankwise.focusRank", arguments: [(focused ?? ranks[0])?.rank] };
+    const target = focused ?? ranks[0];
+    row.command = { title: "Focus", command: "rankwise.focusRank", arguments: [target?.rank, target?.threadId] };
   }
   return row;
 }

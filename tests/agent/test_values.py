@@ -1,8 +1,12 @@
 """Summaries, fingerprints and the search for what cannot be pickled, on real torch objects."""
 
 import argparse
+import collections
 import functools
+import pathlib
+import random
 import threading
+import types
 from multiprocessing.reduction import dump
 
 import pytest
@@ -13,6 +17,7 @@ from rankwise.dap.comparison import compare
 from rankwise.runtime.protocol.snapshot import Unpicklable
 
 torch = pytest.importorskip("torch")
+numpy = pytest.importorskip("numpy")
 
 
 @pytest.mark.parametrize(
@@ -75,10 +80,89 @@ def test_the_first_gradient_that_differs_is_named():
         model(torch.ones(1) * scale).backward()
     result = table(*models)
     assert result["summary"] == (
-        "The parameters are in sync, but not the gradients: rank 1 is the odd one. "
+        "The parameters are in sync, but the gradients differ between rank 0 and rank 1. "
         "The first gradient that differs is weight."
     )
-    assert result["rows"][1]["cells"] == ["2, all the same", "1 of 2 differ, first weight", "none"]
+    assert result["rows"][1]["cells"] == ["2, all the same", "1 of 2 differ from rank 0, first weight", "none"]
+
+
+def test_a_models_generators_are_compared_without_consuming_them():
+    models = [torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1)) for _ in range(2)]
+    models[1].load_state_dict(models[0].state_dict())
+    assert table(*(model.named_parameters() for model in models))["same"]
+    models[0][1].weight.data += 1
+    generators = [model.parameters() for model in models]
+    assert table(*generators)["summary"] == "x differs between rank 0 and rank 1. The first difference is in x[2]."
+    next(generators[0]), next(generators[1])
+    assert table(*generators)["summary"] == "x cannot be compared: reading a generator would consume it."
+    assert len(list(generators[0])) == 3
+
+
+class Quiet:
+    __slots__ = ("secret",)
+
+    def __init__(self, secret):
+        self.secret = secret
+
+    def __repr__(self):
+        return "Quiet"
+
+
+def optimizer_state(number):
+    weight = torch.nn.Parameter(torch.ones(1))
+    return {weight: {"momentum": number}}
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: torch.Generator().manual_seed(n),
+        random.Random,
+        numpy.random.default_rng,
+        numpy.random.RandomState,
+        lambda n: numpy.arange(5000) * (numpy.arange(5000) != 2500 + n),
+        lambda n: iter([0, n]),
+        lambda n: map(abs, [n]),
+        lambda n: {"a": n}.values(),
+        lambda n: collections.deque([n]),
+        lambda n: {frozenset({n, "a"}), (n, "b")},
+        lambda n: pathlib.Path("run") / str(n),
+        lambda n: functools.partial(max, n),
+        lambda n: lambda: n,
+        lambda n: [torch.eye(2).to_sparse() * (n + 1)],
+        lambda n: torch.optim.SGD([torch.ones(1)], lr=n + 1),
+        lambda n: [[], ()][n],
+        lambda n: [torch.float32, torch.float16][n],
+        lambda n: types.SimpleNamespace(seed=n),
+        lambda n: ValueError(n),
+        optimizer_state,
+        Quiet,
+    ],
+)
+def test_what_a_value_holds_counts_and_not_its_text(make):
+    assert table(make(0), make(0))["summary"] == "x is the same on ranks 0-1."
+    assert table(make(0), make(1))["summary"].startswith("x differs between rank 0 and rank 1.")
+
+
+def test_what_cannot_be_read_is_never_called_the_same():
+    result = table(*({"step": 1, "lock": threading.Lock()} for _ in range(2)))
+    assert not result["same"]
+    assert result["summary"].startswith("No difference was found, but x['lock'] cannot be compared: a lock does not")
+    assert table(*({"step": n, "lock": threading.Lock()} for n in range(2)))["summary"].endswith("is in x['step'].")
+    huge = [torch.zeros(1).expand(10**6, 10**6)]
+    assert table(huge, huge)["summary"].endswith("x[0] cannot be compared: it is too large.")
+
+
+def test_the_first_index_is_named_and_a_tie_blames_nobody():
+    assert table([1, 2, 3], [1, 2, 3, 4])["summary"].endswith("is in x[3].")
+    assert table([[1], [2, 3]], [[1], [2, 4], []])["summary"].endswith("is in x[1][1].")
+    assert table(1, 1, 2, 2)["summary"] == "x differs between ranks 0-1 and ranks 2-3."
+    assert table(1, 1, 2, 2, 3)["summary"] == "x differs, and no value is the usual one."
+
+
+def test_the_copy_that_is_read_while_a_gpu_waits_has_the_same_values():
+    tensor = torch.arange(60.0).view(3, 4, 5)[1:, ::2].transpose(0, 2)
+    assert torch.equal(tensors.copy_to_host(tensor), tensor)
 
 
 class Holder:

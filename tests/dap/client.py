@@ -11,7 +11,7 @@ import threading
 from pathlib import Path
 
 from tests.runtime.processes import Marked, row_of
-from tests.waiting import PATIENCE
+from tests.waiting import PATIENCE, until
 
 SCRIPTS = Path(__file__).parent / "scripts"
 
@@ -116,7 +116,7 @@ class Client:
         self.request("initialize", adapterID="rankwise", linesStartAt1=True, pathFormat="path")
         self.wait(lambda: self.events("initialized"), "initialized")
         target = {} if configuration.keys() & {"command", "module"} else {"program": str(self.script)}
-        # Under load a rank may be seconds behind, and may stand in a collective for as long.
+        # Under load a rank may be seconds behind, and may stand in a collective for as long. None gives the default.
         self.request("launch", **{"syncTimeout": PATIENCE, "hangAfter": 0, **target, **configuration})
         self.break_at(*marks)
         self.request("configurationDone")
@@ -138,9 +138,9 @@ class Client:
         self.request("continue", threadId=1)
 
     def step(self, rank, command="next", ranks=2, **arguments):
-        self.request(command, threadId=rank + 1, **arguments)
+        self.request(command, threadId=(thread := self.thread_id(rank)), **arguments)
         stop = self.next_stop(ranks)
-        assert stop["threadId"] == rank + 1, f"the focus moved\n{self.transcript()}"
+        assert stop["threadId"] == thread, f"the focus moved\n{self.transcript()}"
         return stop
 
     def finish(self, exit_code=0):
@@ -150,8 +150,28 @@ class Client:
     def thread_names(self):
         return [thread["name"] for thread in self.request("threads")["threads"]]
 
+    def thread_id(self, who):
+        """Of a rank by its number, or of any thread by its name."""
+        if isinstance(who, int):
+            return who + 1
+        (found,) = [each["id"] for each in self.request("threads")["threads"] if re.fullmatch(who, each["name"])]
+        return found
+
+    def wait_for_threads(self, *names):
+        """Each is a pattern."""
+
+        def are_listed():
+            listed = self.thread_names()
+            assert not self.events("terminated"), f"never listed: {names}\n{self.transcript()}"
+            return len(listed) == len(names) and all(map(re.fullmatch, names, listed))
+
+        until(are_listed, f"the threads {names}")
+
     def frames(self, rank):
-        return self.request("stackTrace", threadId=rank + 1)["stackFrames"]
+        return self.request("stackTrace", threadId=self.thread_id(rank))["stackFrames"]
+
+    def compare(self, expression, rank=0):
+        return self.request("rankwise/compare", expression=expression, frameId=self.frames(rank)[0]["id"])
 
     def mark_at(self, rank):
         """The mark on the line where a rank stands, or else the line."""

@@ -27,7 +27,7 @@ def test_a_tour(client):
     assert client.marks() == ["small", "small"], "rank 1 is carried through init_process_group"
     assert "gloo in place of NCCL" in client.output
 
-    client.break_at("values", "guarded", "item")
+    client.break_at("values", "guarded")
     client.resume()
     client.next_stop()
     look_at_values(client)
@@ -54,7 +54,7 @@ def test_a_tour(client):
     client.step(1)
     assert client.marks() == ["exchanged", "exchanged"]
 
-    client.break_at(("loop", {"condition": "__rank__ == 1 and step == 1"}), "item")
+    client.break_at(("loop", {"condition": "__rank__ == 1 and step == 1"}))
     client.resume()
     assert client.next_stop()["threadId"] == 2
     assert client.thread_names() == [waiting(client, 0, "all_reduce", "reduce"), "rank 1"]
@@ -78,7 +78,7 @@ def test_a_tour(client):
     client.finish()
     assert all(f"[rank {rank}] {method} [0, 1]\n" in client.output for rank in (0, 1) for method in ("fork", "spawn"))
     assert "[rank 1] finished 2 2.0" in client.output
-    assert sum(event["reason"] == "started" for event in client.events("thread")) == 2, "no worker has attached"
+    assert {event["threadId"] for event in client.events("thread")} == {1, 2}, "no worker is shown"
 
 
 def look_at_values(client):
@@ -134,6 +134,14 @@ def test_trainer(client, tmp_path):
     client.step(1)
     tops = [client.frames(rank)[0] for rank in (0, 1)]
     assert all(top["name"] == "training_step" and top["line"] > backward for top in tops)
+
+    client.request("setBreakpoints", source=source, breakpoints=[])
+    client.break_at("loss")
+    client.resume()
+    client.next_stop()
+    client.break_at()
+    client.step(0, "stepOut")
+    assert client.marks() == ["callback", "callback"], "the user's next code, and not the end of training"
     client.resume()
     client.wait(lambda: client.output.count("] finished 3") == 2, "the end of training")
 
@@ -149,12 +157,14 @@ def test_the_first_rank_to_raise_stops_while_its_peer_lives(client, way):
     assert (stop["threadId"], stop["reason"], stop["description"]) == (2, "exception", "ValueError: a bad batch")
     assert client.marks() == ["reduce", "raise"]
     assert client.locals(1)["step"]["value"] == "1"
+    assert "<string>" not in [frame["source"]["path"] for rank in (0, 1) for frame in client.frames(rank)]
     assert client.thread_names()[0] == waiting(client, 0, "all_reduce", "reduce")
     client.resume()
     client.finish(exit_code=1)
     assert len(client.focus_changes) == 2
     assert client.output.count("ValueError: a bad batch") == 1
     assert "rank 1 failed first" in client.output
+    assert "<string>" not in client.output
 
 
 def test_a_killed_rank_is_named_and_restarted_ranks_attach_again(client):
@@ -181,6 +191,9 @@ def test_comparing_ranks_and_a_deadlock_without_breakpoints(client):
     client.next_stop(3)
     assert compare("model")["summary"] == (
         "The replicas are out of sync: rank 2 is the odd one. The first parameter that differs is module.1.weight."
+    )
+    assert compare("model.parameters()")["summary"] == (
+        "model.parameters() differs: rank 2 is the odd one. The first difference is in model.parameters()[2]."
     )
     table = compare("scores")
     assert [(row["label"], row["odd"], row["cells"][:7]) for row in table["rows"]] == [

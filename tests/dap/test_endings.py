@@ -74,7 +74,7 @@ def test_a_launch_that_cannot_work_is_refused_with_the_reason(client, tmp_path):
         ({"program": PLAIN, "envFile": str(tmp_path / "bad.env")}, "bad.env:2 is not of the form"),
         ({"program": PLAIN, "python": "/no/python"}, "no Python interpreter /no/python"),
         ({"program": PLAIN, "python": "false"}, "does not work as a Python interpreter"),
-        ({"program": PLAIN, "python": bare}, f"torch is not installed in {bare}"),
+        ({"program": PLAIN, "python": bare}, f"torch is not installed in {bare}.* rankwise.python"),
         ({"module": "nothing.here", "launcher": "python"}, "finds no module nothing.here"),
     ]:
         with pytest.raises(RefusedError, match=reason):

@@ -65,3 +65,13 @@ def test_ranks_stop_together_step_together_and_finish(client, way, tmp_path):
     client.finish()
     assert all(f"[rank {rank}] finished\n" in client.output for rank in range(count))
     assert "[rank 0] step 3\n" in client.output
+
+
+def test_the_chosen_gpus_win_over_accelerates_configuration_in_a_command(client, tmp_path):
+    config = "compute_environment: LOCAL_MACHINE\ndistributed_type: 'NO'\nnum_processes: 1\ngpu_ids: '0'\n"
+    (tmp_path / "config.yaml").write_text(config)
+    (tmp_path / "show.py").write_text("import os\nprint('visible', os.environ['CUDA_VISIBLE_DEVICES'])\n")
+    command = "accelerate launch --config_file config.yaml show.py"
+    client.launch("train.py", command=command, gpus=[3], python=sys.executable, cwd=str(tmp_path))
+    client.finish()
+    assert "visible 3\n" in client.output

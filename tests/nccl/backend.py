@@ -1,7 +1,7 @@
 """Makes the model a backend of the real torch, on CPU tensors, in place of NCCL.
 
 What would be native code is here, so its frames are hidden from the agent, and it blocks only by `time.sleep`. A thread
-blocks where it would with a GPU: in `item`, `tolist` and `torch.cuda.synchronize`, in a barrier, at a group's first
+blocks where it would with a GPU: in `item`, `tolist` and `synchronize`, in a barrier, at a group's first
 use, and in `destroy_process_group`. A timeout aborts the process from another thread.
 """
 
@@ -234,5 +234,6 @@ def install(profile):
         del native._dump_fr_trace
     native._dump_nccl_trace = (lambda: _gpu.dump()) if profile == "2.3" else (lambda *flags: _gpu.dump(*flags))
     torch.Tensor.item, torch.Tensor.tolist = _synchronising(torch.Tensor.item), _synchronising(_tolist)
+    torch.cpu.Stream.synchronize = _synchronising(lambda stream: None)
     torch.cuda.synchronize = lambda: _gpu.block(list(_gpu.device.unfinished))
     dist.batch_isend_irecv = c10d.batch_isend_irecv = _batch_isend_irecv

@@ -28,6 +28,11 @@ def test_a_port_is_picked_only_for_one_node(tmp_path):
     assert "--master-port" not in command_for(tmp_path, launcherArgs="--nnodes=2").words
 
 
+def test_accelerates_configuration_does_not_override_the_chosen_gpus(tmp_path):
+    assert "--gpu_ids all" in " ".join(command_for(tmp_path, launcher="accelerate", gpus=[0, 1]).words)
+    assert "--gpu_ids" not in command_for(tmp_path, launcher="accelerate").words
+
+
 def test_accelerate_keeps_the_users_strategy(tmp_path):
     (tmp_path / "fsdp.yaml").write_text("distributed_type: FSDP\nnum_processes: 8\n")
     assert "--multi_gpu" in command_for(tmp_path, launcher="accelerate").words

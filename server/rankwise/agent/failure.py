@@ -26,6 +26,15 @@ def describe(error: BaseException, look: Look, unwinding: bool, notify: Callable
     return Failure(raised, look, stacks.sources(), _exit_codes(error))
 
 
+def is_programs_own(error: BaseException) -> bool:
+    """Whether it has come through the user's code, and is not a launcher's way of saying that ranks have failed."""
+    stack = stacks.from_traceback(error.__traceback__)
+    # A data set may be a library's, with nothing of the user's on the worker's stack.
+    is_ours = any(not stacks.library_of_frame(frame) or stacks.starts_child(frame) for frame, _ in stack)
+    is_childs = type(error).__name__ == "CalledProcessError" or _exit_codes(error) is not None
+    return isinstance(error, Exception) and is_ours and not is_childs
+
+
 def _raised_in(stack: stacks.Stack, record: Record | None) -> Collective | None:
     if not stack:
         return None

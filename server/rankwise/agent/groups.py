@@ -14,6 +14,9 @@ C10D = "torch.distributed.distributed_c10d"
 timeouts: dict[str, float] = {}
 """In seconds, by the group's name."""
 
+transfers = 0
+"""How many sends and receives the rank has started. Counted only in a debug session."""
+
 _TENSOR_ARGUMENTS = ("tensor", "input_tensor", "input")
 _ENDS = {"send": "dst", "reduce": "dst", "gather": "dst", "recv": "src", "broadcast": "src", "scatter": "src"}
 
@@ -32,6 +35,15 @@ def _sides(group: Any) -> dict[str, Side]:
     return {device: side_of(backend) for device, _, backend in parts}
 
 
+def every() -> list[Any]:
+    return list(getattr(_world(), "pg_map", ()))
+
+
+def queues(group: Any, device_type: str) -> bool:
+    """Whether the group's collectives on that type of device are only queued when their calls return."""
+    return _sides(group).get(device_type) == "device"
+
+
 def _started_in(group: Any) -> dict[Side, int]:
     devices = {side: device for device, side in _sides(group).items()}
     counts = dict.fromkeys(devices, 0)
@@ -44,7 +56,7 @@ def _started_in(group: Any) -> dict[Side, int]:
 
 def started() -> list[int]:
     """Changes whenever this rank starts a collective or creates a group, and on gloo when it sends or receives."""
-    counts = [count for group in list(getattr(_world(), "pg_map", ())) for count in _started_in(group).values()]
+    counts = [count for group in every() for count in _started_in(group).values()]
     return [getattr(_world(), "group_count", 0), *counts]
 
 

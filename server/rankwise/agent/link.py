@@ -104,7 +104,8 @@ class Responder:
 
     def hang_up(self) -> None:
         self._on_close = lambda: None
-        self._connection.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(OSError):
+            self._connection.shutdown(socket.SHUT_RDWR)
 
     def forget(self) -> None:
         """In a forked child: lets go of the socket, so that it closes when the rank itself ends."""

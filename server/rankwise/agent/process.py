@@ -7,28 +7,32 @@ import faulthandler
 import functools
 import os
 import signal
+import stat
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from ..runtime.protocol import messages
 from ..runtime.protocol.frames import STDLIB
-from ..runtime.protocol.settings import JOB_VARIABLE, OWNER_VARIABLE, Settings, rank_variables
+from ..runtime.protocol.settings import JOB_VARIABLE, OWNER_VARIABLE, Settings, rank_variables, task_variables
 from ..runtime.protocol.snapshot import Look, Raised
-from . import groups, link, recorder, stacks
-from .hooks import processes, pytorch
+from . import groups, link, recorder, stacks, tensors
+from .hooks import launching, loaders, processes, pytorch
 from .hooks.imports import ImportWatcher
 from .observer import Observer, look_at_worker
 
 if TYPE_CHECKING:
-    from .debug.debugger import Debugger
+    from .debug.attachment import Attachment
 
 _LAUNCHERS = {"torchrun", "accelerate", "accelerate-launch", "deepspeed"}
 _LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.", "deepspeed.launcher.")
 _SIGNS_OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "RAY_JOB_ID")
 _MARKS_OF_A_JOB = ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "MASTER_PORT")
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK", "SLURM_PROCID")
+_WORLD_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
+_LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 _LAST_COLLECTIVES = 500
 """How much of its recorder a rank leaves behind. More would make the end of a healthy job noticeably slower."""
 _Arguments = ParamSpec("_Arguments")
@@ -38,18 +42,18 @@ def start() -> None:
     Process(Settings.decode(os.environ[JOB_VARIABLE])).start()
 
 
-def _ignore_breakpoint(*args: Any, **kwargs: Any) -> None:
-    """pdb would find no terminal, and end the process."""
+def _script() -> str:
+    """Or the module, or the code after `-c`."""
+    return next((word for word in sys.orig_argv[1:] if not word.startswith("-")), "")
 
 
 def _is_launcher() -> bool:
-    command = next((word for word in sys.orig_argv[1:] if not word.startswith("-")), "")
-    return os.path.basename(command) in _LAUNCHERS or command.startswith(_LAUNCHER_MODULES)
+    return os.path.basename(_script()) in _LAUNCHERS or _script().startswith(_LAUNCHER_MODULES)
 
 
-def _number(variable: str) -> int | None:
-    text = os.environ.get(variable, "")
-    return int(text) if text.isdecimal() else None
+def _number(*variables: str) -> int | None:
+    """From the first of them that holds one."""
+    return next((int(text) for name in variables if (text := os.environ.get(name, "")).isdecimal()), None)
 
 
 def _has_launcher() -> bool:
@@ -89,18 +93,22 @@ class Process:
         self._last_look: Look | None = None
         """As it was when the default group was destroyed."""
         self._responder: link.Responder | None = None
-        self._debugger: Debugger | None = None
+        self._attachment: Attachment | None = None
+        self._presumed_rank: int | None = None
         self._reported: BaseException | None = None
         self._shown_by_job = False
         self._print_exception = sys.excepthook
 
     def start(self) -> None:
-        if self.settings.debugging:
-            sys.breakpointhook = _ignore_breakpoint
-        patches = processes.patches(self) | pytorch.worker_patches(self)
+        if debugging := self.settings.debugging:
+            from .debug.attachment import Attachment
+
+            self._attachment = Attachment(self.settings, debugging, self._report, self._become_presumed_rank)
+        patches = processes.patches(self) | loaders.patches(self) | launching.patches(self)
         patches |= {} if self._is_worker else pytorch.patches(self)
         ImportWatcher(patches, self._cannot_patch).install()
         if self._is_worker:
+            self._stand_by_as_script()
             return
         sys.excepthook = self._on_uncaught
         atexit.register(self.leave)
@@ -113,12 +121,38 @@ class Process:
         rank = _number("RANK")
         if rank is not None and rank_variables(os.environ) != self.settings.inherited:
             self.become_rank(rank)
-        elif self.settings.debugging and self.settings.debugging.single_process:
+        elif debugging and debugging.single_process:
             self.become_rank(0)
+        elif debugging:
+            if task_variables(os.environ) != debugging.inherited:
+                self._presumed_rank = _number(*_RANK_VARIABLES)
+            self._stand_by_as_script()
+
+    def _stand_by_as_script(self) -> None:
+        """A child of `multiprocessing` starts with `-c`, and stands by only once it has imported the script again."""
+        if "-c" not in sys.orig_argv[: -len(sys.argv) or None]:
+            self._stand_by()
+
+    @_harmless
+    def _stand_by(self, index: int | None = None, never_run: Collection[tuple[str, str]] = ()) -> None:
+        if self._attachment:
+            owner = _number(OWNER_VARIABLE) if self._is_worker else None
+            script = os.path.basename(_script() if sys.argv[0] in ("-c", "-m") else sys.argv[0])
+            with contextlib.suppress(OSError):  # The session is over.
+                self._attachment.stand_by(messages.CompanionArrival(owner, index, script), never_run)
+
+    def _become_presumed_rank(self) -> None:
+        """A task of srun or mpirun may be a launcher, so it counts as a rank only once it has to be shown."""
+        if self._presumed_rank is not None:
+            self.become_rank(self._presumed_rank)
 
     @property
     def is_rank(self) -> bool:
         return self._rank is not None
+
+    @property
+    def is_debugged(self) -> bool:
+        return self.is_rank and self._attachment is not None and self._attachment.debugger is not None
 
     def notify(self, text: str) -> None:
         link.tell(self.settings, messages.Notice(text))
@@ -134,13 +168,16 @@ class Process:
         os.environ[OWNER_VARIABLE] = str(os.getpid())
         debugging = self.settings.debugging
         debugged = debugging is not None and (debugging.ranks is None or rank in debugging.ranks)
-        sizes = _number("WORLD_SIZE"), _number("LOCAL_WORLD_SIZE")
+        sizes = _number(*_WORLD_SIZE_VARIABLES), _number(*_LOCAL_SIZE_VARIABLES)
+        if "RANK" in os.environ or rank != self._presumed_rank:  # The others would count an outer launcher's tasks.
+            sizes = _number("WORLD_SIZE"), _number("LOCAL_WORLD_SIZE")
         restarts, marks = _number("TORCHELASTIC_RESTART_COUNT"), tuple(map(os.environ.get, _MARKS_OF_A_JOB))
-        arrival = messages.Arrival(os.getppid(), rank, *sizes, STDLIB, debugged, launched, restarts, marks)
+        outlets = (self._outlet(1), self._outlet(2))
+        arrival = messages.Arrival(os.getppid(), rank, *sizes, STDLIB, debugged, launched, restarts, marks, outlets)
         receipt = link.tell(self.settings, arrival)
         if receipt is None:
             return
-        self._redirect(receipt.pipes)
+        self._redirect(receipt.pipes, outlets)
         quick: dict[type[messages.Request], Callable[[Any], Any]] = {
             messages.TakeLook: Observer(self._recorder).look,
             messages.ListSources: lambda _: stacks.sources(),
@@ -152,15 +189,10 @@ class Process:
             slow = Inspector().handlers()
         self._responder = link.Responder(link.connect(self.settings, "rank"), quick, slow, self._on_job_gone)
         self._record_crashes()
-        if debugging and debugged:
-            from .debug import debugpy_loader
-
-            debugpy_loader.load(debugging.debugpy)
-            from .debug.debugger import Debugger
-
-            self._debugger = Debugger(debugging, rank, self._report)
-            quick |= self._debugger.handlers()
-            self._debugger.attach(link.connect(self.settings, "debugger"))
+        if self._attachment:
+            tensors.has_unfinished_collective = self._recorder.has_unfinished_on_device
+            quick[messages.ListAwaitedWorkers] = lambda _: loaders.awaited_workers()
+            self._attachment.serve_rank(rank, quick, debugged)
 
     @_harmless
     def join_group(self, rank: int, world_size: int) -> None:
@@ -171,8 +203,8 @@ class Process:
         self.become_rank(known, _has_launcher())
         self._rank, self._in_group, self._last_look = known, True, None
         self._recorder.reopen()
-        if self._debugger:
-            self._debugger.renumber(known)
+        if self._attachment and self._attachment.debugger:
+            self._attachment.debugger.renumber(known, is_rank=True)
         size = world_size if world_size > 0 else _number("WORLD_SIZE")
         link.tell(self.settings, messages.JoinedGroup(known, size, groups.describe()))
 
@@ -199,25 +231,31 @@ class Process:
         return self._last_look or Look()
 
     @_harmless
-    def become_worker(self, index: int) -> None:
+    def become_worker(self, index: int, loop_functions: Collection[tuple[str, str]]) -> None:
         """A rank that waits for its DataLoader is shown with the stacks of the loader's workers."""
         self._is_loader_worker = True
-        if (owner := _number(OWNER_VARIABLE)) is not None:
+        if self._attachment:
+            self._stand_by(index, loop_functions)
+        elif (owner := _number(OWNER_VARIABLE)) is not None:
             with contextlib.suppress(OSError):  # The watcher has gone.
                 connection = link.connect(self.settings, "worker")
                 link.send(connection, messages.WorkerArrival(owner, index))
                 self._responder = link.Responder(connection, {messages.TakeLook: look_at_worker}, {}, lambda: None)
 
+    def become_child(self) -> None:
+        if self._rank is None:
+            self._stand_by()
+
     @_harmless
     def become_launcher(self, children: int) -> None:
         """A script that spawns the ranks may have been given `RANK` as the number of its node."""
         if self._rank is not None and not self._in_group and "LOCAL_RANK" not in os.environ:
+            if self.is_debugged:
+                self._stand_by()  # First, so that its debugger has somewhere to go.
             link.tell(self.settings, messages.Deregister())
-            if self._debugger:
-                self._debugger.detach()
             if self._responder:
                 self._responder.hang_up()
-            self._rank = self._debugger = self._responder = None
+            self._rank = self._presumed_rank = self._responder = None
             del os.environ[OWNER_VARIABLE]
         if self._rank is None and not self._is_worker:
             link.tell(self.settings, messages.Spawning(children))
@@ -228,15 +266,23 @@ class Process:
             return (status.st_dev, status.st_ino) == self._streams[descriptor - 1]
         return False
 
-    def _redirect(self, paths: tuple[str, ...]) -> None:
+    def _outlet(self, descriptor: int) -> str | None:
+        with contextlib.suppress(OSError):
+            is_piped = stat.S_ISFIFO(os.fstat(descriptor).st_mode) and not self._is_jobs_stream(descriptor)
+            if is_piped and self.settings.tethered and sys.platform == "linux":
+                return f"/proc/{os.getpid()}/fd/{descriptor}"
+        return None
+
+    def _redirect(self, paths: tuple[str, ...], outlets: tuple[str | None, ...]) -> None:
         """Gives the rank pipes of its own, which native code and its workers write to as well."""
-        for descriptor, path in enumerate(paths, start=1):
-            if self._is_jobs_stream(descriptor):
+        for descriptor, (path, outlet) in enumerate(zip(paths, outlets, strict=False), start=1):
+            if path and (outlet or self._is_jobs_stream(descriptor)):
                 pipe = os.open(path, os.O_WRONLY)
                 os.dup2(pipe, descriptor)
                 os.close(pipe)
-                status = os.fstat(descriptor)
-                self._streams[descriptor - 1] = (status.st_dev, status.st_ino)
+                if not outlet:
+                    status = os.fstat(descriptor)
+                    self._streams[descriptor - 1] = (status.st_dev, status.st_ino)
 
     def _record_crashes(self) -> None:
         """An abort in native code leaves no traceback, and no time to ask."""
@@ -249,15 +295,13 @@ class Process:
 
     @_harmless
     def _after_fork(self) -> None:
+        self._presumed_rank = None
         if self._rank is None:
             return
         self._rank, self._is_worker = None, True
         if self._responder:
             self._responder.forget()
-        if self._debugger:
-            self._debugger.forget()
-            sys.breakpointhook = _ignore_breakpoint
-        self._responder = self._debugger = None
+        self._responder = None
 
     def _on_uncaught(self, kind: type[BaseException], error: BaseException, traceback: TracebackType | None) -> None:
         if not self.hand_over(error) or self._print_exception is not sys.__excepthook__:
@@ -287,8 +331,26 @@ class Process:
 
     @_harmless
     def stop_at(self, error: BaseException) -> None:
-        if self._debugger:
-            self._debugger.stop_at(error)
+        from . import failure
+
+        # A launcher's exception only repeats that a rank has failed.
+        if self._attachment and (self.is_rank or failure.is_programs_own(error)):
+            self._attachment.stop_at(error)
+
+    def stop_in_worker(self, error: BaseException) -> bool:
+        with contextlib.suppress(Exception):
+            return self._is_loader_worker and self._attachment is not None and self._attachment.stop_at(error)
+        return False
+
+    def pass_over(self, error: BaseException) -> None:
+        if self._attachment and self._attachment.debugger:
+            self._attachment.debugger.pass_over(error)
+
+    def refuse_arguments(self, message: str, usage: str) -> bool:
+        if self._is_worker or _is_launcher():
+            return False
+        receipt = link.tell(self.settings, messages.BadArguments(message, usage))
+        return receipt is not None and receipt.shown and self._is_jobs_stream(2)
 
     def _report(self, error: BaseException) -> None:
         if error is self._reported or self._is_worker or not isinstance(error, Exception):

@@ -153,6 +153,9 @@ class Recorder:
                     counters += [int(status["last_enqueued_collective"]), int(status["last_completed_collective"])]
         return counters
 
+    def has_unfinished_on_device(self) -> bool:
+        return any(each.side == "device" for each in self.read(0).pending) if "device" in self._readable() else False
+
     @property
     def fingerprint(self) -> object:
         """Of the last reading. Where there are no counters, only this shows that sends or receives have gone on."""

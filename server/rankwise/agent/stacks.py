@@ -27,6 +27,11 @@ def library_of_frame(frame: FrameType) -> str | None:
     return "torch" if module_of(frame).startswith("torch.") else library_of(frame.f_code.co_filename)
 
 
+def starts_child(frame: FrameType) -> bool:
+    """Whether a child of `multiprocessing` begins here. If it was forked, the frames below are its parent's."""
+    return frame.f_code.co_name == "_bootstrap" and module_of(frame) == "multiprocessing.process"
+
+
 def from_frame(frame: FrameType | None) -> Stack:
     stack = []
     while frame is not None:

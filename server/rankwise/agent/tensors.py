@@ -1,11 +1,12 @@
 """Looks at tensors without copying them whole, waiting for a device, or communicating."""
 
+import contextlib
 import itertools
 import math
 import struct
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 _SHOWN_WHOLE = 16
@@ -16,7 +17,24 @@ _QUICK = 1 << 24
 """The most elements that are scanned just to show a value."""
 _GPU_PATIENCE = 1.0
 
+_LARGEST_COPY = 1 << 28
+"""In bytes."""
+
 _busy_at: dict[Any, float] = {}
+_waiting: list[None] = []
+
+has_unfinished_collective: Callable[[], bool] = bool
+"""On a GPU. A debugged rank sets this."""
+
+
+@contextlib.contextmanager
+def waiting_for_peers() -> Iterator[None]:
+    """Around a wait for a stream in which nothing is queued behind the collective."""
+    _waiting.append(None)
+    try:
+        yield
+    finally:
+        _waiting.pop()
 
 
 def is_tensor(value: Any) -> bool:
@@ -31,7 +49,32 @@ def is_shard(tensor: Any) -> bool:
 
 
 def _local(tensor: Any) -> Any:
-    return getattr(tensor, "_local_tensor", tensor).detach()
+    local = getattr(tensor, "_local_tensor", tensor).detach()
+    return copy_to_host(local) if local.is_cuda and _is_held_up() else local
+
+
+def _is_held_up() -> bool:
+    """Then even a kernel on another stream may block, as CUDA loads it for its first use."""
+    return bool(_waiting) or has_unfinished_collective()
+
+
+def _span(tensor: Any) -> int:
+    """How many elements of its storage lie between its first and its last."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * stride for size, stride in steps) if tensor.numel() else 0
+
+
+def _idle_stream(device: Any) -> Any:
+    """torch hands out streams from a pool of 32, of which NCCL has some."""
+    streams = (sys.modules["torch"].cuda.Stream(device) for _ in range(32))
+    return next((stream for stream in streams if stream.query()), None)
+
+
+def copy_to_host(tensor: Any) -> Any:
+    """As one block of memory, which takes no kernel, and on a stream that waits for no collective."""
+    with sys.modules["torch"].cuda.stream(_idle_stream(tensor.device) if tensor.is_cuda else None):
+        block = tensor.as_strided((_span(tensor),), (1,)).to("cpu", copy=True)
+    return block.as_strided(tensor.shape, tensor.stride())
 
 
 def unreadable(tensor: Any) -> str | None:
@@ -43,9 +86,15 @@ def unreadable(tensor: Any) -> str | None:
         return "no dense values"
     if local.numel() and not local.untyped_storage().size():
         return "storage freed"
-    if local.is_cuda and not _goes_idle(torch.cuda.current_stream(local.device)):
-        return "the GPU is busy"
-    return None
+    return "the GPU is busy" if local.is_cuda and not _is_within_reach(local) else None
+
+
+def _is_within_reach(tensor: Any) -> bool:
+    # A rank's own work ends by itself, and is given time to. What is queued behind a collective may change the tensor.
+    settled = _goes_idle(sys.modules["torch"].cuda.current_stream(tensor.device)) or bool(_waiting)
+    if not settled or not _is_held_up():
+        return settled
+    return _span(tensor) * tensor.element_size() <= _LARGEST_COPY and _idle_stream(tensor.device) is not None
 
 
 def _goes_idle(stream: Any) -> bool:

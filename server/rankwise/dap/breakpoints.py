@@ -1,77 +1,176 @@
-"""The session's breakpoints, which every rank gets: those that run now, and those that attach later."""
+"""The session's breakpoints, which every debugged process gets: those that run now, and those that attach later."""
 
 import asyncio
+import contextlib
 import itertools
 import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
 
 from rankwise.dap.editor import Editor
 from rankwise.dap.member import Member
+from rankwise.dap.sites import SourceFile, syntax_error
 from rankwise.dap.wire import Message, RequestError
+from rankwise.runtime.node.companion import Companion
+from rankwise.runtime.node.link import RankError
+from rankwise.runtime.protocol.messages import SetTripwire, Site
 
 FILTERS = [
     {"filter": "raised", "label": "Raised Exceptions", "default": False},
     {"filter": "uncaught", "label": "Uncaught Exceptions", "default": True},
     {"filter": "userUnhandled", "label": "User Uncaught Exceptions", "default": False},
 ]
+_TRACING_FILTERS = {"raised", "userUnhandled"}
+"""These need the debugger in a worker from its start."""
 
 _Key = tuple[str, str | None]
 """The request that sets some breakpoints, and their file."""
 
+_EXCEPTIONS: _Key = ("setExceptionBreakpoints", None)
 _CONFIRMED_WITHIN = 2.0
+
+
+@dataclass
+class _Breakpoint:
+    id: int
+    name: str
+    """Such as `at train.py:12`."""
+    site: Site
+    line: int | None
+    obstacle: str | None
+    """Why it cannot fire, as far as the file and the request show."""
+    error: str | None = None
+    """From evaluating its condition."""
+    works: bool = False
+    """It has been hit, or its condition has been evaluated, whatever stood against it."""
 
 
 class Breakpoints:
     def __init__(self, editor: Editor) -> None:
         self._editor = editor
-        self._requests: dict[_Key, Message] = {("setExceptionBreakpoints", None): {"filters": ["uncaught"]}}
-        self._shown: dict[_Key, list[Message]] = {}
+        self._requests: dict[_Key, Message] = {_EXCEPTIONS: {"filters": ["uncaught"]}}
+        self._breakpoints: dict[_Key, list[_Breakpoint]] = {}
         self._numbers = itertools.count(1)
-        self._ours: dict[Member, dict[int, int]] = {}
-        """For each rank that is told of changes, our ids by its own."""
+        self._ours: dict[Member, dict[int, _Breakpoint]] = {}
+        """For each process that is told of changes, the breakpoints by its own ids."""
+        self._companions: list[Companion] = []
+        self._obstacle: str | None = None
+        self._said: set[str] = set()
 
     async def set(self, command: str, arguments: Message) -> Message:
         path = arguments["source"].get("path") if command == "setBreakpoints" else None
         if command == "setBreakpoints" and not path:
             raise RequestError("Breakpoints can only be set in a file.")
-        key = (command, path)
-        wanted = arguments.get("breakpoints") or []
-        # No rank may be there yet to ask. The first that is corrects this.
-        exists = (
-            {"verified": True}
-            if path is None or os.path.isfile(path)
-            else {"verified": False, "message": "No such file."}
-        )
-        shown = [{"id": next(self._numbers), **exists, **({"line": each["line"]} if path else {})} for each in wanted]
-        self._requests[key], self._shown[key] = arguments, shown
-        if sent := [self._send(member, key, announce=False) for member in self._ours]:
+        key, wanted = (command, path), arguments.get("breakpoints", []) if command != _EXCEPTIONS[0] else []
+        file = SourceFile(path) if path and wanted else None
+        for member in self._ours if key != _EXCEPTIONS else ():
+            member.baseline = None
+        self._requests[key] = arguments
+        self._breakpoints[key] = made = [self._make(each, path, file) for each in wanted]
+        sent: list[asyncio.Future[Any]] = [self._send(member, key, announce=False) for member in self._ours]
+        sent += [asyncio.create_task(self._tell(companion)) for companion in self._companions]
+        if sent:
             # A rank whose GIL is held takes them when it can.
             await asyncio.wait(sent, timeout=_CONFIRMED_WITHIN)
-        return {} if command == "setExceptionBreakpoints" else {"breakpoints": shown}
+        for each in made:
+            self._say(each)
+        return {} if key == _EXCEPTIONS else {"breakpoints": list(map(self._shown, made))}
+
+    def _make(self, wanted: Message, path: str | None, file: SourceFile | None) -> _Breakpoint:
+        number, error = next(self._numbers), syntax_error(wanted)
+        if not (path and file):
+            return _Breakpoint(number, f"on {wanted['name']}", Site(None, 0, (wanted["name"],)), None, None, error)
+        line = wanted["line"]
+        return _Breakpoint(
+            number, f"at {os.path.basename(path)}:{line}", file.site(line), line, file.obstacle(line), error
+        )
+
+    def _all(self) -> list[_Breakpoint]:
+        return [each for made in self._breakpoints.values() for each in made]
+
+    def _shown(self, breakpoint: _Breakpoint) -> Message:
+        reason = self._obstacle or (None if breakpoint.works else breakpoint.obstacle or breakpoint.error)
+        shown = {"id": breakpoint.id, "verified": reason is None, "line": breakpoint.line, "message": reason}
+        return {name: value for name, value in shown.items() if value is not None}
+
+    @contextlib.contextmanager
+    def _changing(self, breakpoints: list[_Breakpoint], announce: bool = True) -> Iterator[None]:
+        before = list(map(self._shown, breakpoints))
+        yield
+        for each, shown in zip(breakpoints, before, strict=True):
+            if announce and self._shown(each) != shown:
+                self._editor.event("breakpoint", reason="changed", breakpoint=self._shown(each))
+
+    def _say(self, breakpoint: _Breakpoint, who: str = "") -> None:
+        """Once, though every rank finds it, and the editor sends all of a file's breakpoints with each change."""
+        if breakpoint.error and (said := f"{breakpoint.name} {breakpoint.error}") not in self._said:
+            self._said.add(said)
+            text = f"rankwise: the breakpoint {breakpoint.name} does not stop{who}. {breakpoint.error}\n"
+            self._editor.output("console", text)
+
+    def set_obstacle(self, reason: str | None) -> None:
+        """Something that keeps every breakpoint from firing."""
+        with self._changing(self._all()):
+            self._obstacle = reason
+
+    def start_run(self, obstacle: str | None) -> None:
+        """What an earlier run has found out about conditions may no longer hold."""
+        self._said = {said for said in self._said if "is no Python expression" in said}
+        self.set_obstacle(obstacle)
 
     def give_to(self, member: Member) -> None:
         self._ours[member] = {}
+        self.set_obstacle(None)
         for key in self._requests:
             self._send(member, key, announce=True)
 
     def forget(self, member: Member) -> None:
         self._ours.pop(member, None)
 
+    async def stand_by(self, companion: Companion) -> None:
+        """Keeps it told of where the breakpoints are."""
+        self._companions = [*(each for each in self._companions if not each.gone), companion]
+        await self._tell(companion)
+
+    async def _tell(self, companion: Companion) -> None:
+        exceptions = self._requests[_EXCEPTIONS]
+        filters = {*exceptions["filters"], *(each["filterId"] for each in exceptions.get("filterOptions", ()))}
+        wanted = SetTripwire(
+            tuple(each.site for each in self._all()),
+            always=companion.index is not None and not filters.isdisjoint(_TRACING_FILTERS),
+            on_exception="uncaught" in filters,
+            on_call=True,
+        )
+        rank = companion.owner.number if companion.owner else None
+        with contextlib.suppress(RankError):
+            await companion.ask(replace(wanted, rank=rank) if companion.is_debugged else SetTripwire())
+
     def hit(self, member: Member, native_ids: list[int]) -> list[int]:
         ours = self._ours.get(member, {})
-        return [ours[each] for each in native_ids if each in ours]
+        hit = [ours[each] for each in native_ids if each in ours]
+        with self._changing(hit):
+            for each in hit:
+                each.works = True
+        return [each.id for each in hit]
+
+    def note_condition(self, member: Member, native_id: int, error: str | None) -> None:
+        """A name may be unbound only on the first pass, so a condition that has once been evaluated stays red."""
+        if breakpoint := self._ours.get(member, {}).get(native_id):
+            with self._changing([breakpoint]):
+                breakpoint.works |= error is None
+                if error and not breakpoint.error:
+                    breakpoint.error = f"Its condition raised {error}"
+                    self._say(breakpoint, f" where its condition fails, as on {member.name}")
 
     def _send(self, member: Member, key: _Key, announce: bool) -> asyncio.Future[Message]:
-        shown, ours = self._shown.get(key, []), self._ours[member]
+        made, ours = self._breakpoints.get(key, []), self._ours[member]
 
-        def confirm(response: asyncio.Future[Message]) -> None:
-            for mine, theirs in zip(shown, (response.result().get("body") or {}).get("breakpoints", ()), strict=False):
-                ours[theirs["id"]] = mine["id"]
-                facts = {name: theirs[name] for name in ("verified", "line", "message") if theirs.get(name) is not None}
-                if not facts.items() <= mine.items():
-                    mine |= facts
-                    if announce:
-                        self._editor.event("breakpoint", reason="changed", breakpoint=mine)
+        def confirm(response: Message) -> None:
+            with self._changing(made, announce):
+                for mine, theirs in zip(made, (response.get("body") or {}).get("breakpoints", ()), strict=False):
+                    ours[theirs["id"]] = mine
+                    mine.line = theirs.get("line") or mine.line
+                    mine.obstacle = mine.obstacle or (None if theirs["verified"] else theirs.get("message"))
 
-        response = member.send(key[0], **self._requests[key])
-        response.add_done_callback(confirm)
-        return response
+        return member.send_then(confirm, key[0], self._requests[key])

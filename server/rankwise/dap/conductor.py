@@ -2,31 +2,30 @@
 
 Each request to move starts a `_Move`. Ranks that stop are held in silence until the others have stopped too, or are
 blocked, or have had their time. Then the move is announced, with one rank in focus. Whatever happens after that is
-shown without taking the focus.
+shown without taking the focus, and a rank that has missed a stop makes it up (see `latecomers`).
+
+Time comes from a clock that is given, and what running ranks do from a `Lookout`, so that the decisions can be tested.
 """
 
 import asyncio
 import contextlib
-import time
-from collections.abc import Callable, Coroutine
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Coroutine
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rankwise.dap import moves
+from rankwise.dap import alignment, latecomers, moves
+from rankwise.dap.latecomers import Departure
 from rankwise.dap.member import Member, Stop
+from rankwise.dap.sightings import UNRECORDED_WAIT, Lookout, Sighting
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import RequestError
 from rankwise.runtime.diagnosis.causes import is_follow_on
-from rankwise.runtime.diagnosis.graph import WaitGraph
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.link import RankError
 from rankwise.runtime.protocol.frames import Frame, Stack, without_plumbing
 from rankwise.runtime.protocol.messages import CatchUp, Follow, ForgetValues, Pause, Release
-from rankwise.runtime.protocol.snapshot import Evidence
 
 _FIRST_LOOK, _SLOWEST_LOOK = 0.05, 0.25
-_UNRECORDED_WAIT = 0.5
-"""How long a rank must stand in a wait that the recorder does not number, before it counts as blocked."""
 _ATTACH_WITHIN = 20.0
 """Ranks of one launcher start seconds apart. `syncTimeout` counts from when they are all there."""
 
@@ -41,27 +40,43 @@ class _Move:
     out: bool = False
     reason: str = "blocked"
     """What the editor is told, if the rank in focus turns out to be blocked."""
-    started_at: float = field(default_factory=time.monotonic)
+    started_at: float = 0.0
     gathering_since: float | None = None
     announced: bool = False
 
 
 class Conductor:
-    def __init__(self, job: Job, threads: Threads, sync_timeout: float, on_show: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        job: Job,
+        threads: Threads,
+        lookout: Lookout,
+        sync_timeout: float,
+        on_show: Callable[[], None],
+        clock: Callable[[], float],
+    ) -> None:
         """`on_show` is called before ranks are shown in a new state."""
         self.focus: Member | None = None
-        self._job, self._threads, self._sync_timeout, self._on_show = job, threads, sync_timeout, on_show
+        self.stop_number = 0
+        """How many stops have been announced."""
+        self._job, self._threads, self._lookout = job, threads, lookout
+        self._sync_timeout, self._on_show, self._clock = sync_timeout, on_show, clock
         self._move = _Move("run")
-        self._awaited: dict[int, set[int]] = {}
-        self._changed_at = self._joined_at = time.monotonic()
+        self._awaited: dict[int, Collection[int]] = {}
+        self._changed_at = self._joined_at = clock()
         """What a rank was seen doing before the last stop or move says nothing about now."""
+        self._changes = 0
+        self._dismissed: set[tuple[Stack, object]] = set()
+        """The workers' exceptions that the user has gone on from."""
         self._stepped_from: set[Frame] = set()
         """Since the last `continue`."""
         self._stirred = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
 
     def resume(self, thread_id: int, alone: bool) -> None:
-        members = [self._threads.find(thread_id)[0]] if alone else list(self._threads.members)
+        members = [self._threads.find(thread_id)[0]] if alone else list(self._threads.everyone)
+        if not alone:
+            self._note_departure(self._threads.stops(), "continue")
         self._begin(_Move("run", self.focus, alone=alone), thread_id, members)
         self._stepped_from.clear()
         for member in members:
@@ -70,10 +85,21 @@ class Conductor:
             for stop in list(member.stops.values()):
                 self._let_go(stop, "continue")
 
+    def _note_departure(self, stops: list[Stop], command: str) -> None:
+        """For the ranks that are still on their way to these stops."""
+        left = [stop for stop in stops if stop.announced and _is_shared(stop)]
+        if late := [member for member in self._free() if not member.companion]:
+            departures = {stop.position.site: self._departure(stop, command) for stop in left}
+            for member in late:
+                member.missed += departures.values()
+
+    def _departure(self, stop: Stop, command: str) -> Departure:
+        return Departure(stop.stack, alignment.since(stop.position, stop.member.baseline), command)
+
     def step(self, command: str, thread_id: int, alone: bool) -> None:
         focus, stop = self._threads.find(thread_id)
         if stop is None and self._threads.shown.get(thread_id) is not focus:
-            raise RequestError(f"rank {focus.number} is running. Pause it first.")
+            raise RequestError(f"{focus.name} is running. Pause it first.")
         origin = stop.stack if stop else without_plumbing(focus.stack)
         blocked = [subject for subject in self._threads.shown.values() if isinstance(subject, Member)]
         blocked = [member for member in blocked if not member.stops]
@@ -84,11 +110,14 @@ class Conductor:
                 other
                 for other in self._threads.stops()
                 if other.member is not focus
+                and bool(other.member.companion) == bool(focus.companion)
                 and moves.same_place(other.stack, origin)
                 and (other.reason != "exception" or (stop is not None and stop.reason == "exception"))
             ]
         beside = [member for member in blocked if moves.same_place(without_plumbing(member.stack), origin)]
         movers = list(dict.fromkeys([focus, *(each.member for each in stops), *([] if stop or alone else beside)]))
+        if not alone:
+            self._note_departure(stops, command)
         self._begin(_Move("step", focus, movers, origin, alone, out=command == "stepOut"), thread_id, [focus])
         self._stepped_from.update(origin[:1])
         for member in [*movers, *blocked]:
@@ -112,14 +141,18 @@ class Conductor:
             await member.rank.ask(Follow(depth, out=move.out and depth == len(move.origin)))
 
     def pause(self, thread_id: int | None, reason: str = "pause") -> None:
-        focus = next((member for member in self._threads.members if member.thread_id == thread_id), self.focus)
-        self._move = _Move("pause", focus, reason=reason, gathering_since=time.monotonic())
+        focus = next((member for member in self._threads.everyone if member.thread_id == thread_id), self.focus)
+        self._move = _Move("pause", focus, reason=reason, started_at=self._clock(), gathering_since=self._clock())
+        for member in self._threads.members:
+            member.missed = []
         self._interrupt_the_free()
         self._stir()
 
     def _interrupt_the_free(self) -> None:
         """Repeated until they stop: a rank cannot be paused before it has attached, or has left its last stop."""
         for member in self._free():
+            if member.companion and member is not self._move.focus:
+                continue  # It goes on until it needs its rank.
             member.expected = True
             if member.ready:
                 self._later(member.rank.ask(Pause()))
@@ -127,17 +160,18 @@ class Conductor:
     def show_focused(self, member: Member) -> None:
         subject = member.stop or self._threads.shown.get(member.thread_id)
         if subject is None:
-            raise RequestError(f"rank {member.number} is running. Pause it to see where it is.")
+            raise RequestError(f"{member.name} is running. Pause it to see where it is.")
         self.focus = member
         self._threads.show(subject, focus=True)
 
     def joined(self, member: Member) -> None:
         """Its debugger is ready."""
-        self._joined_at = time.monotonic()
-        self._stir()
+        if not member.companion:
+            self._joined_at = self._clock()
+            self._stir()
 
     def left(self) -> None:
-        if not self._threads.shown and not any(each.stops or each.expected for each in self._threads.members):
+        if not self._threads.shown and not any(each.stops or each.expected for each in self._threads.everyone):
             self._move = _Move("run")  # Nothing is left of the last move, so the next stop is news.
         self._stir()
 
@@ -146,14 +180,34 @@ class Conductor:
         raised = member.rank.raised
         # Its peers' lost connections are no news to someone who has just let the first failure take its course.
         echo = stop.reason == "exception" and raised and is_follow_on(raised) and self._failed_before(member)
-        if echo or (stop.reason in ("step", "pause") and not member.expected):
+        if echo or (member.companion and stop.reason == "exception" and _exception_of(stop) in self._dismissed):
             self._let_go(stop, "continue")
+            return
+        if stop.reason in ("step", "pause") and not member.expected:
+            self._let_go(stop, "continue")
+            return
+        if member.missed and self._makes_up(stop):
             return
         if self._move.kind == "pause" and stop.reason == "step":
             stop.event["reason"] = "pause"
-        member.expected, member.blocked = False, None
+        member.expected, member.blocked, member.coming = False, None, None
         member.values.clear()
         self._stir()
+
+    def _makes_up(self, stop: Stop) -> bool:
+        """Moves a rank on from a stop that the others have left."""
+        member, move = stop.member, self._move
+        position = alignment.since(stop.position, member.baseline)
+        missed = member.missed if _is_shared(stop) else []
+        command, member.missed = latecomers.make_up(missed, stop.stack, position, is_landing=stop.reason == "step")
+        if command is None:
+            return False
+        member.expected, member.blocked = command != "continue", None
+        if member.expected and move.kind == "step" and member not in move.movers:
+            move.movers.append(member)
+        self._let_go(stop, command)
+        self._stir()
+        return True
 
     def _failed_before(self, member: Member) -> bool:
         others = [rank for rank in self._job.ranks if rank is not member.rank]
@@ -161,18 +215,32 @@ class Conductor:
         return any((rank.raised or rank.exit_code) and rank not in held for rank in others)
 
     def _begin(self, move: _Move, thread_id: int, moved: list[Member]) -> None:
-        self._move, self.focus = move, move.focus
+        self._move, self.focus, move.started_at = move, move.focus, self._clock()
+        self._note_baselines()
+        self._dismissed.update(_exception_of(stop) for stop in self._threads.stops() if stop.reason == "exception")
         if not move.alone:
             self._threads.hide_all(thread_id)
-        for member in moved if move.alone else self._threads.members:
+        for member in moved if move.alone else self._threads.everyone:
             for each in {member.thread_id, *(stop.thread_id for stop in member.stops.values())}:
                 self._threads.hide(each)
             if member.blocked:
                 self._forget_values(member)
-            member.blocked = None
-        self._awaited.clear()
-        self._changed_at = time.monotonic()
+            member.blocked = member.coming = None
+        self._note_change()
         self._stirred.set()
+
+    def _note_baselines(self) -> None:
+        """Ranks that leave one line together have passed every breakpoint equally often, as far as it matters."""
+        ranks = self._threads.members
+        stops = [stop for member in ranks if (stop := member.stop)]
+        on_one_line = len(stops) == len(ranks) and len({stop.position.site for stop in stops}) == 1
+        if on_one_line and not self._threads.differences(ranks):
+            for stop in stops:
+                stop.member.baseline = stop.position.passes
+
+    def _note_change(self) -> None:
+        self._changed_at, self._awaited = self._clock(), {}
+        self._changes += 1
 
     def _forget_values(self, member: Member) -> None:
         """The agent keeps what it has shown of a blocked rank alive, and that may be GPU memory."""
@@ -197,81 +265,82 @@ class Conductor:
 
     def _stir(self) -> None:
         """What a rank did on its way here may have released others, so they have to be looked at again."""
-        self._changed_at, self._awaited = time.monotonic(), {}
-        for member in self._threads.members:
+        self._note_change()
+        for member in self._threads.everyone:
             if self._threads.shown.get(member.thread_id) is not member:
                 member.blocked = None
         self._stirred.set()
-        self._review()
+        self.review()
 
     async def run(self) -> None:
         """Looks at the ranks that are not held, for as long as something depends on whether they are blocked."""
         while True:
             self._stirred.clear()
             holding = bool(self._threads.stops() or self._threads.shown) or self._move.kind != "run"
-            if not holding or all(member.stops for member in self._threads.members):
+            if not holding or not any(map(_is_watched, self._threads.everyone)):
                 if holding and not self._move.announced:
                     await asyncio.sleep(_FIRST_LOOK)  # Only for ranks that have yet to attach.
-                    self._review()
+                    self.review()
                 else:
                     await self._stirred.wait()
                 continue
-            await asyncio.sleep(min(_SLOWEST_LOOK, _FIRST_LOOK + (time.monotonic() - self._changed_at) / 10))
-            if self._move.kind == "pause" and not self._move.announced:
-                self._interrupt_the_free()
-            if time.monotonic() - self._changed_at >= _FIRST_LOOK:
-                await self._look()
-            self._review()
+            await asyncio.sleep(min(_SLOWEST_LOOK, _FIRST_LOOK + (self._clock() - self._changed_at) / 10))
+            await self.look()
 
-    async def _look(self) -> None:
-        ranks = [rank for rank in self._job.ranks if not rank.exited]
-        await asyncio.gather(*(rank.observe("pending") for rank in ranks))
-        await asyncio.gather(*(rank.look_from_outside() for rank in ranks if rank.silent and not rank.last_stack))
-        if any(rank.asked_at <= self._changed_at and not rank.silent for rank in ranks):
-            return
-        # A held rank is in no collective, even if it is held inside torch's code for one.
-        held = {member.rank for member in self._threads.members if member.stops}
-        snapshots = [replace(rank.snapshot(), presence="held") if rank in held else rank.snapshot() for rank in ranks]
-        graph = WaitGraph(Evidence(tuple(snapshots), self._job.world_size))
-        self._awaited = {}
-        for rank in ranks:
-            collective = rank.collective if graph.waits[rank.number] else None
-            patience = _UNRECORDED_WAIT if collective and collective.number is None else 0.0
-            if collective and rank.still_for > patience:
-                self._awaited[rank.number] = graph.awaited_by(rank.number)
-        for member in self._threads.members:
-            member.blocked = None if member.stops else self._blocked_in(member)
+    async def look(self) -> None:
+        if self._move.kind == "pause" and not self._move.announced:
+            self._interrupt_the_free()
+        if self._clock() - self._changed_at >= _FIRST_LOOK:
+            changes = self._changes
+            sightings = await self._lookout.look(self._changed_at)
+            if sightings is not None and changes == self._changes:
+                self._awaited = {**self._lookout.undebugged}
+                for member, sighting in sightings.items():
+                    member.blocked, member.seen_at = self._blocked_in(member, sighting), sighting.position
+                    self._awaited |= {} if member.companion else {member.number: sighting.awaited}
+        self.review()
 
-    def _blocked_in(self, member: Member) -> str | None:
-        rank, move = member.rank, self._move
-        if rank.silent:
-            return "in native code that holds the GIL"
-        paused = member.expected and move.kind == "pause" and time.monotonic() - move.started_at > _UNRECORDED_WAIT
-        stuck = member.ready and (paused or member.blocked) and rank.still_for > _UNRECORDED_WAIT
-        if rank.collective and (self._awaited.get(rank.number) or stuck):
-            return f"waiting in {rank.collective.name}"
-        return "in native code" if stuck else None
-
-    def _review(self) -> None:
+    def _blocked_in(self, member: Member, sighting: Sighting) -> str | None:
         move = self._move
+        paused = member.expected and move.kind == "pause" and self._clock() - move.started_at > UNRECORDED_WAIT
+        return sighting.waits_in or (sighting.stands_in if paused or member.blocked else None)
+
+    def review(self) -> None:
+        """Decides, from what is known now, which ranks move along and what the editor is shown."""
+        move = self._move
+        if move.kind == "step" and not move.alone and (not move.announced or (move.focus and move.focus.expected)):
+            self._catch_up(move)
         if not move.announced:
-            if move.kind == "step" and not move.alone:
-                self._catch_up(move)
             lead = self._lead(move)
             if lead is None:
                 move.gathering_since = move.gathering_since if move.kind == "pause" else None
             elif self._is_gathered(move, lead):
                 move.announced = True
+                self.stop_number += 1
                 self.focus = lead.member if isinstance(lead, Stop) else lead
                 self._on_show()
                 self._threads.show(lead, focus=True, reason=move.reason)
         if move.announced or (move.alone and self._threads.shown):
             self._show_the_rest(move)
+        self._note_who_is_coming(move)
+
+    def _note_who_is_coming(self, move: _Move) -> None:
+        threads = self._threads
+        lead = threads.position_of(self.focus) if self.focus and self.focus.stops else None
+        for member in threads.members:
+            if member.stops or member.blocked or not (move.announced and threads.shown):
+                member.coming = None
+                continue
+            position = threads.position_of(member)
+            is_past = lead and position and not member.missed and alignment.has_passed(position, lead)
+            is_due = member.missed or member.expected or any(map(_is_shared, threads.stops()))
+            member.coming = "on its way" if is_due and not is_past and not move.alone else "running"
+        threads.renew_names()
 
     def _show_the_rest(self, move: _Move) -> None:
         shown = self._threads.shown
         arrived = [stop for stop in self._threads.stops() if move.announced and shown.get(stop.thread_id) is not stop]
-        blocked = [each for each in self._threads.members if each.blocked and each.thread_id not in shown]
+        blocked = [each for each in self._threads.everyone if each.blocked and each.thread_id not in shown]
         released = [each for each in shown.values() if isinstance(each, Member) and not each.blocked and not each.stop]
         if arrived or blocked or released:
             self._on_show()
@@ -294,7 +363,7 @@ class Conductor:
 
     def _lead(self, move: _Move) -> Stop | Member | None:
         """What is to take the focus, if the move were announced now."""
-        focus = move.focus if move.focus in self._threads.members else None
+        focus = move.focus if move.focus in self._threads.everyone else None
         events = [stop for stop in self._threads.stops() if self._interrupts(stop, move)]
         if raised := [stop for stop in events if stop.reason == "exception"]:
             return min(raised, key=lambda stop: stop.member.rank.ended_at)
@@ -304,25 +373,30 @@ class Conductor:
             return max(focus.stops.values(), key=lambda stop: not stop.announced)
         if events:
             return events[0]
-        if move.kind == "step" and focus:
-            return focus if focus.blocked and (move.alone or not any(each.expected for each in self._free())) else None
+        if move.kind == "step" and focus and not (focus.companion and focus.blocked and self._threads.stops()):
+            return focus if focus.blocked and (move.alone or not self._awaits_anyone()) else None
         blocked = [member for member in (focus, *self._threads.members) if member and member.blocked]
-        return next(iter(self._threads.stops()), None) or next(iter(blocked), None)
+        newest = min(self._threads.stops(), key=lambda stop: stop.announced, default=None)
+        return newest or next(iter(blocked), None)
+
+    def _awaits_anyone(self) -> bool:
+        """A rank that was late for an earlier stop is not waited for again."""
+        return any(member.expected and not member.missed for member in self._free())
 
     def _free(self) -> list[Member]:
-        return [member for member in self._threads.members if not member.stops and not member.blocked]
+        return [member for member in self._threads.everyone if not member.stops and not member.blocked]
 
     def _is_gathered(self, move: _Move, lead: Stop | Member) -> bool:
         """A step waits for the ranks that it has moved. A breakpoint waits for all, even those yet to attach."""
-        now = time.monotonic()
-        move.gathering_since = move.gathering_since or now
+        now = self._clock()
+        move.gathering_since = now if move.gathering_since is None else move.gathering_since
         if move.alone:
             return True
         is_barrier = isinstance(lead, Stop) and self._interrupts(lead, move)
         starting = len(self._job.ranks) < self._job.local_size or not all(each.ready for each in self._threads.members)
         if starting and is_barrier and now - move.gathering_since < _ATTACH_WITHIN:
             return False
-        coming = any(is_barrier or member.expected for member in self._free())
+        coming = any(not member.companion for member in self._free()) if is_barrier else self._awaits_anyone()
         return not coming or now - max(move.gathering_since, self._joined_at) >= self._sync_timeout
 
     def _catch_up(self, move: _Move) -> None:
@@ -332,15 +406,29 @@ class Conductor:
             for member in self._threads.members
             if (stop := member.stop) and stop.reason != "exception" and not self._interrupts(stop, move)
         }
-        movers = [member.number for member in move.movers]
+        movers = [member.number for member in move.movers if not member.companion]
         for number in moves.to_catch_up(move.focus.number, movers, held, self._awaited):
             stop = held[number]
             self._take_off(stop)
+            self._threads.hide(stop.thread_id)
             stop.member.expected = True
-            self._changed_at, self._awaited = time.monotonic(), {}
+            self._note_change()
             self._later(self._start_catching_up(stop, move))
 
     async def _start_catching_up(self, stop: Stop, move: _Move) -> None:
         depth = moves.rejoin_depth(stop.stack, move.origin)
         await stop.member.rank.ask(CatchUp(depth, tuple(self._stepped_from)))
         stop.member.send("next", threadId=stop.native_id)
+
+
+def _is_shared(stop: Stop) -> bool:
+    """Whether the other ranks can be expected to come to the same stop."""
+    return stop.reason not in ("exception", "pause") and stop.thread_name is None and not stop.member.companion
+
+
+def _is_watched(member: Member) -> bool:
+    return not member.stops and (not member.companion or member.expected or bool(member.blocked))
+
+
+def _exception_of(stop: Stop) -> tuple[Stack, object]:
+    return stop.stack[:1], stop.event.get("text")

@@ -4,18 +4,19 @@ import asyncio
 import re
 from collections.abc import Callable
 
-from rankwise.dap import moves
+from rankwise.dap import comparison, moves
 from rankwise.dap.inspection import FrameHandle, Inspection, ask_agent
-from rankwise.dap.member import Member
+from rankwise.dap.member import Member, label
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import Message, RequestError
 from rankwise.runtime.diagnosis.labels import grouped, ranks_label
 from rankwise.runtime.node.link import RankError
 from rankwise.runtime.protocol.frames import without_plumbing
-from rankwise.runtime.protocol.messages import Evaluate
+from rankwise.runtime.protocol.messages import Evaluate, FingerprintResult
 
 _PICK = re.compile(r"\s*@(\d+(?:-\d+)?(?:,\d+(?:-\d+)?)*)\s+(.*)", re.DOTALL)
 _STRANDED_AFTER = 2.0
+_COMPARE_WITHIN = 30.0
 
 
 def split_pick(text: str) -> tuple[list[range] | None, str]:
@@ -34,7 +35,9 @@ class Console:
     async def frame_for(self, arguments: Message) -> FrameHandle:
         if arguments.get("frameId") is not None:
             return self._inspection.frame(arguments["frameId"])
-        member = next((each for each in (self._focused(), *self._threads.members) if each and self._stands(each)), None)
+        member = next(
+            (each for each in (self._focused(), *self._threads.everyone) if each and self._stands(each)), None
+        )
         frames = await self._inspection.frames_of(member, member.stop) if member else []
         if not frames:
             raise RequestError("The ranks are running. Pause them first.")
@@ -61,14 +64,17 @@ class Console:
         arguments = arguments | {"expression": expression}
         if arguments.get("context", "repl") != "repl" and picked is None:
             return await self._evaluate_in(origin, arguments, party=[])
-        members = self._beside(origin) if picked is None else self._picked(picked)
+        members = self._beside(origin) if picked is None else self._picked(picked, origin)
         found = await asyncio.gather(*(self.counterpart(member, origin, or_top=True) for member in members))
-        frames = sorted(filter(None, found), key=lambda frame: frame.member.number)
+        frames = sorted(filter(None, found), key=lambda frame: frame.member.order)
         # A watch is evaluated again at every stop, so it never communicates.
         in_console = arguments.get("context", "repl") == "repl"
-        party = [frame.member.number for frame in frames if in_console and frame.native_id is not None]
+        party = [each.member.number for each in frames if in_console and each.native_id and not each.member.companion]
         tasks = {frame.member: asyncio.create_task(self._outcome(frame, arguments, party)) for frame in frames}
-        return self._merge(origin.member, await self._outcomes(tasks))
+        outcomes = await self._outcomes(tasks)
+        groups, difference = await self._equal_groups(outcomes)
+        notes = [difference, self._threads.warning(outcomes)] if in_console else []
+        return self._merge(origin.member, outcomes, groups, list(filter(None, notes)))
 
     def _beside(self, origin: FrameHandle) -> list[Member]:
         def is_beside(member: Member) -> bool:
@@ -77,9 +83,14 @@ class Console:
             place = without_plumbing(origin.member.stack)
             return not member.stops and self._stands(member) and moves.same_place(without_plumbing(member.stack), place)
 
-        return [member for member in self._threads.members if member is origin.member or is_beside(member)]
+        alike = self._threads.companions if origin.member.companion else self._threads.members
+        return [member for member in alike if member is origin.member or is_beside(member)]
 
-    def _picked(self, picked: list[range]) -> list[Member]:
+    def _picked(self, picked: list[range], origin: FrameHandle) -> list[Member]:
+        """In a worker, `@1` means those of rank 1's workers that stand on the same line."""
+        beside = self._beside(origin) if origin.member.companion else []
+        if workers := [member for member in beside if any(member.number in span for span in picked)]:
+            return workers
         known = {member.number: member for member in self._threads.members}
         for span in picked:
             # Looks no further than the first that is missing, however long the span.
@@ -99,7 +110,7 @@ class Console:
         try:
             compile(arguments["expression"].strip(), "<console>", "eval")
         except (SyntaxError, ValueError) as error:
-            raise RequestError(f"rank {member.number} is blocked, so it evaluates only expressions: {error}") from error
+            raise RequestError(f"{member.name} is blocked, so it evaluates only expressions: {error}") from error
         found = await ask_agent(member, Evaluate(arguments["expression"], frame.depth))
         variable = self._inspection.adopt_read_only(member, found)
         return {
@@ -110,7 +121,7 @@ class Console:
 
     async def _outcome(self, frame: FrameHandle, arguments: Message, party: list[int]) -> Message:
         try:
-            return await self._evaluate_in(frame, arguments | {"context": arguments.get("context", "repl")}, party)
+            return await self._evaluate_in(frame, {"context": "repl", **arguments, "merged": True}, party)
         except (RequestError, RankError) as error:
             return {"result": _without_traceback(str(error)), "failed": True}
 
@@ -124,20 +135,56 @@ class Console:
         stranded = {"result": "still waits in a collective that the other ranks did not call", "failed": True}
         return {member: task.result() if task.done() else stranded for member, task in tasks.items()}
 
-    def _merge(self, owner: Member, outcomes: dict[Member, Message]) -> Message:
-        groups = grouped(outcomes, lambda member: outcomes[member]["result"])
-        rows = [(ranks_label(member.number for member in group), outcomes[group[0]]) for group in groups]
-        text = "\n".join(f"{label}: {outcome['result']}" for label, outcome in rows if outcome["result"])
+    async def _equal_groups(self, outcomes: dict[Member, Message]) -> tuple[list[list[Member]], str]:
+        """Texts are shortened, so ranks with the same are asked what their values hold. Also returns a note."""
+        groups, note = [], ""
+        for alike in grouped(outcomes, lambda member: outcomes[member]["result"]):
+            sample = outcomes[alike[0]]
+            if len(alike) == 1 or sample.get("failed") or _is_shown_whole(sample):
+                groups.append(alike)
+                continue
+            taken = await asyncio.gather(*map(_fingerprint, alike))
+            keys = [
+                comparison.identity(each) if comparison.is_whole(each) else index for index, each in enumerate(taken)
+            ]
+            equal = grouped(alike, dict(zip(alike, keys, strict=True)).__getitem__)
+            groups += equal
+            if path := comparison.first_difference(taken):
+                note = f"They look alike, but first differ in {path}."
+            elif len(equal) > 1:
+                are_whole = all(map(comparison.is_whole, taken))
+                note = "They look alike, but differ." if are_whole else "They look alike, and cannot be compared."
+        return sorted(groups, key=lambda group: group[0].order), note
+
+    def _merge(
+        self, owner: Member, outcomes: dict[Member, Message], groups: list[list[Member]], notes: list[str]
+    ) -> Message:
+        rows = [(label(group), outcomes[group[0]]) for group in groups]
+        lines = [f"{who}: {outcome['result']}" for who, outcome in rows if outcome["result"]]
+        text = "\n".join(lines + notes if lines else [])
         if all(outcome.get("failed") for outcome in outcomes.values()):
             raise RequestError(text)
         if len(rows) == 1:
             return rows[0][1] | {"result": text}
         children = [
-            {"name": label, "value": outcome["result"], "variablesReference": outcome.get("variablesReference", 0)}
-            for label, outcome in rows
+            {"name": who, "value": outcome["result"], "variablesReference": outcome.get("variablesReference", 0)}
+            for who, outcome in rows
         ]
         expandable = any(child["variablesReference"] for child in children)
         return {"result": text, "variablesReference": self._inspection.remember(owner, children) if expandable else 0}
+
+
+def _is_shown_whole(outcome: Message) -> bool:
+    is_scalar = outcome.get("type") in ("NoneType", "bool", "int", "float", "complex", "str", "bytes")
+    return not outcome["result"] or (is_scalar and "..." not in outcome["result"])
+
+
+async def _fingerprint(member: Member) -> Message:
+    try:
+        fingerprint: Message = await ask_agent(member, FingerprintResult(), _COMPARE_WITHIN)
+    except (RequestError, RankError) as error:
+        return {"kind": "error", "value": str(error)}
+    return fingerprint
 
 
 def _without_traceback(text: str) -> str:

@@ -52,7 +52,7 @@ class Inspection:
         return number
 
     def _recall(self, number: int) -> Any:
-        for member in self._threads.members:
+        for member in self._threads.everyone:
             if number in member.values:
                 return member.values[number]
         raise RequestError("The rank has moved on since that was shown.")
@@ -77,20 +77,21 @@ class Inspection:
             index, frame = next(matches, (len(stop.stack), Frame(path, shown["line"], shown["name"])))
             unmatched = [each for each in unmatched if each[0] != index]
             found.append((FrameHandle(member, frame, len(stop.stack) - index, shown["id"]), shown))
-        return [each for each in found if not each[1]["source"]["path"].startswith(OWN_FOLDER)]
+        return _own(member, [each for each in found if not each[1]["source"]["path"].startswith(OWN_FOLDER)])
 
     async def _frames_from_agent(self, member: Member) -> list[tuple[FrameHandle, Message]]:
         if self._threads.shown.get(member.thread_id) is not member:
             await member.rank.observe("stacks")
         stack: Stack = member.rank.last_stack if member.rank.silent else member.rank.stack
-        stack = without_plumbing(stack) if self._just_my_code else stack
-        return [
+        stack = without_plumbing(stack) if self._just_my_code and member.blocked != "waiting for work" else stack
+        frames = [
             (
                 FrameHandle(member, frame, len(stack) - index, None),
                 {"name": frame.function, "line": frame.row, "column": 1, "source": {"path": frame.filename}},
             )
             for index, frame in enumerate(stack)
         ]
+        return _own(member, frames)
 
     async def stack_trace(self, arguments: Message) -> Message:
         member, stop = self._threads.find(arguments["threadId"])
@@ -153,7 +154,7 @@ class Inspection:
     async def exception_info(self, arguments: Message) -> Message:
         member, stop = self._threads.find(arguments["threadId"])
         if stop is None or stop.reason != "exception":
-            raise RequestError(f"rank {member.number} is not stopped at an exception.")
+            raise RequestError(f"{member.name} is not stopped at an exception.")
         body = await member.request("exceptionInfo", threadId=stop.native_id)
         return body | {"description": self._threads.describe_exception(stop, body.get("description", ""))}
 
@@ -174,10 +175,19 @@ class Inspection:
         return variable | {"variablesReference": self.remember(member, listing)} if reference else variable
 
 
+def _own(member: Member, frames: list[tuple[FrameHandle, Message]]) -> list[tuple[FrameHandle, Message]]:
+    """Without the line that `multiprocessing` starts Python with, or a forked companion's copy of its parent."""
+    starts = (each.depth for each, _ in frames if (each.frame.function, each.frame.library) == ("_bootstrap", "stdlib"))
+    start = max(starts, default=0)
+    if member.companion:
+        return [each for each in frames if not 0 < each[0].depth < start]
+    return [each for each in frames if not (0 < each[0].depth < start and each[0].frame.filename == "<string>")]
+
+
 async def ask_agent(member: Member, request: Request, within: float = _READ_WITHIN) -> Any:
     if member.rank.silent:
-        raise RequestError(f"rank {member.number} cannot be read: native code holds the GIL.")
+        raise RequestError(f"{member.name} cannot be read: native code holds the GIL.")
     try:
         return await asyncio.wait_for(member.rank.ask(request), within)
     except asyncio.TimeoutError as error:
-        raise RequestError(f"rank {member.number} did not answer within {within:.0f} s.") from error
+        raise RequestError(f"{member.name} did not answer within {within:.0f} s.") from error

@@ -1,17 +1,21 @@
-"""One rank as a member of the session: its debugger, and its suspended threads."""
+"""One process as a member of the session: its debugger, and its suspended threads."""
 
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from rankwise.dap import wire
+from rankwise.dap.latecomers import Departure
 from rankwise.dap.wire import Message, RequestError
+from rankwise.runtime.diagnosis.labels import grouped, numbers, ranks_label
+from rankwise.runtime.node.companion import Companion
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.protocol.codec import decode
 from rankwise.runtime.protocol.frames import Frame, Stack
+from rankwise.runtime.protocol.positions import Position
 
 
 @dataclass(eq=False)
@@ -26,6 +30,7 @@ class Stop:
     """None for the main thread."""
     stack: Stack
     event: Message
+    position: Position = field(default_factory=Position)
     frames: list[Message] | None = None
     """pydevd's, once asked for."""
     announced: bool = False
@@ -37,6 +42,8 @@ class Stop:
 
 
 class Member:
+    """`rank` is its process, which may be a `Companion`, and may change from the one to the other."""
+
     def __init__(self, rank: Rank, thread_id: int, new_thread_id: Callable[[], int]) -> None:
         self.rank, self.thread_id = rank, thread_id
         self.stops: dict[int, Stop] = {}
@@ -47,6 +54,14 @@ class Member:
         """We have asked it to stop, by a step or a pause, and it has not yet."""
         self.blocked: str | None = None
         """What it waits in, once that is sure."""
+        self.coming: str | None = None
+        """`on its way`, or `running`, while a stop is shown without it."""
+        self.seen_at: Position | None = None
+        """At the last look, if it is not stopped."""
+        self.missed: list[Departure] = []
+        """How the others have left the stops that it has yet to reach."""
+        self.baseline: Mapping[str, int] | None = {}
+        """Its passes when the ranks were last together. None if the breakpoints have changed since."""
         self.values: dict[int, Any] = {}
         """What the numbers mean that the editor was given for frames and variables, until the rank moves."""
         self._new_thread_id = new_thread_id
@@ -54,11 +69,35 @@ class Member:
         self._writer: asyncio.StreamWriter | None = None
         self._numbers = itertools.count(1)
         self._responses: dict[int, asyncio.Future[Message]] = {}
+        self._callbacks: dict[int, Callable[[Message], None]] = {}
         self._arrivals: dict[int, Message] = {}
 
     @property
     def number(self) -> int:
-        return self.rank.number
+        """A companion has its rank's, or else -1."""
+        return ((self.companion and self.companion.owner) or self.rank).number
+
+    @property
+    def companion(self) -> Companion | None:
+        return self.rank if isinstance(self.rank, Companion) else None
+
+    @property
+    def name(self) -> str:
+        return self.rank.name
+
+    @property
+    def order(self) -> tuple[int, int, int]:
+        """Each rank comes before its workers."""
+        companion = self.companion
+        return (
+            self.number,
+            -2 if companion is None else -1 if companion.index is None else companion.index,
+            self.thread_id,
+        )
+
+    @property
+    def position(self) -> Position | None:
+        return self.stop.position if self.stop else self.seen_at
 
     @property
     def stop(self) -> Stop | None:
@@ -74,12 +113,19 @@ class Member:
 
     def send(self, command: str, /, **arguments: Any) -> asyncio.Future[Message]:
         """Sends at once, so requests keep their order. The future holds the whole response, even a failed one."""
+        return self.send_then(None, command, arguments)
+
+    def send_then(
+        self, callback: Callable[[Message], None] | None, command: str, arguments: Message
+    ) -> asyncio.Future[Message]:
+        """`callback` gets the response before any later message is handled."""
         number = next(self._numbers)
         response: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
         if self._writer is None or self._writer.is_closing():
             response.set_result(self._gone())
         else:
             self._responses[number] = response
+            self._callbacks |= {number: callback} if callback else {}
             self._writer.write(
                 wire.encode({"seq": number, "type": "request", "command": command, "arguments": arguments})
             )
@@ -93,15 +139,16 @@ class Member:
         return body
 
     def _gone(self) -> Message:
-        return {"success": False, "message": f"rank {self.number} has exited"}
+        return {"success": False, "message": f"{self.name} has exited"}
 
     async def listen(
-        self, reader: asyncio.StreamReader, on_stop: Callable[[Stop], None], on_output: Callable[[Message], None]
+        self, reader: asyncio.StreamReader, on_stop: Callable[[Stop], None], on_event: Callable[[Message], None]
     ) -> None:
         try:
             with contextlib.suppress(wire.MalformedMessageError, wire.BrokenStreamError):
                 while message := await wire.read(reader):
                     if message["type"] == "response":
+                        self._callbacks.pop(message["request_seq"], lambda _: None)(message)
                         response = self._responses.pop(message["request_seq"], None)
                         if response and not response.done():
                             response.set_result(message)
@@ -109,8 +156,8 @@ class Member:
                         self._arrivals[message["body"]["threadId"]] = message["body"]
                     elif message.get("event") == "stopped" and message["body"]["threadId"] in self._arrivals:
                         on_stop(self._record_stop(message["body"]))
-                    elif message.get("event") == "output":
-                        on_output(message["body"])
+                    else:
+                        on_event(message)
         finally:
             self._writer, self.ready = None, False
             for response in self._responses.values():
@@ -126,5 +173,24 @@ class Member:
             self._thread_ids[native_id] = self._new_thread_id()
         thread_id = self._thread_ids.get(native_id, self.thread_id)
         stack = tuple(decode(Frame, frame) for frame in arrival["stack"])
-        self.stops[native_id] = Stop(self, native_id, thread_id, arrival["name"], stack, event)
+        position = decode(Position, arrival["position"])
+        self.stops[native_id] = Stop(self, native_id, thread_id, arrival["name"], stack, event, position)
         return self.stops[native_id]
+
+
+def label(members: Iterable[Member]) -> str:
+    """`ranks 0-1`, or `ranks 0-1, worker 0; rank 1, worker 1`"""
+    members = sorted(members, key=lambda member: member.order)
+    ranks = [member.number for member in members if not member.companion]
+    indices: dict[int, list[int]] = {}
+    others = []
+    for member in members:
+        if member.companion and member.companion.owner and member.companion.index is not None:
+            indices.setdefault(member.number, []).append(member.companion.index)
+        elif member.companion:
+            others.append(member.name)
+    workers = [
+        f"{ranks_label(alike)}, worker{'s' * (len(set(indices[alike[0]])) > 1)} {numbers(indices[alike[0]])}"
+        for alike in grouped(indices, lambda number: frozenset(indices[number]))
+    ]
+    return "; ".join([*([ranks_label(ranks)] if ranks else []), *workers, *others])

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from rankwise.dap.member import label
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import Message
 from rankwise.runtime.diagnosis.causes import signal_name
@@ -18,21 +19,32 @@ _Standing = tuple[Literal["running", "stopped", "blocked", "exited"], str, str |
 
 
 def overview(job: Job, threads: Threads) -> list[Message]:
-    standings = {rank: _standing(rank, threads) for rank in sorted(job.ranks, key=lambda rank: rank.number)}
+    apart = {member.rank: text for member, text in threads.differences(threads.members).items()}
+    ranks = sorted(job.ranks, key=lambda rank: rank.number)
+    companions = [member.rank for member in threads.listed() if member.companion and (member.stops or member.blocked)]
+    standings = {each: _standing(each, threads) for each in ranks + companions}
     groups = []
-    for ranks in grouped(standings, standings.__getitem__):
-        state, description, collective, place = standings[ranks[0]]
-        members = [(rank, threads.member_of(rank)) for rank in ranks]
+    for alike in grouped(standings, lambda each: (standings[each], apart.get(each), each in companions)):
+        state, description, collective, place = standings[alike[0]]
+        members, point = [threads.member_of(each) for each in alike], apart.get(alike[0])
+        is_companions = alike[0] in companions
         groups.append(
             {
-                "label": ranks_label(rank.number for rank in ranks),
+                "label": label(filter(None, members)) if is_companions else ranks_label(each.number for each in alike),
                 "state": state,
-                "description": f"{description}, {place.line}" if place else description,
+                "description": ", ".join(filter(None, [description, place.line if place else None, point])),
                 "collective": collective,
                 "place": place and place.as_json(),
+                "point": point,
+                "companions": is_companions,
                 "ranks": [
-                    {"rank": rank.number, "threadId": member and member.thread_id, "pid": rank.process.pid}
-                    for rank, member in members
+                    {
+                        "rank": (member or each).number,
+                        "name": each.name,
+                        "threadId": member and member.thread_id,
+                        "pid": each.process.pid,
+                    }
+                    for each, member in zip(alike, members, strict=True)
                 ],
             }
         )
@@ -52,6 +64,8 @@ def _standing(rank: Rank, threads: Threads) -> _Standing:
         return "stopped", f"raised {member.stop.event.get('text')}" if raised else "stopped", None, place
     if member and member.blocked:
         return "blocked", member.blocked, collective.name if collective else None, place_of(rank.stack)
+    if member and member.coming:
+        return "running", member.coming, None, place_of(rank.stack)
     if collective and rank.still_for >= _WAITING_AFTER:
         return "blocked", f"waiting in {collective.name}", collective.name, place_of(rank.stack)
     return "running", "running", None, None

@@ -39,7 +39,7 @@ _ARGUMENTS: dict[str, _Shape] = {
     "exceptionInfo": {"threadId": COUNT},
     "source": {"source?": _SOURCE, "sourceReference?": COUNT},
     "rankwise/setStepping": {"stepping": STEPPING},
-    "rankwise/focus": {"rank": COUNT, "threadId?": COUNT},
+    "rankwise/focus": {"rank?": COUNT, "threadId?": COUNT},
     "rankwise/compare": {"expression": TEXT, "frameId?": COUNT},
 }
 

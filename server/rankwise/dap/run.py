@@ -3,6 +3,7 @@
 import asyncio
 import importlib.util
 import os
+import time
 from collections.abc import Awaitable, Callable
 
 from rankwise.dap import comparison
@@ -11,9 +12,10 @@ from rankwise.dap.conductor import Conductor
 from rankwise.dap.console import Console
 from rankwise.dap.editor import Editor
 from rankwise.dap.inspection import Inspection, ask_agent
-from rankwise.dap.member import Member
+from rankwise.dap.member import Member, label
 from rankwise.dap.options import Options
 from rankwise.dap.overview import overview
+from rankwise.dap.sightings import Lookout
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import Message, RequestError
 from rankwise.doctor.checks import quick_warnings
@@ -21,6 +23,7 @@ from rankwise.runtime.diagnosis.graph import is_busy
 from rankwise.runtime.diagnosis.labels import ranks_label
 from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.monitor import Limits
+from rankwise.runtime.node.companion import Companion
 from rankwise.runtime.node.job import Job, Listener
 from rankwise.runtime.node.launch import Command, LaunchError
 from rankwise.runtime.node.link import RankError
@@ -28,7 +31,7 @@ from rankwise.runtime.node.output import labelled
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.node.tethered import Tether
 from rankwise.runtime.protocol.messages import Arrival, Fingerprint
-from rankwise.runtime.protocol.settings import Debugging
+from rankwise.runtime.protocol.settings import Debugging, task_variables
 from rankwise.runtime.watch import Watch
 
 _VIEW_INTERVAL = 0.25
@@ -43,13 +46,17 @@ class Run(Listener):
         self.job = Job(self)
         self.threads = Threads(editor, breakpoints)
         self._tether = Tether(self.job, editor.output)
-        self.conductor = Conductor(self.job, self.threads, options.sync_timeout, self._tether.drain)
+        lookout = Lookout(self.job, self.threads)
+        self.conductor = Conductor(
+            self.job, self.threads, lookout, options.sync_timeout, self._tether.drain, time.monotonic
+        )
         self.inspection = Inspection(self.threads, options.just_my_code)
         self.console = Console(self.threads, self.inspection, lambda: self.conductor.focus)
         self.watch = Watch(self.job, Limits(options.hang_after), options.launch.cwd, self._publish, self._is_held)
         self._last_view: Message | None = None
 
     async def start(self, command: Command) -> None:
+        self._breakpoints.start_run(None if self.options.debug else "The job was started without debugging.")
         try:
             await self._tether.start(self._for_debugging(command), self._debugging(command))
         except BaseException:
@@ -74,7 +81,10 @@ class Run(Listener):
         single = not launch.uses_shell and launch.launcher == "accelerate" and launch.nproc == 1
         folder = os.path.dirname(spec.origin)
         ranks = None if options.ranks is None else tuple(options.ranks)
-        return Debugging(folder, ranks, options.just_my_code, options.stop_on_entry, command.cpu_only, single)
+        chosen, inherited = launch.gpus is not None, task_variables(command.environment)
+        return Debugging(
+            folder, ranks, options.just_my_code, options.stop_on_entry, command.cpu_only, single, chosen, inherited
+        )
 
     async def supervise(self, command: Command, on_error: Callable[[BaseException], None]) -> int:
         """Returns the job's exit code, when nothing of it is left."""
@@ -92,6 +102,10 @@ class Run(Listener):
             await self.job.until_gone()
             self._tether.drain()
             await self.watch.conclude(exit_code)
+            if not (self.job.ever_attached or self.job.ending or self.conductor.stop_number):
+                self._breakpoints.set_obstacle(self.job.why_no_rank())
+            if exit_code and not self.job.ending and (refusal := self.job.bad_arguments):
+                self._editor.event("rankwise/badArguments", message=refusal.message, usage=refusal.usage)
             self._send_view()
             return exit_code
         finally:
@@ -122,15 +136,25 @@ class Run(Listener):
         return self._tether.pipes_for(arrival)
 
     def joined(self, rank: Rank) -> None:
+        self._tether.joined(rank.arrival)
         if rank.arrival.debugged:
             self.threads.add(rank)
+
+    async def stands_by(self, companion: Companion) -> None:
+        if companion.arrival.debugged:
+            self.threads.add(companion)
+        await self._configured.wait()
+        await self._breakpoints.stand_by(companion)
 
     def changed(self, rank: Rank) -> None:
         member = self.threads.member_of(rank)
         if member and (rank.exited or rank not in self.job.ranks):
-            self._breakpoints.forget(member)
-            self.threads.remove(member)
-            self.conductor.left()
+            self._remove(member)
+
+    def _remove(self, member: Member) -> None:
+        self._breakpoints.forget(member)
+        self.threads.remove(member)
+        self.conductor.left()
 
     async def failing(self, rank: Rank) -> None:
         await self.watch.before_failure(rank)
@@ -146,9 +170,11 @@ class Run(Listener):
         member.connect(writer)
         configuring = asyncio.create_task(self._configure(member))
         try:
-            await member.listen(reader, self.conductor.stopped, lambda body: self._show_output(member, body))
+            await member.listen(reader, self.conductor.stopped, lambda event: self._on_event(member, event))
         finally:
             configuring.cancel()
+            if member in self.threads.companions:
+                self._remove(member)
 
     async def _configure(self, member: Member) -> None:
         await self._configured.wait()
@@ -161,11 +187,14 @@ class Run(Listener):
         member.ready = True
         self.conductor.joined(member)
 
-    def _show_output(self, member: Member, body: Message) -> None:
-        """Logpoints, and errors in conditions."""
-        if body.get("category") != "telemetry" and body["output"].strip():
+    def _on_event(self, member: Member, message: Message) -> None:
+        event, body = message.get("event"), message.get("body") or {}
+        if event == "condition":
             self._tether.drain()
-            self._editor.output(body.get("category") or "console", labelled(body["output"], member.number))
+            self._breakpoints.note_condition(member, body["id"], body["error"])
+        elif event == "output" and body.get("category") != "telemetry" and body["output"].strip():  # A logpoint.
+            self._tether.drain()
+            self._editor.output(body.get("category") or "console", labelled(body["output"], member.name))
 
     def _is_held(self) -> bool:
         return bool(self.threads.stops())
@@ -181,7 +210,8 @@ class Run(Listener):
             self.conductor.pause(None, reason="deadlock")
 
     def view(self) -> Message:
-        return {"worldSize": self.job.world_size, "stepping": self.stepping, "groups": overview(self.job, self.threads)}
+        groups, warning = overview(self.job, self.threads), self.threads.warning(self.threads.members)
+        return {"worldSize": self.job.world_size, "stepping": self.stepping, "groups": groups, "warning": warning}
 
     def _send_view(self) -> None:
         if (view := self.view()) != self._last_view:
@@ -193,26 +223,40 @@ class Run(Listener):
             await asyncio.sleep(_VIEW_INTERVAL)
             self._send_view()
 
-    def focus(self, number: int) -> None:
-        member = next((member for member in self.threads.members if member.number == number), None)
+    def focus(self, number: int | None, thread_id: int | None) -> None:
+        if number is None and thread_id is None:
+            raise RequestError("The request rankwise/focus lacks 'rank'.")
+        by_rank = (member for member in self.threads.members if member.number == number)
+        member = next(by_rank, None) if thread_id is None else self.threads.find(thread_id)[0]
         if member is None:
             raise RequestError(f"rank {number} has exited, or is not being debugged.")
         self.conductor.show_focused(member)
 
     async def compare(self, arguments: Message) -> Message:
         origin, expression = await self.console.frame_for(arguments), arguments["expression"].strip()
-        fingerprints: dict[int, Message] = {}
+        fingerprints: dict[Member, Message] = {}
+        members = self.threads.companions if origin.member.companion else self.threads.members
+        taken = f"Taken at stop {self.conductor.stop_number}, {origin.frame}"
+        counters = origin.member.position.counters if origin.member.position else ()
+        if named := [f"{each.name} = {each.value}" for each in counters if each.name != "_"]:
+            taken += f", with {', '.join(named)} on {origin.member.name}"
 
         async def take(member: Member) -> None:
             try:
                 if frame := await self.console.counterpart(member, origin):
-                    fingerprints[member.number] = await ask_agent(
+                    fingerprints[member] = await ask_agent(
                         member, Fingerprint(expression, frame.depth), _COMPARE_WITHIN
                     )
             except (RankError, RequestError) as error:
-                fingerprints[member.number] = {"kind": "error", "value": str(error)}
+                fingerprints[member] = {"kind": "error", "value": str(error)}
 
-        await asyncio.gather(*map(take, list(self.threads.members)))
-        left_out = set(range(self.job.world_size)) - fingerprints.keys()
+        await asyncio.gather(*map(take, members))
+        left_out = set(range(self.job.world_size)) - {member.number for member in fingerprints}
         notes = [f"Left out, as not stopped or blocked in {origin.frame.function}: {ranks_label(left_out)}."]
-        return comparison.compare(expression, fingerprints, notes if left_out else [])
+        ordered = dict(sorted(fingerprints.items(), key=lambda pair: pair[0].order))
+        table = comparison.compare_among(
+            expression, ordered, notes if left_out else [], label, lambda group: sorted({each.number for each in group})
+        )
+        if warning := self.threads.warning(fingerprints):
+            table["notes"].insert(0, warning)
+        return table | {"taken": f"{taken}.", "warning": warning}

@@ -203,7 +203,11 @@ class Session:
         return {"stepping": self._run.stepping}
 
     async def _ranks(self, arguments: Message) -> Message:
-        return self._current.view() if self._current else {"worldSize": 0, "stepping": "all", "groups": []}
+        return (
+            self._current.view()
+            if self._current
+            else {"worldSize": 0, "stepping": "all", "groups": [], "warning": None}
+        )
 
     async def _focus(self, arguments: Message) -> None:
-        self._run.focus(arguments["rank"])
+        self._run.focus(arguments.get("rank"), arguments.get("threadId"))

@@ -90,7 +90,7 @@ class _WatchedCommand(Listener):
         environment: Mapping[str, str] = os.environ
         try:
             self._job = Job(self)
-            environment = await self._job.open(os.environ, (1, 2), tethered=False, debugging=None)
+            environment = await self._job.open(os.environ, (1, 2), tethered=False, debugging=None, command=command)
             watched = self._job, self._limits, Path.cwd(), self._publish
             self._watch = SharedWatch(*watched, self._write, self._sharing) if self._sharing else Watch(*watched)
         except OSError as error:

@@ -14,7 +14,6 @@ from rankwise.runtime.diagnosis.hang import explain_hang
 from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.monitor import Decision, Limits, Monitor, Standstill
 from rankwise.runtime.node.job import Job
-from rankwise.runtime.node.launch import NO_RANK
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.protocol.messages import Depth, Surveyed
 from rankwise.runtime.protocol.sharing import with_histories
@@ -219,7 +218,7 @@ class Watch:
         await self.explain_failure()
         launcher_explained = exit_code != 0 and job.other_error and causes.of_exception(job.other_error)
         if not (job.ever_attached or job.ending or job.interrupted or launcher_explained):
-            job.notify(NO_RANK)
+            job.notify(job.why_no_rank())
         evidence, stood = self._source.evidence(), self._standstill
         if self._last_word and (exit_code != 0 or self._last_word.verdict == "deadlock"):
             return self._last_word

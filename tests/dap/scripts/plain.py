@@ -1,8 +1,10 @@
 """A rank without torch: `plain.py [SCENE]`."""
 
+import argparse
 import ast
 import ctypes
 import json
+import multiprocessing
 import os
 import sys
 import threading
@@ -49,6 +51,46 @@ def late():
     return arrived
 
 
+def slow():
+    for step in range(3):
+        if RANK == 0 and step < 2:
+            wait_for(f"saved-{step}")
+        first = step  # @first
+        second = first + 1  # @second
+        print("step", second)  # @third
+
+
+def drift():
+    for micro in range(3):
+        ids = [micro, *range(1, 100)]
+        ids[77] += RANK  # @counted
+    for item in "abc":
+        ids.append(item)  # @uncounted
+
+
+def load(queue):
+    queue.put("idle")
+    wait_for("go")
+    queue.put(double(RANK + 1))
+
+
+def children():
+    for method in sys.argv[2:]:
+        context = multiprocessing.get_context(method)
+        queue = context.Queue()
+        child = context.Process(target=load, args=(queue,))
+        child.start()
+        print(method, queue.get())
+        print(method, queue.get())
+        child.join()
+
+
+def strict():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--data", required=True)
+    parser.parse_args(sys.argv[2:])
+
+
 def native():
     secret = {"rank": RANK}
     print("ready", flush=True)
@@ -79,4 +121,5 @@ def show():
     print(json.dumps({"cwd": os.getcwd(), "args": sys.argv[2:], "path": sys.path, "env": dict(os.environ)}))
 
 
-globals()[sys.argv[1] if sys.argv[1:] else "count"]()
+if __name__ == "__main__":
+    globals()[sys.argv[1] if sys.argv[1:] else "count"]()

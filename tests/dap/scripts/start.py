@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-count = sys.argv[1]
+count = sys.argv[1]  # @count
 ranks = [
     subprocess.Popen(
         [sys.executable, *sys.argv[2:]],

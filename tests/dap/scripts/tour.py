@@ -15,7 +15,7 @@ class Numbers:
         return 2
 
     def __getitem__(self, index):
-        return index  # @item
+        return index
 
 
 class Chatty:

@@ -1,4 +1,4 @@
-"""Loads our own debugpy into the rank, without putting its neighbours on the program's path."""
+"""Loads our own debugpy into the process, without putting its neighbours on the program's path."""
 
 import ctypes
 import importlib

@@ -1,5 +1,6 @@
 """Teaches pydevd to show tensors, and keeps it from starting a collective while it shows anything."""
 
+import functools
 import threading
 from importlib import import_module
 from typing import Any
@@ -8,6 +9,9 @@ from .. import tensors
 from . import guard
 
 _request = threading.local()
+
+results: list[Any] = []
+"""The value that the debug console has last shown, if any."""
 
 
 class _TensorResolver:
@@ -20,7 +24,18 @@ class _TensorResolver:
         return tensors.children(tensor)
 
 
+@functools.cache
 def install() -> None:
+    variables: Any = import_module("_pydevd_bundle.pydevd_vars")
+    evaluate = variables.evaluate_expression
+
+    def keeping_result(*args: Any, **kwargs: Any) -> Any:
+        value = evaluate(*args, **kwargs)
+        if getattr(_request, "is_merged", False):
+            results[:] = [value]
+        return value
+
+    variables.evaluate_expression = keeping_result
     types = import_module("_pydevd_bundle.pydevd_xml")._TYPE_RESOLVE_HANDLER
     types._initialize()
     types._resolve_providers.insert(0, _TensorResolver())
@@ -48,7 +63,20 @@ def guard_command(command: Any) -> None:
 
     def guarded(engine: Any) -> None:
         _request.context = getattr(arguments, "context", None)
-        with guard.only_among(getattr(arguments, "kwargs", {}).get("party", ())):
-            run(engine)
+        _request.is_merged = getattr(arguments, "kwargs", {}).get("merged", False)
+        try:
+            with guard.only_among(getattr(arguments, "kwargs", {}).get("party", ())):
+                run(engine)
+        except SystemExit:
+            _refuse(engine, request, "This would end the process, so it was not carried out. Use Stop to end the job.")
+        except BaseException as error:  # pydevd would only log it, and never answer.
+            _refuse(engine, request, f"{type(error).__name__}: {error}")
 
     command.do_it = guarded
+
+
+def _refuse(engine: Any, request: Any, reason: str) -> None:
+    response = {"type": "response", "request_seq": request.seq, "success": False, "message": reason}
+    returned = import_module("_pydevd_bundle.pydevd_comm_constants").CMD_RETURN
+    command = import_module("_pydevd_bundle.pydevd_net_command").NetCommand(returned, 0, response, is_json=True)
+    engine.writer.add_command(command)

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from types import FrameType
 from typing import Any
 
-from ...runtime.protocol.messages import Evaluate, Fingerprint, ForgetValues, ListChildren, ListScope
+from ...runtime.protocol.messages import Evaluate, Fingerprint, FingerprintResult, ForgetValues, ListChildren, ListScope
 from .. import link, stacks, tensors
-from . import fingerprint, guard
+from . import display, fingerprint, guard
 
 _MOST_CHILDREN = 300
 _LEAVES = (str, bytes, int, float, complex, type(None))
@@ -60,8 +60,13 @@ class Inspector:
             ListChildren: lambda request: self.children(request.reference),
             Evaluate: lambda request: self.evaluate(request.expression, request.depth),
             Fingerprint: lambda request: self.fingerprint(request.expression, request.depth),
-            ForgetValues: lambda _: self._values.clear(),
+            FingerprintResult: lambda _: self.fingerprint_result(),
+            ForgetValues: lambda _: self.forget(),
         }
+
+    def forget(self) -> None:
+        self._values.clear()
+        display.results.clear()
 
     def scope(self, depth: int, name: str) -> list[dict[str, Any]]:
         frame = _frame(depth)
@@ -76,12 +81,17 @@ class Inspector:
 
     def evaluate(self, expression: str, depth: int) -> dict[str, Any]:
         with guard.only_among(()):
-            return self._variable(expression, _evaluate(expression, depth), f"({expression})")
+            display.results[:] = [value := _evaluate(expression, depth)]
+            return self._variable(expression, value, f"({expression})")
 
     def fingerprint(self, expression: str, depth: int) -> dict[str, Any]:
         with guard.only_among(()):
             value = _evaluate(expression, depth)
             return fingerprint.of(value, _preview(value))
+
+    def fingerprint_result(self) -> dict[str, Any]:
+        with guard.only_among(()):
+            return fingerprint.of(display.results[0], "", fingerprint.QUICK)
 
     def _variable(self, name: str, value: Any, expression: str) -> dict[str, Any]:
         reference = 0 if issubclass(type(value), _LEAVES) else next(self._references)

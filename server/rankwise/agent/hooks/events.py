@@ -1,6 +1,7 @@
 """What the hooks tell the process that has installed them. None of these calls raises an error of its own."""
 
 import datetime
+from collections.abc import Collection
 from typing import Protocol
 
 from ...runtime.protocol.settings import Settings
@@ -12,6 +13,10 @@ class Events(Protocol):
     @property
     def is_rank(self) -> bool: ...
 
+    @property
+    def is_debugged(self) -> bool:
+        """It is a rank, and has the debugger."""
+
     def notify(self, text: str) -> None:
         """Something for the user to read."""
 
@@ -19,7 +24,20 @@ class Events(Protocol):
 
     def become_launcher(self, children: int, /) -> None: ...
 
-    def become_worker(self, index: int, /) -> None: ...
+    def become_worker(self, index: int, loop_functions: Collection[tuple[str, str]], /) -> None:
+        """Of a DataLoader. `loop_functions` are the files and names of the functions that have started it."""
+
+    def become_child(self) -> None:
+        """Of `multiprocessing`, and neither a worker nor a spawned rank."""
+
+    def stop_in_worker(self, error: BaseException) -> bool:
+        """torch has caught an exception to pass it on. Returns whether the user has had the chance to look at it."""
+
+    def pass_over(self, error: BaseException, /) -> None:
+        """The debugger is not to stop at this exception."""
+
+    def refuse_arguments(self, message: str, usage: str) -> bool:
+        """argparse is about to end the process. Returns whether another has printed the same already."""
 
     def join_group(self, rank: int, world_size: int, /) -> None:
         """Before and after `init_process_group`. A number that is not known yet is -1."""

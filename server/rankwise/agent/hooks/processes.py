@@ -8,6 +8,9 @@ from .events import Events
 from .imports import Patch
 from .patching import Arguments, Proceed, around
 
+_TARGETS_WITH_HOOKS = ("_wrap", "_worker_loop")
+"""torch's, for spawned ranks and for DataLoader workers."""
+
 
 def patches(events: Events) -> dict[str, Patch]:
     return {
@@ -25,6 +28,8 @@ def _patch_process(events: Events, module: Any) -> None:
 
         def run() -> None:
             del child.run  # The object stays picklable.
+            if getattr(getattr(child, "_target", None), "__name__", None) not in _TARGETS_WITH_HOOKS:
+                events.become_child()
             try:
                 target()
             except Exception as error:

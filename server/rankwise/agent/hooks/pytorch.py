@@ -1,4 +1,4 @@
-"""Every change that we make to torch. Collectives are never wrapped: that would break `torch.compile`."""
+"""Our changes to torch. In a job that is only watched, no collective is wrapped: that would break `torch.compile`."""
 
 import datetime
 import functools
@@ -8,6 +8,7 @@ from typing import Any
 
 from ...runtime.protocol.settings import free_port
 from .. import stacks
+from . import lockstep
 from .events import Events
 from .imports import Patch
 from .patching import Arguments, Proceed, around
@@ -26,6 +27,7 @@ def patches(events: Events) -> dict[str, Patch]:
     }
     if events.settings.debugging:
         hooks |= {
+            "torch.autograd": lockstep.patch_autograd,
             "torch.distributed": _patch_breakpoint,
             "torch.distributed.launcher.api": _patch_port,
             "torch.distributed.rendezvous": _patch_store,
@@ -92,19 +94,7 @@ def _patch_groups(events: Events, module: Any) -> None:
         # At creation, because `_set_pg_timeout` misses the store, `recv` and work in flight.
         for name in ("init_process_group", "_new_process_group_helper", "monitored_barrier"):
             around(module, name, without_timeout)
-
-
-def worker_patches(events: Events) -> dict[str, Patch]:
-    """These are for the processes that a rank starts, too."""
-    return {"torch.utils.data._utils.worker": functools.partial(_patch_worker, events)}
-
-
-def _patch_worker(events: Events, module: Any) -> None:
-    def loop(proceed: Proceed, arguments: Arguments) -> Any:
-        events.become_worker(arguments.get("worker_id", 0))
-        return proceed()
-
-    around(module, "_worker_loop", loop)
+        lockstep.patch_collectives(events, module)
 
 
 def _patch_data_parallel(events: Events, module: Any) -> None:

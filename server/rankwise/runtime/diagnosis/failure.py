@@ -16,7 +16,7 @@ from rankwise.runtime.diagnosis.table import difference_table, doing, label, who
 from rankwise.runtime.diagnosis.timeout import explain_timeout, has_timed_out
 from rankwise.runtime.protocol.activity import activity_of, collective_call
 from rankwise.runtime.protocol.collectives import SETUP, Collective
-from rankwise.runtime.protocol.frames import Stack, place_of
+from rankwise.runtime.protocol.frames import Stack, place_of, without_generated
 from rankwise.runtime.protocol.snapshot import Evidence, Raised, Snapshot
 
 _PEER_LEFT = Cause(
@@ -235,7 +235,7 @@ def _last_collective(snapshot: Snapshot) -> Collective | None:
 
 def _traceback(stack: Stack) -> list[str]:
     lines = []
-    for frame in reversed(stack):
+    for frame in reversed(without_generated(stack)):
         lines.append(f'  File "{frame.filename}", line {frame.row}, in {frame.function}')
         if source := linecache.getline(frame.filename, frame.row).strip():
             lines.append(f"    {source}")

@@ -6,7 +6,7 @@ from typing import Any
 
 from rankwise.runtime.diagnosis.waits import Wait, actors, waits_of
 from rankwise.runtime.protocol.collectives import UNKNOWN, Collective
-from rankwise.runtime.protocol.frames import Stack, without_plumbing
+from rankwise.runtime.protocol.frames import Stack, without_generated, without_plumbing
 from rankwise.runtime.protocol.snapshot import Snapshot, Thread
 
 
@@ -73,4 +73,4 @@ class Standing:
 
 
 def frames_json(stack: Stack) -> list[dict[str, Any]]:
-    return [frame.as_json() for frame in stack]
+    return [frame.as_json() for frame in without_generated(stack)]

@@ -8,7 +8,7 @@ from rankwise.runtime.diagnosis.labels import collective_label, grouped, numbers
 from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.diagnosis.waits import may_wait_unseen, working_threads
 from rankwise.runtime.protocol.collectives import SETUP, Collective
-from rankwise.runtime.protocol.frames import PLUMBING, Stack, place_of, without_plumbing
+from rankwise.runtime.protocol.frames import PLUMBING, Stack, place_of, without_generated, without_plumbing
 from rankwise.runtime.protocol.snapshot import Snapshot
 
 _SILENT = "does not answer: native code holds the GIL, or the process is stopped"
@@ -117,6 +117,7 @@ def _entry(standing: Standing, world_size: int) -> tuple[_Row, ...]:
 
 
 def _places(stack: Stack, collective: Collective | None = None) -> tuple[str, ...]:
+    stack = without_generated(stack)
     places = [str(frame) for frame in stack if frame.library not in PLUMBING] or [str(frame) for frame in stack[:1]]
     # The collective is often not written on the line: say which call of torch's or accelerate's started it.
     inside = stack[: len(stack) - len(without_plumbing(stack))]

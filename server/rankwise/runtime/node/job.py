@@ -5,23 +5,22 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from rankwise.runtime.diagnosis.causes import is_follow_on, same_error
 from rankwise.runtime.diagnosis.failure import explain_lost_batch
 from rankwise.runtime.diagnosis.labels import ranks_label
-from rankwise.runtime.node import procfs
+from rankwise.runtime.node import injection, procfs
+from rankwise.runtime.node.companion import Companion
 from rankwise.runtime.node.link import Link
 from rankwise.runtime.node.rank import Rank, WorkerProcess
 from rankwise.runtime.node.server import AgentServer
 from rankwise.runtime.protocol import messages, settings
-from rankwise.runtime.protocol.frames import OWN_FOLDER
 from rankwise.runtime.protocol.messages import Arrival, Event, Failure, Hello, ProcessId, Receipt, from_line, to_line
 from rankwise.runtime.protocol.settings import Debugging, Settings
 from rankwise.runtime.protocol.snapshot import Raised
 
-_STARTUP = os.path.join(OWN_FOLDER, "agent", "startup")
 _LAST_WORDS = 1.0
 
 
@@ -41,8 +40,11 @@ class Listener:
     def changed(self, rank: Rank) -> None:
         """It has a new number, or has ended, or has turned out to be no rank and is no longer among `Job.ranks`."""
 
+    async def stands_by(self, companion: Companion) -> None:
+        """It has connected, and waits to be told where the breakpoints are."""
+
     async def debug(self, rank: Rank, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Talks to a rank's debugger until it goes."""
+        """Talks to the debugger of a rank or a companion until it goes."""
 
     async def visit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         """Answers another program's questions about the job until it goes."""
@@ -70,6 +72,9 @@ class Job:
         """Someone has asked it to end, so neither is a rank that dies of a signal."""
         self.is_shared = False
         """Its ranks on other nodes are seen through a shared folder."""
+        self.bad_arguments: messages.BadArguments | None = None
+        self.why_no_rank: Callable[[], str] = str
+        self._companions: dict[ProcessId, Companion] = {}
         self._listener = listener
         self._server = AgentServer(self._accept, self.notify)
         self.folder = self._server.folder
@@ -79,16 +84,23 @@ class Job:
         self._said: set[str] = set()
 
     async def open(
-        self, environment: Mapping[str, str], streams: tuple[int, int], tethered: bool, debugging: Debugging | None
+        self,
+        environment: Mapping[str, str],
+        streams: tuple[int, int],
+        tethered: bool,
+        debugging: Debugging | None,
+        command: Sequence[str] = (),
+        cwd: Path = Path(),
     ) -> dict[str, str]:
         """Returns the environment to start the command with. `streams` are the descriptors that it will write to."""
+        self.why_no_rank = lambda: injection.why_no_rank(command, cwd)
         address = await self._server.open()
         identities, inherited = tuple(map(_identity, streams)), settings.rank_variables(environment)
         recorder = environment.keys().isdisjoint((settings.RECORDER_VARIABLE, settings.OLD_RECORDER_VARIABLE))
         told = Settings(address, self._server.token, self.folder, inherited, identities, tethered, debugging, recorder)
         added = {
             settings.JOB_VARIABLE: told.encode(),
-            "PYTHONPATH": os.pathsep.join(filter(None, [_STARTUP, environment.get("PYTHONPATH")])),
+            **injection.variables(environment, command, cwd, self.folder),
             **({settings.OLD_RECORDER_VARIABLE: str(settings.RECORDER_SIZE)} if recorder else {}),
         }
         return {name: value for name, value in environment.items() if name != settings.OWNER_VARIABLE} | added
@@ -141,12 +153,14 @@ class Job:
         elif hello.channel == "crash":
             await self._await_crash(hello.process, writer)
         elif hello.channel == "debugger":
-            if rank := self._rank_of(hello.process):
+            if rank := self._rank_of(hello.process) or self._companions.get(hello.process):
                 await self._listener.debug(rank, reader, writer)
         elif (line := await reader.readline()).endswith(b"\n"):
             event = from_line(line, Event)[0]
             if isinstance(event, messages.WorkerArrival):
                 await self._serve_worker(hello.process, event, reader, Link(writer))
+            elif isinstance(event, messages.CompanionArrival):
+                await self._serve_companion(hello.process, event, reader, Link(writer))
             else:
                 writer.write(to_line(await self._on_event(hello.process, event)))
                 await writer.drain()
@@ -186,6 +200,21 @@ class Job:
             finally:
                 rank.workers.remove(worker)
 
+    async def _serve_companion(
+        self, process: ProcessId, arrival: messages.CompanionArrival, reader: asyncio.StreamReader, link: Link
+    ) -> None:
+        owner = None if arrival.owner is None else self._rank_of(ProcessId(process.host, arrival.owner))
+        self._companions[process] = companion = Companion(process, arrival, owner, link, self.notify)
+        if arrival.owner is not None and owner and arrival.index is not None:
+            listening = self._serve_worker(process, messages.WorkerArrival(arrival.owner, arrival.index), reader, link)
+        else:
+            listening = link.listen(reader)
+        try:
+            await asyncio.gather(listening, self._listener.stands_by(companion))
+        finally:
+            if self._companions.get(process) is companion:
+                del self._companions[process]
+
     async def _on_event(self, process: ProcessId, event: Event) -> Receipt:
         rank = self._rank_of(process)
         match event:
@@ -202,6 +231,9 @@ class Job:
                 self.notify(text)
             case messages.LostBatch(raised):
                 self.notify(explain_lost_batch(raised))
+            case messages.BadArguments():
+                shown, self.bad_arguments = self.bad_arguments == event, event
+                return Receipt(shown=shown)
             case messages.Spawning(children):
                 self._spawned = children
             case messages.JoinedGroup() if rank:

@@ -13,12 +13,6 @@ from rankwise.runtime.protocol.settings import free_port
 
 LAUNCHERS = ("torchrun", "accelerate", "python")
 
-NO_RANK = (
-    "No rank attached. A rank is a Python 3.10+ process that is started with RANK set (as by torchrun), or by "
-    "mp.spawn, or that calls init_process_group. It is missed if Python runs with -I, -E or -S, in a container or over "
-    "ssh, or if a script replaces PYTHONPATH. Without GPUs, accelerate launch needs --multi_gpu to start ranks."
-)
-
 _SHELL_SCRIPTS = (".sh", ".bash")
 _OFFLINE = {"WANDB_MODE": "offline", "HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "TRANSFORMERS_OFFLINE": "1"}
 _STRATEGY_FLAGS = {"--multi_gpu", "--cpu", "--tpu", "--use_fsdp", "--use_deepspeed", "--use_megatron_lm"}
@@ -125,7 +119,8 @@ def _check_interpreter(launch: Launch, python: str, environment: Mapping[str, st
     for name in needed:
         if name not in found.packages:
             raise LaunchError(
-                f'{name} is not installed in {python}. Install it, or name another interpreter as "python".'
+                f"{name} is not installed in {python}. Install it, or choose another interpreter: with the setting "
+                'rankwise.python (the command Rankwise: Choose Python), or as "python" in the launch configuration.'
             )
     if own and own[0] not in found.packages:
         raise LaunchError(f"{python} finds no module {launch.module} from {launch.cwd}.")
@@ -143,6 +138,8 @@ def _launcher(launch: Launch, port: str, environment: Mapping[str, str], cpu_onl
         config = accelerate_config.read_config(path) or {}
         if "--num_machines" not in given and config.get("num_machines", "1") == "1":
             words += ["--num_machines", "1", "--main_process_port", port]
+        if launch.gpus is not None and "--gpu_ids" not in given:
+            words += ["--gpu_ids", "all"]  # Of those that we make visible. Otherwise its configuration's would win.
         # Also the only way to get several ranks on the CPU: `--cpu` starts one, unless MPI starts them.
         has_strategy = config.get("distributed_type", "NO") not in ("NO", "MULTI_CPU") and not cpu_only
         return words if launch.nproc == 1 or has_strategy or given & _STRATEGY_FLAGS else [*words, "--multi_gpu"]

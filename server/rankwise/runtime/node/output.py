@@ -14,8 +14,8 @@ _TORCH_MARK = re.compile(r"^\[rank\d+\]: ?")
 _LINE_END = re.compile(r"\r\n|\r|\n")
 
 
-def labelled(text: str, rank: int) -> str:
-    return "".join(f"[rank {rank}] {_TORCH_MARK.sub('', line)}\n" for line in text.removesuffix("\n").split("\n"))
+def labelled(text: str, name: str) -> str:
+    return "".join(f"[{name}] {_TORCH_MARK.sub('', line)}\n" for line in text.removesuffix("\n").split("\n"))
 
 
 class Pipe:

@@ -57,6 +57,10 @@ class Rank:
         self._observation: asyncio.Task[None] | None = None
 
     @property
+    def name(self) -> str:
+        return f"rank {self.number}"
+
+    @property
     def gone(self) -> bool:
         return self.link.closed
 
@@ -135,7 +139,7 @@ class Rank:
         self.look = replace(self.look, groups=groups or self.look.groups)
 
     async def ask(self, request: Request) -> Any:
-        return await self.link.ask(request, f"rank {self.number}")
+        return await self.link.ask(request, self.name)
 
     async def observe(self, depth: Depth, even_if_busy: bool = False) -> None:
         """Brings `look` up to date, without waiting long for a rank that cannot answer."""

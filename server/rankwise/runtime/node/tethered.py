@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable
 
 from rankwise.runtime.node import reaper
+from rankwise.runtime.node.detour import Detour, Notes
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.launch import Command
 from rankwise.runtime.node.output import Pipe, labelled
@@ -22,6 +23,8 @@ class Tether:
         """`show` takes a stream's name and whole lines."""
         self._job, self._show = job, show
         self._pipes: list[Pipe] = []
+        self._detours: list[tuple[Arrival, Detour]] = []
+        self._notes = Notes()
         self._reaper: asyncio.subprocess.Process | None = None
 
     async def start(self, command: Command, debugging: Debugging | None) -> None:
@@ -29,7 +32,9 @@ class Tether:
         for stream, descriptor in zip(_STREAMS, (out_reading, error_reading), strict=True):
             self._pipes.append(Pipe(descriptor, functools.partial(self._show_launcher, stream)))
         try:
-            environment = await self._job.open(command.environment, (out, error), tethered=True, debugging=debugging)
+            environment = await self._job.open(
+                command.environment, (out, error), True, debugging, command.words, command.cwd
+            )
             self._reaper = await asyncio.create_subprocess_exec(
                 *[sys.executable, "-I", "-S", reaper.__file__, reaper.PACKAGES, self._job.folder, *command.words],
                 cwd=command.cwd,
@@ -46,21 +51,44 @@ class Tether:
     def pipes_for(self, arrival: Arrival) -> list[str]:
         if sys.platform == "win32":
             return []
-        paths = []
-        for stream in _STREAMS:
-            paths.append(os.path.join(self._job.folder, f"{stream}-{len(self._pipes)}"))
-            os.mkfifo(paths[-1], 0o600)
-            # Open for writing too, so that it does not read as closed before the rank has opened it.
-            self._pipes.append(Pipe(os.open(paths[-1], os.O_RDWR), functools.partial(self._show_rank, arrival, stream)))
+        paths: list[str] = []
+        outlets = arrival.outlets or (None, None)
+        for stream, outlet in zip(_STREAMS, outlets, strict=True):
+            path = os.path.join(self._job.folder, f"{stream}-{len(self._pipes) + len(self._detours)}")
+            if outlet is None:
+                os.mkfifo(path, 0o600)
+                # Open for writing too, so that it does not read as closed before the rank has opened it.
+                self._pipes.append(Pipe(os.open(path, os.O_RDWR), functools.partial(self._show_rank, arrival, stream)))
+            else:
+                try:
+                    if paths and paths[0] and outlets[0] and os.path.samefile(outlets[0], outlet):
+                        path = paths[0]  # `2>&1`, which keeps the two in order.
+                    else:
+                        descriptor = os.open(outlet, os.O_WRONLY | os.O_NONBLOCK)
+                        author = functools.partial(self._name, arrival)
+                        self._detours.append((arrival, Detour(path, descriptor, self._notes, author)))
+                except OSError:
+                    path = ""  # The rank keeps what it has.
+            paths.append(path)
         return paths
 
+    def joined(self, arrival: Arrival) -> None:
+        """The rank has opened its pipes."""
+        for owner, detour in self._detours:
+            if owner is arrival:
+                detour.hand_over()
+
+    def _name(self, arrival: Arrival) -> str:
+        return next((rank.name for rank in self._job.ranks if rank.arrival is arrival), f"rank {arrival.rank}")
+
     def _show_launcher(self, stream: str, text: str) -> None:
-        if not self._job.ending:
-            self._show(stream, text)
+        if self._job.ending:
+            return
+        lines = [(line, self._notes.take(line)) for line in text.removesuffix("\n").split("\n")]
+        self._show(stream, "".join(labelled(line, author()) if author else f"{line}\n" for line, author in lines))
 
     def _show_rank(self, arrival: Arrival, stream: str, text: str) -> None:
-        number = next((rank.number for rank in self._job.ranks if rank.arrival is arrival), arrival.rank)
-        self._show(stream, labelled(text, number))
+        self._show(stream, labelled(text, self._name(arrival)))
 
     def drain(self) -> None:
         for pipe in self._pipes:
@@ -80,5 +108,7 @@ class Tether:
 
     def close(self) -> None:
         self.end()
+        for _, detour in self._detours:
+            detour.hand_over()
         while self._pipes:
             self._pipes.pop().close()

@@ -38,6 +38,11 @@ class Frame:
         return f"{package}{os.path.basename(self.filename)}:{self.row}"
 
     @property
+    def is_generated(self) -> bool:
+        """Its code has no source file, as with a dataclass's `__init__`, or the first line of a spawned rank."""
+        return self.filename == "<string>"
+
+    @property
     def in_torch(self) -> str:
         """The file's path within torch, such as `cuda/__init__.py`. Empty for any other file."""
         return self.filename.replace("\\", "/").rpartition("/torch/")[2] if self.library == "torch" else ""
@@ -50,6 +55,13 @@ Stack = tuple[Frame, ...]
 """Innermost first."""
 
 
+def without_generated(stack: Stack) -> Stack:
+    """Unless the program is nothing else, as under `python -c`."""
+    is_spawned = any(frame.function == "spawn_main" for frame in stack)
+    has_source = is_spawned or any(frame.library is None and not frame.is_generated for frame in stack)
+    return tuple(frame for frame in stack if not frame.is_generated) if has_source else stack
+
+
 def without_plumbing(stack: Stack) -> Stack:
     """From the line that called into torch, accelerate or the standard library."""
     start = next((index for index, frame in enumerate(stack) if frame.library not in PLUMBING), 0)
@@ -57,7 +69,7 @@ def without_plumbing(stack: Stack) -> Stack:
 
 
 def place_of(stack: Stack) -> Frame | None:
-    return next(iter(without_plumbing(stack)), None)
+    return next(iter(without_plumbing(without_generated(stack))), None)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -61,6 +61,8 @@ class Arrival(Event):
     """How often torchrun has restarted this node's ranks after a failure."""
     job_marks: tuple[str | None, ...] = ()
     """Variables that all ranks of a job have in common, and that are likely to differ in another job."""
+    outlets: tuple[str | None, ...] = ()
+    """For its standard output and error: a path to it, if it is a pipe to another program, such as `tee`."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,27 @@ class WorkerArrival(Event):
     owner: int
     """The process id of its rank."""
     index: int
+
+
+@dataclass(frozen=True)
+class CompanionArrival(Event):
+    """In a debug session, in place of `WorkerArrival`: any process that runs the program's code and is no rank."""
+
+    owner: int | None
+    """The process id of the rank that it descends from."""
+    index: int | None
+    """If it is a DataLoader worker."""
+    script: str
+    attached: bool = False
+    """It has the debugger, or is about to. This connection replaces its earlier one."""
+
+
+@dataclass(frozen=True)
+class BadArguments(Event):
+    """argparse refuses the command line. The receipt says whether another process has shown this already."""
+
+    message: str
+    usage: str
 
 
 @dataclass(frozen=True)
@@ -171,6 +194,41 @@ class Release(Request):
 
 
 @dataclass(frozen=True)
+class Site:
+    """Where a breakpoint is."""
+
+    path: str | None
+    """Without links. None for a function breakpoint."""
+    row: int
+    functions: tuple[str, ...]
+    """The names of the code objects that have that line. Empty if they are not known."""
+
+
+@dataclass(frozen=True)
+class SetTripwire(Request):
+    """Tells a companion when it needs the debugger."""
+
+    sites: tuple[Site, ...] = ()
+    always: bool = False
+    on_exception: bool = False
+    on_call: bool = False
+    """Of `breakpoint()`."""
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Locate(Request):
+    """Answered with a `Position`. Of a rank that is `running`, no variable is read."""
+
+    running: bool = False
+
+
+@dataclass(frozen=True)
+class ListAwaitedWorkers(Request):
+    """Answered with the process ids of the DataLoader workers that the rank is waiting for."""
+
+
+@dataclass(frozen=True)
 class ListScope(Request):
     depth: int
     """Of the frame, counted from the outermost, which is 1."""
@@ -192,6 +250,11 @@ class Evaluate(Request):
 class Fingerprint(Request):
     expression: str
     depth: int
+
+
+@dataclass(frozen=True)
+class FingerprintResult(Request):
+    """Of the value that the debug console has last shown."""
 
 
 @dataclass(frozen=True)

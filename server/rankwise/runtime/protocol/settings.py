@@ -1,11 +1,16 @@
 """What the watcher tells a job's processes, through their environment."""
 
 import json
+import os
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from . import codec
+from .frames import OWN_FOLDER
+
+STARTUP_FOLDER = os.path.join(OWN_FOLDER, "agent", "startup")
+"""It holds our `sitecustomize`, and goes first on a job's PYTHONPATH."""
 
 JOB_VARIABLE = "RANKWISE_JOB"
 OWNER_VARIABLE = "RANKWISE_RANK_PID"
@@ -26,6 +31,9 @@ class Debugging:
     cpu_only: bool
     single_process: bool
     """The launcher starts one process and gives it no `RANK`."""
+    gpus_are_chosen: bool = False
+    inherited: tuple[str | None, ...] = ()
+    """The `task_variables` that the job was started with."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,12 @@ class Settings:
 
 def rank_variables(environment: Mapping[str, str]) -> tuple[str | None, ...]:
     return tuple(environment.get(name) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "TORCHELASTIC_RUN_ID"))
+
+
+def task_variables(environment: Mapping[str, str]) -> tuple[str | None, ...]:
+    """Those by which srun, mpirun and Lightning number their processes, in place of `RANK`."""
+    names = ("SLURM_STEP_ID", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK")
+    return tuple(environment.get(name) for name in names)
 
 
 def free_port() -> int:

@@ -11,6 +11,7 @@ import { registerDoctor } from "./doctor";
 import { fixAll } from "./fixAll";
 import { choosePython } from "./python/choosing";
 import { watchInterpreter } from "./python/interpreter";
+import { registerReports } from "./report/commands";
 import { Server } from "./server";
 
 let server: Server | undefined;
@@ -33,6 +34,7 @@ export function activate(context: vscode.ExtensionContext): void {
     registerCompare,
     registerHangReport,
     registerDoctor,
+    registerReports,
   ]) {
     register(context);
   }

@@ -25,13 +25,19 @@ export class Page {
   constructor(
     private readonly context: vscode.ExtensionContext,
     private readonly kind: string,
+    /** The only commands that its links may run. */
+    private readonly commands: string[] = [],
   ) {}
 
   show(title: string, body: Markup): void {
     const media = vscode.Uri.joinPath(this.context.extensionUri, "client", "media");
     if (!this.panel) {
       const beside = { viewColumn: vscode.ViewColumn.Beside, preserveFocus: true };
-      this.panel = vscode.window.createWebviewPanel(this.kind, title, beside, { localResourceRoots: [media] });
+      this.panel = vscode.window.createWebviewPanel(this.kind, title, beside, {
+        localResourceRoots: [media],
+        enableCommandUris: this.commands,
+        enableFindWidget: true,
+      });
       this.panel.iconPath = vscode.Uri.joinPath(media, "icon.png");
       this.panel.onDidDispose(() => {
         this.panel = undefined;

@@ -1,0 +1,58 @@
+/** The parts of a report's JSON that the page shows, as docs/hangs.md describes them. */
+
+export interface Place {
+  filename: string;
+  row: number;
+  function?: string;
+}
+
+export interface Rank {
+  rank: number;
+  host: string | null;
+  pid: number | null;
+  stack: Place[];
+  library_stack?: Place[];
+}
+
+export interface Box {
+  ranks: number[];
+  label: string;
+  role: "suspect" | "waiting" | "other" | "unseen";
+  doing: string;
+  place: Place | null;
+  /** Indices of boxes. */
+  waits_for: number[];
+}
+
+export interface Cell {
+  state: "finished" | "unfinished" | "not started" | "unknown";
+  collective: string;
+  place: Place | null;
+}
+
+export interface Sequence {
+  group: string;
+  numbers: number[];
+  first_difference: number | null;
+  columns: { ranks: number[]; label: string; cells: Cell[] }[];
+  ranks_left_out: number;
+}
+
+export interface Finding {
+  rule: string;
+  message: string;
+  filename: string;
+  location: { row: number };
+}
+
+export interface Report {
+  verdict: string;
+  suspects: number[];
+  cause: string | null;
+  ranks: Rank[];
+  findings: Finding[];
+  waits: Box[];
+  sequences: Sequence[];
+  log?: Place;
+  text: string;
+}

@@ -11,7 +11,7 @@ export interface Rank {
   host: string | null;
   pid: number | null;
   stack: Place[];
-  library_stack?: Place[];
+  error?: string | null;
 }
 
 export interface Box {
@@ -48,7 +48,7 @@ export interface Finding {
 export interface Report {
   verdict: string;
   suspects: number[];
-  cause: string | null;
+  first_rank?: number | null;
   ranks: Rank[];
   findings: Finding[];
   waits: Box[];

@@ -9,13 +9,14 @@ import { sequence } from "./sequences";
 
 const MOST_SUSPECTS = 8;
 const MOST_FINDINGS = 3;
+const LONGEST_ERROR = 200;
 /** A traceback's `File "/a/train.py", line 4`, and the report's own `train.py:4`. */
 const PLACE = /(File "[^"\n]+", line \d+|[\w.-]+\.py:\d+)/;
 
 export function view(report: Report) {
   const [headline = "", ...lines] = report.text.trimEnd().split("\n");
   const hasWaits = report.waits.some(({ waits_for }) => waits_for.length);
-  const facts = [...suspects(report), ...advice(lines), ...findings(report)];
+  const facts = [...suspects(report), ...error(report), ...advice(lines), ...findings(report)];
   if (report.log) facts.push(fact("In the log", link(report.log, `line ${report.log.row}`)));
   return html`
     <h1>${headline}</h1>
@@ -38,6 +39,12 @@ function suspects({ suspects, ranks }: Report) {
   });
   const more = suspects.length > MOST_SUSPECTS ? `and ${suspects.length - MOST_SUSPECTS} more` : "";
   return rows.length ? [fact(rows.length > 1 ? "Suspects" : "Suspect", html`${rows}${more}`)] : [];
+}
+
+function error({ ranks, first_rank }: Report) {
+  const message = ranks.find(({ rank }) => rank === first_rank)?.error?.split("\n", 1)[0];
+  if (!message) return [];
+  return [fact("Error", message.length > LONGEST_ERROR ? `${message.slice(0, LONGEST_ERROR)} …` : message)];
 }
 
 function advice(lines: string[]) {

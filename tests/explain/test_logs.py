@@ -215,6 +215,18 @@ CASES = {
         None,
         [1],
     ),
+    "a requeued job that then failed": (cancelled(" DUE TO JOB REQUEUE") + steps(30) + CRASH, "out-of-memory", [2]),
+    "an error that was caught, in a log with no progress": (
+        traceback(OOM).replace("<module>", "load") + timeouts([0, 1, 3]),
+        "timeout",
+        [2],
+    ),
+    "an error that a rank outlived, where every line has its prefix": (
+        labelled("[rank0]:", traceback(OOM) + steps(5)) + labelled("[rank1]:", traceback(BAD, 9)),
+        None,
+        [9],
+    ),
+    "NCCL's vague error, and the one that caused it": (traceback(NCCL, 0) + traceback(OOM, 1), "out-of-memory", [1]),
     "a job that was preempted": (cancelled(" DUE TO PREEMPTION"), None, []),
     "a restart": (
         traceback(BAD, 1) + torchrun({1: 1}).partition("Traceback")[0] + LATE.replace("700", "800"),
@@ -287,6 +299,17 @@ def test_each_node_s_log_in_any_order(explain, tmp_path):
         assert report["log"]["row"] == 901
 
 
+def test_torchrun_s_clock_orders_the_errors_of_two_nodes(explain):
+    later = traceback(BAD, 0) + torchrun({0: 1}).replace("_03:14:16", "_03:24:16")
+    assert explain(later, steps(9) + traceback(OOM, 1) + torchrun({0: 1}, 1, "node2"))["suspects"] == [1]
+
+
+def test_a_job_that_was_started_again_and_went_on(explain):
+    text = explain(CRASH + steps(1100))["text"]
+    assert text.startswith("Failure: rank 2 failed first")
+    assert "The job was started again after this" in text
+
+
 def test_torchrun_s_folder_of_logs_and_a_folder_of_several_jobs(explain, tmp_path):
     for name, text in {
         "attempt_0/0": traceback(BAD),
@@ -323,7 +346,9 @@ def test_it_says_what_the_log_cannot_settle(explain):
     [
         steps(50),
         traceback(OOM) + steps(50),
-        "CUDA out of memory, so this batch is left out\n" + steps(50),
+        "CUDA out of memory, so this batch is left out\n" + steps(5),
+        "Straggler: rank 0 waited 60 s for rank 1, still working.\n  rank 0  barrier #3\n  rank 1  working\n"
+        + steps(5),
         steps(3) + "Exception ignored in: <function _MultiProcessingDataLoaderIter.__del__>\n" + traceback(BAD),
         f'{TORCH}/x.py:3: UserWarning: CUDA out of memory may follow\n  warnings.warn("...")\n',
     ],

@@ -17,12 +17,14 @@ from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
 from rankwise.runtime.sources import dumps
 from rankwise.runtime.sources.logs.attempts import attempts_in
 from rankwise.runtime.sources.logs.events import Event, Launch, Log, Printed
-from rankwise.runtime.sources.logs.ranks import Findings
+from rankwise.runtime.sources.logs.facts import Facts
+from rankwise.runtime.sources.logs.ranks import as_postmortem
 from rankwise.runtime.sources.reports import SavedReport, read_printed
 from rankwise.runtime.sources.saved import STANDARD_INPUT, Saved, rank_of_file
 
 _FINDINGS_WITHIN = 60.0
-_NAMES_SHOWN, _ATTEMPTS_SHOWN = 5, 3
+_NAMES_SHOWN, _ATTEMPTS_SHOWN, _LONGEST_ASIDE = 5, 3, 200
+_NO_TRACE = "A hang leaves no trace until something times out: if the job is still running, use `rankwise inspect`."
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -32,27 +34,31 @@ class NoAccount(Exception):
 
 def explain(saved: Saved) -> dict[str, Any]:
     """The report, as `--report` writes it."""
-    findings, printed, notes = _read_logs(saved.logs)
+    facts, printed, notes = _read_logs(saved.logs)
     used, unused = dumps.of_one_job(saved.dumps)
     unused = saved.unused + unused
     reports = [report for _, report in saved.reports] or printed
-    known = _joined(findings.as_postmortem(), used, reports, [evidence for _, evidence in saved.shared])
+    known = _joined(as_postmortem(facts), used, reports, [evidence for _, evidence in saved.shared])
     fresh = explain_postmortem(known)
     if kept := _report_that_stands(reports, fresh):
         data = _renewed(kept, fresh, known)
     elif fresh:
         data = _with_findings(fresh, known).as_json()
-        if spot := findings.spot_of(data.get("first_rank")):
+        if spot := facts.spot_of(data.get("first_rank")):
             data["log"] = {"filename": spot.name and os.path.abspath(spot.name), "row": spot.row}
             notes.insert(0, f"In the log: {spot.name or 'line'}{':' if spot.name else ' '}{spot.row}")
     elif any(each.snapshots for _, each in saved.shared):
         text = "The watchers that wrote to the shared folder saw no hang and no failure.\n"
         data = Report.plain("ok", text, known.evidence).as_json()
     else:
-        logs = [f"No failure or hang is found in {_names([path for path, _ in saved.logs])}."] if saved.logs else []
-        lines = [*(logs or ["There is nothing to explain."]), *_outlived(findings), *notes, *_unused(unused)]
+        logs = (
+            [f"No failure or hang is found in {_names([path for path, _ in saved.logs])}. {_NO_TRACE}"]
+            if saved.logs
+            else []
+        )
+        lines = [*(logs or ["There is nothing to explain."]), *_outlived(facts), *notes, *_unused(unused)]
         raise NoAccount(_as_text("\n".join(lines)))
-    lines = [*notes, *_outlived(findings), *_unused(unused)]
+    lines = [*notes, *_outlived(facts), *_unused(unused)]
     paths = [path for path, _ in (*saved.logs, *saved.reports, *saved.shared)] + [dump.path for dump in used]
     return data | {
         "sources": sorted(set(map(str, paths))),
@@ -66,27 +72,32 @@ def _as_text(text: str) -> str:
     return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
-def _read_logs(logs: Sequence[tuple[Path, Log]]) -> tuple[Findings, list[SavedReport], list[str]]:
+def _read_logs(logs: Sequence[tuple[Path, Log]]) -> tuple[Facts, list[SavedReport], list[str]]:
     """Of each log's last attempt that went wrong: what it says, the reports printed in it, and notes on the others."""
-    findings, printed, notes = Findings(), [], []
+    facts, printed, notes = Facts(), [], []
     for path, log in logs:
         name = "" if path == STANDARD_INPUT else str(path)
-        *earlier, last = attempts_in(log.events)
+        *earlier, last = attempts_in(log)
         if earlier and all(isinstance(each, Launch) for each in last):
-            notes.append(f"The job was started again after this, on line {last[0].row}, and that run shows no failure.")
+            notes.append(f"The job was started again after this, by line {last[0].row}, and that run shows no failure.")
             last = earlier.pop()
-        findings.add(name, log, last, rank_of_file(path))
-        printed += [read_printed(each) for each in last if isinstance(each, Printed)][-1:]
+        facts.add(name, log, last, rank_of_file(path))
+        printed += [read_printed(each) for each in last if isinstance(each, Printed) and _still_held(each, log)][-1:]
         shown = earlier if len(earlier) <= _ATTEMPTS_SHOWN else [earlier[0], *earlier[1 - _ATTEMPTS_SHOWN :]]
         notes += filter(None, (_earlier_attempt(log, events) for events in shown))
         notes += [f"{path} has too many errors, so only its first and its last were read."] if log.is_cut else []
-    return findings, printed, list(dict.fromkeys(notes))[: 2 * _ATTEMPTS_SHOWN]
+    return facts, printed, list(dict.fromkeys(notes))[: 2 * _ATTEMPTS_SHOWN]
+
+
+def _still_held(printed: Printed, log: Log) -> bool:
+    """What a stuck job had in its buffers is written when it is ended."""
+    return printed.text.startswith(("Deadlock", "Until")) or not log.went_on_after(printed)
 
 
 def _earlier_attempt(log: Log, events: Sequence[Event]) -> str | None:
-    findings = Findings()
-    findings.add("", log, events)
-    report = explain_postmortem(findings.as_postmortem())
+    facts = Facts()
+    facts.add("", log, events)
+    report = explain_postmortem(as_postmortem(facts))
     if report is None:
         return None
     cause, headline = f" ({report.cause})" if report.cause else "", report.text.splitlines()[0].partition(": ")[2]
@@ -162,11 +173,12 @@ def _with_findings(report: Report, known: Postmortem) -> Report:
     return replace(report, text=report.text + "".join(f"{problem}\n" for problem in search.problems))
 
 
-def _outlived(findings: Findings) -> Iterator[str]:
-    if findings.outlived:
-        raised, spot = findings.outlived[-1]
-        more = f", as it did after {len(findings.outlived) - 1} before it" if len(findings.outlived) > 1 else ""
-        yield f"The job went on after the error on line {spot.row}{more}: {raised.message.splitlines()[0][:200]}"
+def _outlived(facts: Facts) -> Iterator[str]:
+    if facts.outlived:
+        raised, spot = facts.outlived[-1]
+        which = "errors, the last" if len(facts.outlived) > 1 else "an error"
+        headline = raised.message.splitlines()[0][:_LONGEST_ASIDE]
+        yield f"The program also printed {which} on line {spot.row}, and seems to have gone on: {headline}"
 
 
 def _unused(unused: Sequence[tuple[Path, str]]) -> Iterator[str]:

@@ -289,6 +289,11 @@ def is_timeout(raised: Raised | None) -> bool:
     return raised is not None and of_exception(raised) is TIMEOUT
 
 
+def is_vague(raised: Raised) -> bool:
+    """NCCL's exceptions often leave the reason to a warning that it has printed, or to another rank."""
+    return of_exception(raised) is None and (is_follow_on(raised) or "NCCL" in raised.message)
+
+
 def advice(cause: Cause | None) -> list[str]:
     return [f"Cause: {cause.text}", f"Remedy: {cause.remedy}"] if cause else []
 

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from rankwise.runtime.diagnosis import causes, doubts
-from rankwise.runtime.diagnosis.causes import Cause, advice, is_follow_on, is_timeout
+from rankwise.runtime.diagnosis.causes import Cause, advice, is_follow_on, is_timeout, is_vague
 from rankwise.runtime.diagnosis.failure import explain_failure, first_to_fail
 from rankwise.runtime.diagnosis.graph import Hang, WaitGraph, odd_ones
 from rankwise.runtime.diagnosis.hang import describe_waits, standings_in
@@ -124,14 +124,9 @@ def _explain_rank(known: Postmortem) -> Report:
     if report.cause == "killed" and cause is causes.HOST_MEMORY:
         text = report.text.removesuffix("".join(f"{line}\n" for line in advice(causes.of_signal(-signal.SIGKILL))))
         report = _with_lines(replace(report, text=text, cause=cause.name), quote + advice(cause))
-    elif cause and not report.cause and (not raised or _is_vague(raised)):
+    elif cause and not report.cause and (not raised or is_vague(raised)):
         report = _with_lines(replace(report, cause=cause.name), quote + advice(cause))
     return _with_lines(report, list(doubts.of_failure(report, first)))
-
-
-def _is_vague(raised: Raised) -> bool:
-    """NCCL's exceptions often leave the reason to a warning that it has printed before."""
-    return is_follow_on(raised) or "NCCL" in raised.message
 
 
 def _plain_failure(known: Postmortem, lines: list[str], cause: Cause | None) -> Report:
@@ -143,7 +138,7 @@ def _plain_failure(known: Postmortem, lines: list[str], cause: Cause | None) -> 
 def _explain_error(known: Postmortem, error: Raised, timeout: Report | None = None) -> Report:
     """If other ranks have timed out as well, the one that they waited for is the one that raised it."""
     place, cause = place_of(error.stack), causes.of_exception(error)
-    quote, cause = _complaint(known) if cause is None and _is_vague(error) else ([], cause)
+    quote, cause = _complaint(known) if is_vague(error) else ([], cause)
     if cause is causes.RENDEZVOUS and any(frame.function in _WHILE_RUNNING for frame in error.stack):
         cause = _STORE_GONE
     at = f" at {place}" if place and place.library != "torch" else ""

@@ -41,6 +41,8 @@ class Dump:
     groups: Mapping[str, Group]
     record: Record
     world_size: int | None
+    others: tuple[int, ...]
+    """Ranks that are known to exist. gloo lists those of one group, and does not say which."""
     counters: Mapping[str, int]
     """By group: the number of the last operation that it has queued, which may be that of a send."""
     span: tuple[int, int] | None
@@ -85,11 +87,12 @@ class DumpReader:
             elif name in with_states and "state" in entry:
                 entry["retired"] = False
         record = read_entries(entries, groups, len(entries), self._locate)
+        last_made = self._members_in(data.get("pg_config", {}).get("", {}).get("ranks", "[]"))
         covers: tuple[Side, ...] = record.covers or (("device",) if configs else ("host",))
         times = [int(entry["time_created_ns"]) for entry in entries[:1] + entries[-1:] if "time_created_ns" in entry]
         counters = _counters(data.get("pg_status", {}), list(configs), entries)
         span = (times[0], times[-1]) if times else None
-        return Dump(path, rank, groups, replace(record, covers=covers), len(world) or None, counters, span)
+        return Dump(path, rank, groups, replace(record, covers=covers), len(world) or None, last_made, counters, span)
 
     def _members_in(self, ranks: object) -> tuple[int, ...]:
         text = ranks if isinstance(ranks, str) else json.dumps(ranks)
@@ -168,7 +171,7 @@ def of_one_job(dumps: Sequence[Dump]) -> tuple[list[Dump], list[tuple[Path, str]
 
 def as_evidence(dumps: Sequence[Dump], at_least: int = 0) -> Evidence:
     """`at_least` is the number of ranks that other files show."""
-    listed = {group.members for dump in dumps for group in dump.groups.values()}
+    listed = {group.members for dump in dumps for group in dump.groups.values()} | {d.others for d in dumps}
     world_size = max([at_least, *(dump.rank + 1 for dump in dumps), *(max(ranks) + 1 for ranks in listed if ranks)])
     users: dict[str, set[int]] = {}
     furthest: dict[str, int] = {}

@@ -1,5 +1,6 @@
 """Snapshots from Rankwise's own reports: a file of `--report` of any release, or a report on a hang in a job's log."""
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +12,8 @@ from rankwise.runtime.protocol.frames import Stack
 from rankwise.runtime.protocol.snapshot import Ending, Evidence, Look, Raised, Snapshot, Thread
 from rankwise.runtime.sources.dumps import MOST_RANKS
 from rankwise.runtime.sources.frames import frame_at
-from rankwise.runtime.sources.logs.events import Printed, numbers_in
+from rankwise.runtime.sources.logs.events import Printed
+from rankwise.runtime.sources.logs.reading import numbers_in
 from rankwise.runtime.sources.unpickling import Unusable
 
 _ROW = re.compile(r"  ranks? ([\d,-]+) +(\S+)(?: #(\d{1,18}))?.*?(?:   (\S+):(\d{1,9}) in ([\w<>.]+).*)?$")
@@ -73,8 +75,12 @@ def _snapshot(rank: Mapping[str, Any], report: Mapping[str, Any]) -> Snapshot:
 
 def read_printed(printed: Printed) -> SavedReport:
     """Its table has only the names of files."""
-    snapshots = sorted(_rows(printed.table), key=lambda snapshot: snapshot.rank)
-    data = {"verdict": printed.text.partition(":")[0].lower(), "text": "\n".join([printed.text, *printed.table, ""])}
+    table = list(itertools.takewhile(lambda line: line.startswith("  "), printed.rest))
+    snapshots = sorted({each.rank: each for each in _rows(table)}.values(), key=lambda snapshot: snapshot.rank)
+    verdict = printed.text.partition(":")[0].lower()
+    # The table of a timeout has no verdict of its own.
+    data = {"verdict": verdict if verdict in get_args(Verdict) else "stall"}
+    data["text"] = "\n".join([printed.text, *printed.rest, ""])
     return SavedReport(data, Evidence(tuple(snapshots), snapshots[-1].rank + 1 if snapshots else 0))
 
 

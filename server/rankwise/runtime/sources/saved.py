@@ -14,7 +14,8 @@ from typing import BinaryIO
 
 from rankwise.runtime.protocol.snapshot import Evidence
 from rankwise.runtime.sources.dumps import Dump, DumpReader, is_dump
-from rankwise.runtime.sources.logs.events import Log, read_log
+from rankwise.runtime.sources.logs.events import Log
+from rankwise.runtime.sources.logs.reading import read_log
 from rankwise.runtime.sources.reports import SavedReport, is_report, read_report
 from rankwise.runtime.sources.shared import is_shared_folder, read_folder
 from rankwise.runtime.sources.unpickling import Unusable, load_plain

@@ -23,6 +23,7 @@ _RICH_FRAME = re.compile(r"│ (\S+\.py):(\d{1,9}) in ([\w<>.]+)")
 _EXCEPTION = re.compile(r"((?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt))\1*(?:(?:: ?)+(.*))?$")
 _ANY_CLASS = re.compile(r"((?:[\w<>]+\.)+(?:[A-Z]\w*|\w*error|timeout)|(?:[A-Z][a-z]+){2,})(?:: (.*))?$")
 _GLUED = re.compile(r"(?<=[)^\]>])(?=(?:[a-z_]\w*\.)*[A-Z]\w*Error: )")
+_OUTERMOST = ("<module>", "_run_module_as_main", "_wrap", "_bootstrap", "wrapper")
 _CHAINS = ("The above exception was the direct cause", "During handling of the above exception")
 _HARMLESS = ("Exception ignored", "--- Logging error ---", "Error in atexit", "Exception in thread")
 _MORE_MESSAGE = re.compile(
@@ -33,6 +34,10 @@ _PROGRESS = re.compile(r"(?i)\b(step|epoch|iter\w*|loss|batch)\b\W{0,4}\d|\d(it/
 
 _shared = functools.lru_cache(maxsize=1 << 13)(lambda text: text)
 """A thousand ranks print the same lines."""
+
+
+def shows_progress(text: str) -> bool:
+    return _PROGRESS.search(text) is not None
 
 
 @dataclass(eq=False)
@@ -55,9 +60,15 @@ class Error:
 
     @property
     def was_outlived(self) -> bool:
-        """torch prefixes only the traceback that ends a rank. A program may print any other, and carry on."""
-        is_final = self.writer.rank is not None or self.rank is not None or self.is_native
+        """A program may print a traceback, and carry on."""
+        is_final = self.rank is not None or self.is_native
         return self.is_harmless or (not is_final and self.steps_after >= _STEPS_THAT_SHOW_LIFE)
+
+    @property
+    def was_caught(self) -> bool:
+        """Python's own traceback begins at the top of the program, and one that a handler prints begins there."""
+        is_whole = self.text[:1] == [TRACEBACK] and not self.is_mixed and self.writer.rank is None
+        return is_whole and bool(self.frames) and self.frames[0].function not in _OUTERMOST
 
     def as_raised(self) -> Raised:
         message = "\n".join(self.message)
@@ -91,8 +102,8 @@ class Tracebacks:
 
     def skip(self) -> None:
         """The job has written a long stretch of ordinary output."""
-        for errors in self._recent.values():
-            for error in errors:
+        for writer, errors in self._recent.items():
+            for error in errors if writer.rank is None else ():
                 error.steps_after += _STEPS_THAT_SHOW_LIFE
         self._recent.clear()
         self._open.clear()
@@ -129,7 +140,7 @@ class Tracebacks:
             state = self._new(line)
             state.indent = len(text) - len(text.lstrip())
             return self._raise(state, found)
-        elif line.writer in self._recent and _PROGRESS.search(text):
+        elif line.writer in self._recent and shows_progress(text):
             for error in self._recent[line.writer]:
                 error.steps_after += 1
             self._recent[line.writer] = [each for each in self._recent[line.writer] if not each.was_outlived]
@@ -180,7 +191,7 @@ class Tracebacks:
         error.message = [_shared(f"{found[1]}: {found[2]}" if found[2] else found[1])]
         state.expects, state.strays = "message", 0
         _add(error, error.message[0])
-        if is_first and error.writer.rank is None:
+        if is_first:
             self._recent[error.writer] = [*self._recent.get(error.writer, [])[-_MOST_STRAY_LINES:], error]
         return error if is_first else True
 
@@ -191,6 +202,7 @@ class Tracebacks:
         if _MORE_MESSAGE.match(text) or text == "Original":
             return True
         is_own = state.error.writer.rank is not None and not state.strays and not _EXCEPTION.match(text)
+        is_own = is_own and not shows_progress(text)
         return is_own or (message[-1].endswith("Last error:") and not _EXCEPTION.match(text))
 
     def _nested(self, state: _Open, text: str) -> bool:

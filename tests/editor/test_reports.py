@@ -1,14 +1,29 @@
 """Explain This Log, Inspect Running Job, and the page that shows their reports."""
 
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.editor.workbench import overflow
 from tests.explain.made_up import LOST, Job, steps, torchrun, traceback, watchdog, write_dumps
+from tests.runtime.processes import Marked
+from tests.waiting import until
 
 SCRIPT = "".join(f"step_{row} = {row}\n" for row in range(1, 100))
+HANG = """\
+import pathlib, torch, torch.distributed as dist
+
+dist.init_process_group("gloo")
+loss = torch.ones(1)
+pathlib.Path(f"ready{dist.get_rank()}").touch()
+if dist.get_rank() == 0:
+    dist.all_reduce(loss)
+dist.barrier()
+"""
 MARKUP = "ValueError: <img src=x> [run](command:workbench.action.quit) </pre><h1>mine</h1>"
 CRASH = steps(3) + traceback(LOST, 0, call="all_reduce") + traceback(MARKUP, 1, row=12) + torchrun({0: 1, 1: 1})
 
@@ -87,3 +102,37 @@ def test_a_folder_of_dumps_of_a_thousand_ranks(workbench):
     marked.scroll_into_view_if_needed()
     workbench.screenshots("report-sequences")
     assert overflow(page.locator("body")) == 0
+
+
+@pytest.fixture
+def two_jobs(workbench):
+    """A deadlock on real ranks, and another job, so that there is always a choice. Gives the first one's launcher."""
+    folder, marked = workbench.folder, Marked()
+    (folder / "hang.py").write_text(HANG)
+    (folder / "idle.py").write_text("import time\ntime.sleep(3600)\n")
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
+    jobs = [
+        subprocess.Popen([sys.executable, *words], cwd=folder, env=os.environ | marked.variables | variables)
+        for words, variables in (([*torchrun, "hang.py"], {}), (["idle.py"], {"RANK": "0", "WORLD_SIZE": "1"}))
+    ]
+    try:
+        until(lambda: all((folder / f"ready{rank}").exists() for rank in (0, 1)), "the ranks")
+        yield jobs[0]
+    finally:
+        marked.kill()
+        for job in jobs:
+            job.wait()
+
+
+def test_a_running_job(workbench, two_jobs):
+    workbench.run("Rankwise: Inspect Running Job")
+    workbench.page.locator(".quick-input-list .monaco-list-row", has_text="pid").first.wait_for()
+    workbench.pick(f"pid {two_jobs.pid},")
+    page = workbench.webview()
+    expect(page.locator("h1")).to_contain_text("Deadlock")
+    expect(page.locator(".box code")).to_have_text(["all_reduce", "barrier"])
+    expect(page.locator("dl")).to_contain_text("rank-guarded-collective")
+    workbench.screenshots("report-running")
+    page.locator(".box").get_by_role("link", name="hang.py:7").click()
+    expect(workbench.page.locator(".statusbar")).to_contain_text("Ln 7,")
+    assert two_jobs.poll() is None

@@ -1,6 +1,6 @@
 """Measures the debugger: a group step, the memory that it adds to a rank, and training speed beside plain debugpy.
 
-Usage: python -m tools.bench_debugger [steps] [memory] [training]
+Usage: python -m tools.bench_debugger [steps] [memory] [training] [workers]
 """
 
 import statistics
@@ -47,14 +47,51 @@ def never_called():
 steps, products = zip(*[step() for _ in range(700)][100:])
 print("cost", sum(steps) / sum(products))
 """
+# Each item is timed in its worker, and each step in the rank. The breakpoint is in the loop, or elsewhere.
+LOADING = """\
+import time, torch
+torch.set_num_threads(1)
+square = torch.ones(256, 256)
+def timed(work, *args):
+    start = time.process_time()
+    work(*args)
+    middle = time.process_time()
+    square @ square
+    return middle - start, time.process_time() - middle
+def token(word):
+    return sum(map(ord, word)) % 1000
+def tokenize(index):
+    return torch.tensor([token(word) for word in f"row {index} of the data set ".split() * 400])
+class Rows(list):
+    def __getitem__(self, index):
+        return timed(tokenize, index)
+def never_called():
+    pass  # @elsewhere
+def step(model, optimizer):
+    model(torch.ones(32, 64)).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+def main():
+    model = torch.nn.Sequential(*(torch.nn.Linear(64, 64) for _ in range(8)))
+    optimizer = torch.optim.AdamW(model.parameters())
+    items, steps = [], []
+    for batch in torch.utils.data.DataLoader(Rows(range(1600)), batch_size=4, num_workers=2, collate_fn=list):
+        items += batch
+        steps.append(timed(step, model, optimizer))
+        if not batch:
+            pass  # @loop
+    work, products = zip(*items[200:], *steps[50:])
+    print("cost", sum(work) / sum(products), "items", sum(each[0] for each in items) / sum(each[1] for each in items))
+main()
+"""
 
 
 @contextmanager
-def session(script: Path, ranks: int, python: str) -> Iterator[Client]:
+def session(script: Path, ranks: int, python: str, mark: str = "stop") -> Iterator[Client]:
     client = Client()
     try:
         program, arguments = str(SCRIPTS / "start.py"), [str(ranks), str(script)]
-        client.launch(script, ["stop"], program=program, args=arguments, launcher="python", python=python, hangAfter=10)
+        client.launch(script, [mark], program=program, args=arguments, launcher="python", python=python, hangAfter=10)
         yield client
     finally:
         client.close()
@@ -87,31 +124,49 @@ def added_megabytes(script: Path, python: str) -> float:
     return added / 1e6
 
 
-def cost_in(output: str) -> float:
-    return float(output.partition("cost ")[2].split()[0])
+def figure_in(output: str, name: str = "cost") -> float:
+    return float(output.partition(f"{name} ")[2].split()[0])
 
 
-def step_under_rankwise(script: Path) -> float:
-    with session(script, 1, sys.executable) as client:
+def output_under_rankwise(script: Path, mark: str = "stop") -> str:
+    with session(script, 1, sys.executable, mark) as client:
         client.finish()
-        return cost_in(client.output)
+        return str(client.output)
 
 
-def step_under_debugpy(script: Path) -> float:
+def output_under_debugpy(script: Path, mark: str = "stop") -> str:
+    """It does not follow the workers, which is its fastest way."""
     client = Client([sys.executable, "-m", "debugpy.adapter"])
     try:
         client.script = script
         client.request("initialize", adapterID="debugpy", linesStartAt1=True, pathFormat="path")
         # debugpy answers `launch` only after `configurationDone`.
-        client.send("launch", program=str(script), console="internalConsole")
+        client.send("launch", program=str(script), console="internalConsole", subProcess=False)
         client.wait(lambda: client.events("initialized"), "initialized")
-        client.break_at("stop")
+        client.break_at(mark)
         client.request("setExceptionBreakpoints", filters=["uncaught"])
         client.request("configurationDone")
         client.finish()
-        return cost_in(client.output)
+        return str(client.output)
     finally:
         client.close()
+
+
+def ratios(ours: list[str], theirs: list[str], name: str = "cost") -> str:
+    each = sorted(figure_in(one, name) / figure_in(other, name) for one, other in zip(ours, theirs, strict=True))
+    return f"median {statistics.median(each):.2f}, from {each[0]:.2f} to {each[-1]:.2f}, in {len(each)} pairs of runs"
+
+
+def measure_workers(script: Path) -> None:
+    script.write_text(LOADING)
+    for mark in ("loop", "elsewhere"):
+        ours, plain, bare = [], [], []
+        for _ in range(ROUNDS):
+            ours.append(output_under_rankwise(script, mark))
+            plain.append(output_under_debugpy(script, mark))
+            bare.append(subprocess.check_output([sys.executable, script], text=True))
+        print(f"Breakpoint {mark}, CPU time of training with workers over plain debugpy: {ratios(ours, plain)}")
+        print(f"Breakpoint {mark}, CPU time in the workers over no debugger: {ratios(ours, bare, 'items')}")
 
 
 def main(parts: list[str]) -> None:
@@ -128,11 +183,12 @@ def main(parts: list[str]) -> None:
             if "memory" in parts:
                 print(f"Python {version}, added to a rank: {added_megabytes(loop, python):.1f} MB")
         if "training" in parts:
-            rounds = [(step_under_rankwise(training), step_under_debugpy(training)) for _ in range(ROUNDS)]
-            ratios = sorted(ours / plain for ours, plain in rounds)
-            figures = f"median {statistics.median(ratios):.2f}, from {ratios[0]:.2f} to {ratios[-1]:.2f}"
-            print(f"CPU time of a training step over that under plain debugpy, in {ROUNDS} pairs of runs: {figures}")
+            pairs = [(output_under_rankwise(training), output_under_debugpy(training)) for _ in range(ROUNDS)]
+            ours, plain = map(list, zip(*pairs, strict=True))
+            print(f"CPU time of a training step over that under plain debugpy: {ratios(ours, plain)}")
+        if "workers" in parts:
+            measure_workers(Path(folder, "loading.py"))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["steps", "memory", "training"])
+    main(sys.argv[1:] or ["steps", "memory", "training", "workers"])

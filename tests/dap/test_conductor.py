@@ -164,6 +164,16 @@ async def test_a_step_that_needs_the_late_rank_ends_when_that_has_caught_up():
     assert stage.news() == [(0, "step", ""), (1, "step", "focus")]
 
 
+async def test_a_rank_that_waits_only_for_the_slow_one_is_late_too():
+    stage = Stage(3)
+    stage.arrive(1, 5)
+    stage.block(2, 4, awaited=0)
+    await stage.wait(SYNC_TIMEOUT)
+    stage.conductor.resume(2, alone=False)
+    stage.arrive(2, 5)
+    assert stage.commands() == [(1, "continue"), (2, "continue")]
+
+
 async def test_an_exception_is_never_passed_as_a_missed_stop():
     stage = await left_behind()
     stage.conductor.resume(2, alone=False)

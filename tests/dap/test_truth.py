@@ -1,5 +1,7 @@
 """The console, comparisons and breakpoints say only what is so."""
 
+import sys
+
 import pytest
 
 from tests.dap.client import RefusedError
@@ -19,7 +21,7 @@ def test_only_equal_values_are_merged_or_called_the_same(client, tmp_path):
 
     table = client.compare("ids")
     assert table["summary"] == "ids differs between rank 0 and rank 1. The first difference is in ids[77]."
-    assert not any(row["odd"] for row in table["rows"])
+    assert [(row["odd"], row["cells"][-1]) for row in table["rows"]] == [(False, "77"), (False, "78")]
     client.console("import random; seeded = random.Random(RANK); lazy = (n for n in [RANK])")
     assert not client.compare("seeded")["same"]
     assert client.compare("random.Random(1)")["same"]
@@ -78,6 +80,19 @@ def test_a_breakpoint_that_cannot_fire_is_grey_with_the_reason(client, tmp_path)
     assert set_in("gone.py", 1) == ["No such file."]
     launch(client, tmp_path, "show", noDebug=True)
     assert set_in("model.py", 3) == ["The job was started without debugging."]
+
+
+def test_a_breakpoint_in_a_checkout_is_grey_if_the_job_imports_another_copy(client, tmp_path):
+    for folder in ("checkout", "installed"):
+        (tmp_path / folder / "models").mkdir(parents=True)
+        (tmp_path / folder / "models/__init__.py").write_text("size = 1  # @size\n")
+    (tmp_path / "train.py").write_text("import models\n\nbreakpoint()\nprint(models.size)\n")
+    command = f"RANK=0 {sys.executable} train.py"
+    options = {"command": command, "cwd": str(tmp_path), "env": {"PYTHONPATH": "installed"}}
+    client.launch(tmp_path / "checkout/models/__init__.py", ["size"], **options)
+    shown = client.wait(lambda: client.events("breakpoint"), "a change")[-1]["breakpoint"]
+    assert not shown["verified"]
+    assert shown["message"].startswith(f"The job imports models from {tmp_path.resolve()}/installed/models/")
 
 
 def test_missing_arguments_are_said_once_and_passed_to_the_editor(client, tmp_path):

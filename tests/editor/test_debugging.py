@@ -8,7 +8,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.waiting import PATIENCE, until
+from tests.waiting import until
 
 pytest.importorskip("torch")
 
@@ -46,6 +46,37 @@ if dist.get_rank() == 0:
     dist.all_reduce(loss)
 dist.barrier()
 """
+DATA = """\
+import os
+import time
+
+import torch
+import torch.distributed as dist
+from torch.utils.data import DataLoader
+
+
+class Rows(list):
+    def __getitem__(self, index):
+        row = torch.full((2,), float(index))
+        return row
+
+
+dist.init_process_group("gloo")
+model = torch.nn.Linear(2, 1)
+for step, batch in enumerate(DataLoader(Rows(range(4)), num_workers=2)):
+    while dist.get_rank() == 0 and not os.path.exists("saved"):
+        time.sleep(0.1)
+    loss = model(batch)
+    dist.barrier()
+"""
+STRICT = """\
+import argparse
+import os
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--out", required=True)
+open(parser.parse_args().out + os.environ["RANK"], "w").close()
+"""
 MANY = 'import os\n\nif os.environ["RANK"] != "7":\n    print("working")\n'
 START_MANY = "for rank in $(seq 0 31); do RANK=$rank WORLD_SIZE=32 python many.py & done\nwait\n"
 NVIDIA_SMI = """\
@@ -69,7 +100,7 @@ def workbench(start_workbench, tmp_path_factory):
     folder = tmp_path_factory.mktemp("debugging") / "regression"
     folder.mkdir()
     files = {"train.py": TRAIN, "hang.py": HANG, "gpus.py": SHOW_GPUS, "many.py": MANY, "start.sh": START_MANY}
-    for name, text in files.items():
+    for name, text in (files | {"data.py": DATA, "strict.py": STRICT}).items():
         (folder / name).write_text(text)
     programs = folder.with_name("programs")
     programs.mkdir()
@@ -107,8 +138,6 @@ def break_at(workbench, name, text):
 
 def launch(workbench, name, **options):
     configuration = {"type": "rankwise", "request": "launch", "name": name, "program": "${file}", "nproc": 3, **options}
-    # On a busy machine one rank may be seconds behind the others.
-    configuration["syncTimeout"] = PATIENCE
     (workbench.folder / ".vscode").mkdir(exist_ok=True)
     (workbench.folder / ".vscode" / "launch.json").write_text(json.dumps({"configurations": [configuration]}))
     if not workbench.page.locator(".debug-viewlet").is_visible():
@@ -163,6 +192,58 @@ def test_f5_stops_both_ranks_and_f10_moves_both_while_focus_stays(workbench):
     expect(ranks_view(workbench)).to_contain_text("steps move rank 1 only")
     page.keyboard.press("F10")
     expect(groups(workbench)).to_have_text([re.compile(r"rank 0.*train\.py:15"), re.compile(r"rank 1.*train\.py:16")])
+
+
+def test_workers_a_slow_rank_and_a_tie_with_default_settings(workbench):
+    page = workbench.page
+    stack = page.locator(".debug-call-stack .monaco-list-row")
+    break_at(workbench, "data.py", "return row")
+    page.keyboard.press("F5")
+    waiting, stopped = r"ranks 0-1.*waiting for worker 0.*data\.py:17", r"ranks 0-1, workers 0-1.*data\.py:12"
+    expect(groups(workbench)).to_have_text([re.compile(waiting), re.compile(stopped)])
+    expect(stack.filter(has_text=re.compile(r"rank \d, worker \d.*Paused", re.IGNORECASE)).first).to_be_visible()
+    expect(page.locator(".debug-variables .name", has_text="row").first).to_be_visible()
+    workbench.screenshots("workers")
+
+    workbench.run("Remove All Breakpoints")
+    break_at(workbench, "data.py", "loss =")
+    page.keyboard.press("F5")
+    coming = re.compile(r"rank 0.*on its way, data\.py:1[89]")
+    expect(groups(workbench)).to_have_text([coming, re.compile(r"rank 1.*stopped, data\.py:20")])
+    expect(stack.filter(has_text=coming)).to_be_visible()
+    workbench.screenshots("on-its-way")
+    page.keyboard.press("F10")
+    expect(groups(workbench)).to_have_text([coming, re.compile(r"rank 1.*data\.py:21")])
+    (workbench.folder / "saved").touch()
+    expect(groups(workbench)).to_have_text([re.compile(r"ranks 0-1.*stopped, data\.py:21")])
+    groups(workbench).locator(".monaco-tl-twistie").click()
+    expect(groups(workbench).filter(has=page.locator(".codicon-arrow-right"))).to_contain_text("rank 1")
+
+    compare(workbench, "model.parameters()")
+    expect(workbench.webview().locator("h1")).to_contain_text("differs between rank 0 and rank 1")
+    expect(workbench.webview().locator("body")).to_contain_text(re.compile(r"Taken at stop \d+, data\.py:21.*step = 0"))
+    expect(workbench.webview().locator("tr.odd")).to_have_count(0)
+    workbench.screenshots("compare-tie")
+
+
+def test_a_script_that_needs_arguments_asks_for_them_once(workbench):
+    page, made = workbench.page, [workbench.folder / f"made {rank}" for rank in range(2)]
+    workbench.open("strict.py")
+    page.get_by_role("button", name="Debug All Ranks").click()
+    message = page.locator(".notification-toast", has_text="the following arguments are required: --out")
+    message.get_by_role("button", name="Enter Arguments").click()
+    page.get_by_text("usage: strict.py [-h] --out OUT").first.wait_for()
+    workbench.screenshots("arguments")
+    page.locator(".quick-input-box input").fill("--out 'made '")
+    page.keyboard.press("Enter")
+    until(lambda: all(each.exists() for each in made), "the job")
+    expect(stop_button(workbench)).to_have_count(0)
+
+    made[0].unlink()
+    page.get_by_role("button", name="Debug All Ranks").click()
+    until(made[0].exists, "a second job, with no question")
+    expect(page.locator(".repl")).to_contain_text("the arguments are --out 'made '")
+    expect(stop_button(workbench)).to_have_count(0)
 
 
 def test_the_ranks_view_and_the_comparison_of_diverged_replicas(workbench):

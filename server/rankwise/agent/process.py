@@ -130,7 +130,7 @@ class Process:
 
     def _stand_by_as_script(self) -> None:
         """A child of `multiprocessing` starts with `-c`, and stands by only once it has imported the script again."""
-        if "-c" not in sys.orig_argv[: -len(sys.argv) or None]:
+        if sys.argv[0] != "-c":
             self._stand_by()
 
     @_harmless
@@ -181,6 +181,7 @@ class Process:
         quick: dict[type[messages.Request], Callable[[Any], Any]] = {
             messages.TakeLook: Observer(self._recorder).look,
             messages.ListSources: lambda _: stacks.sources(),
+            messages.FindModules: lambda request: stacks.files_of(request.names),
         }
         slow: link.Handlers = {}
         if debugging:

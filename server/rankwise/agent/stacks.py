@@ -5,6 +5,7 @@ import gc
 import os
 import sys
 import threading
+from collections.abc import Iterable
 from types import FrameType, ModuleType, TracebackType
 
 from ..runtime.protocol import frames
@@ -120,6 +121,13 @@ def describe(stack: Stack) -> frames.Stack:
 def filename_of(frame: FrameType) -> str:
     filename = frame.f_code.co_filename
     return filename if filename.startswith("<") else os.path.abspath(filename)
+
+
+def files_of(names: Iterable[str]) -> dict[str, str]:
+    """Without links, for those of the modules that the program has imported."""
+    modules = {name: module for name in names if issubclass(type(module := sys.modules.get(name)), ModuleType)}
+    files = {name: object.__getattribute__(module, "__dict__").get("__file__") for name, module in modules.items()}
+    return {name: os.path.realpath(file) for name, file in files.items() if isinstance(file, str)}
 
 
 def sources() -> tuple[str, ...]:

@@ -10,11 +10,11 @@ from typing import Any
 
 from rankwise.dap.editor import Editor
 from rankwise.dap.member import Member
-from rankwise.dap.sites import SourceFile, syntax_error
+from rankwise.dap.sites import SourceFile, module_name, syntax_error
 from rankwise.dap.wire import Message, RequestError
 from rankwise.runtime.node.companion import Companion
 from rankwise.runtime.node.link import RankError
-from rankwise.runtime.protocol.messages import SetTripwire, Site
+from rankwise.runtime.protocol.messages import FindModules, SetTripwire, Site
 
 FILTERS = [
     {"filter": "raised", "label": "Raised Exceptions", "default": False},
@@ -42,6 +42,8 @@ class _Breakpoint:
     """Why it cannot fire, as far as the file and the request show."""
     error: str | None = None
     """From evaluating its condition."""
+    shadow: str | None = None
+    """Says that the job has imported another copy of its file."""
     works: bool = False
     """It has been hit, or its condition has been evaluated, whatever stood against it."""
 
@@ -90,7 +92,9 @@ class Breakpoints:
         return [each for made in self._breakpoints.values() for each in made]
 
     def _shown(self, breakpoint: _Breakpoint) -> Message:
-        reason = self._obstacle or (None if breakpoint.works else breakpoint.obstacle or breakpoint.error)
+        reason = self._obstacle or (
+            None if breakpoint.works else breakpoint.obstacle or breakpoint.shadow or breakpoint.error
+        )
         shown = {"id": breakpoint.id, "verified": reason is None, "line": breakpoint.line, "message": reason}
         return {name: value for name, value in shown.items() if value is not None}
 
@@ -117,7 +121,21 @@ class Breakpoints:
     def start_run(self, obstacle: str | None) -> None:
         """What an earlier run has found out about conditions may no longer hold."""
         self._said = {said for said in self._said if "is no Python expression" in said}
-        self.set_obstacle(obstacle)
+        with self._changing(self._all()):
+            self._obstacle = obstacle
+            for each in self._all():
+                each.shadow = None
+
+    async def look_for_copies(self, member: Member) -> None:
+        """A breakpoint in a checkout never fires if the job imports the installed package."""
+        unsure = {each.site.path for each in self._all() if not each.works and not each.shadow}
+        names = {path: name for path in unsure if path and (name := module_name(path))}
+        files = await member.rank.ask(FindModules((*names.values(), "__main__"))) if names else {}
+        with self._changing(self._all()):
+            for each in self._all():
+                name = names.get(each.site.path or "", "")
+                if name in files and each.site.path not in files.values():
+                    each.shadow = f"The job imports {name} from {files[name]}, and not from this file."
 
     def give_to(self, member: Member) -> None:
         self._ours[member] = {}

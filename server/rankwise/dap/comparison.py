@@ -43,6 +43,9 @@ def compare_among(
         columns, cells = list(_MODEL_PARTS), [_model_cells(sample, reference, against) for sample in samples]
     else:
         columns, cells = ["type", "value"], [_value_cells(sample) for sample in samples]
+        if (path := first_difference(samples)) and any(path in sample["shown"] for sample in samples):
+            columns.append(path)
+            cells = [[*row, sample["shown"].get(path, "")] for row, sample in zip(cells, samples, strict=True)]
     labels = [label(group) for group in groups]
     if odd:
         verdict = f": {label(odd)} {'is the odd one' if len(odd) == 1 else 'are the odd ones'}"

@@ -84,11 +84,18 @@ class Conductor:
             self._later(member.rank.ask(Release()))
             for stop in list(member.stops.values()):
                 self._let_go(stop, "continue")
+            if member.companion and member.companion.owner:
+                self._threads.unlist(member)
 
     def _note_departure(self, stops: list[Stop], command: str) -> None:
         """For the ranks that are still on their way to these stops."""
         left = [stop for stop in stops if stop.announced and _is_shared(stop)]
-        if late := [member for member in self._free() if not member.companion]:
+        held = {stop.member.number for stop in left}
+        late = [member for member in self._free() if not member.companion]
+        if command == "continue":  # So is a rank that waits only for one that is slow. A step has it follow instead.
+            waiting = (each for each in self._threads.members if each.blocked and self._awaited.get(each.number))
+            late += [member for member in waiting if held.isdisjoint(self._awaited[member.number])]
+        if late:
             departures = {stop.position.site: self._departure(stop, command) for stop in left}
             for member in late:
                 member.missed += departures.values()
@@ -308,7 +315,8 @@ class Conductor:
     def review(self) -> None:
         """Decides, from what is known now, which ranks move along and what the editor is shown."""
         move = self._move
-        if move.kind == "step" and not move.alone and (not move.announced or (move.focus and move.focus.expected)):
+        is_open = not move.announced or (move.focus is not None and move.focus.expected)
+        if move.kind == "step" and not move.alone and is_open and any(self._awaited.values()):
             self._catch_up(move)
         if not move.announced:
             lead = self._lead(move)

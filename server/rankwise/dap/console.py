@@ -69,7 +69,11 @@ class Console:
         frames = sorted(filter(None, found), key=lambda frame: frame.member.order)
         # A watch is evaluated again at every stop, so it never communicates.
         in_console = arguments.get("context", "repl") == "repl"
-        party = [each.member.number for each in frames if in_console and each.native_id and not each.member.companion]
+        party = [
+            each.member.number
+            for each in frames
+            if in_console and each.native_id is not None and not each.member.companion
+        ]
         tasks = {frame.member: asyncio.create_task(self._outcome(frame, arguments, party)) for frame in frames}
         outcomes = await self._outcomes(tasks)
         groups, difference = await self._equal_groups(outcomes)

@@ -1,6 +1,7 @@
 """One run of the job within a session, from its launch to its end. A restart makes a new one."""
 
 import asyncio
+import contextlib
 import importlib.util
 import os
 import time
@@ -34,7 +35,7 @@ from rankwise.runtime.protocol.messages import Arrival, Fingerprint
 from rankwise.runtime.protocol.settings import Debugging, task_variables
 from rankwise.runtime.watch import Watch
 
-_VIEW_INTERVAL = 0.25
+_VIEW_INTERVAL, _IMPORTS_INTERVAL = 0.25, 1.0
 _COMPARE_WITHIN = 120.0
 _ATTACH = {"justMyCode": False, "isOutputRedirected": True, "steppingResumesAllThreads": False}
 
@@ -89,6 +90,7 @@ class Run(Listener):
     async def supervise(self, command: Command, on_error: Callable[[BaseException], None]) -> int:
         """Returns the job's exit code, when nothing of it is left."""
         duties = [self.conductor.run(), self.watch.run(), self._keep_view_fresh(), self._check_machine(command)]
+        duties.append(self._keep_breakpoints_true())
 
         async def reporting_faults(duty: Awaitable[None]) -> None:
             try:
@@ -222,6 +224,13 @@ class Run(Listener):
         while True:
             await asyncio.sleep(_VIEW_INTERVAL)
             self._send_view()
+
+    async def _keep_breakpoints_true(self) -> None:
+        while True:
+            await asyncio.sleep(_IMPORTS_INTERVAL)
+            with contextlib.suppress(RankError):
+                for member in self.threads.members[:1]:
+                    await self._breakpoints.look_for_copies(member)
 
     def focus(self, number: int | None, thread_id: int | None) -> None:
         if number is None and thread_id is None:

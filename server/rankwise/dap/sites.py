@@ -2,6 +2,7 @@
 
 import ast
 import bisect
+import itertools
 import os
 import warnings
 from collections.abc import Iterator
@@ -66,6 +67,14 @@ class SourceFile:
                         f'{compiler} compiles {node.name}, so no Python runs here. Set {_SWITCHES[compiler]} in "env".'
                     )
         return None
+
+
+def module_name(path: str) -> str | None:
+    """By which a file that lies in a package is imported."""
+    file = Path(path)
+    packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), file.parents))
+    names = [folder.name for folder in reversed(packages)] + ([] if file.stem == "__init__" else [file.stem])
+    return ".".join(names) if packages else None
 
 
 def syntax_error(breakpoint: Message) -> str | None:

@@ -35,7 +35,7 @@ class Threads:
         self._editor, self._breakpoints = editor, breakpoints
         self._spare_ids = itertools.count(_FIRST_SPARE_ID)
         self._listed: dict[Member, str | None] = {}
-        """Those that the editor knows of, with the note in each one's name. A companion must stop to be among them."""
+        """Those that the editor knows of, with the note in each one's name. A worker is there only while it stands."""
 
     @property
     def members(self) -> list[Member]:
@@ -75,12 +75,15 @@ class Threads:
 
     def remove(self, member: Member) -> None:
         self.everyone.remove(member)
+        self.unlist(member)
+        member.stops.clear()
+
+    def unlist(self, member: Member) -> None:
         if member in self._listed:
             del self._listed[member]
             for thread_id in {member.thread_id, *(stop.thread_id for stop in member.stops.values())}:
                 self.shown.pop(thread_id, None)
                 self._editor.event("thread", reason="exited", threadId=thread_id)
-        member.stops.clear()
 
     def member_of(self, rank: Rank) -> Member | None:
         return next((member for member in self.everyone if member.rank is rank), None)

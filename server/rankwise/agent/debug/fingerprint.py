@@ -8,6 +8,7 @@ import collections
 import enum
 import hashlib
 import inspect
+import itertools
 import re
 import sys
 import types
@@ -23,6 +24,7 @@ QUICK, THOROUGH = 1 << 28, 1 << 37
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _DEEPEST, _MOST_PARTS, _MOST_ITEMS = 24, 100_000, 250_000
+_MOST_SHOWN, _LONGEST_SHOWN = 5000, 80
 _SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...), range})
 _MODULE_GENERATORS = re.compile(r"(named_)?(parameters|buffers|children|modules)")
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
@@ -37,7 +39,7 @@ class _OpaqueError(Exception):
 
 def of(value: Any, preview: str, elements: int = THOROUGH) -> dict[str, Any]:
     """For the kind `value`, `parts` has a checksum by path, `items` one for each item of a flat list, by the list's
-    path, and `opaque` the reason for each path that could not be read."""
+    path, `shown` a short text for the first leaves, and `opaque` the reason for each path that could not be read."""
     walk = _Walk(elements)
     if tensors.is_tensor(value):
         return {"kind": "tensor", "sharded": tensors.is_shard(value), **walk.describe_tensor(value)}
@@ -47,7 +49,7 @@ def of(value: Any, preview: str, elements: int = THOROUGH) -> dict[str, Any]:
         warnings.simplefilter("ignore")
         walk.visit(value, "", ())
     described = {"kind": "value", "type": type(value).__name__, "value": _ADDRESS.sub("", preview)}
-    return described | {"parts": walk.parts, "items": walk.items, "opaque": walk.opaque, "sharded": walk.sharded}
+    return described | {name: getattr(walk, name) for name in ("parts", "items", "shown", "opaque", "sharded")}
 
 
 def _digest(text: str | bytes) -> str:
@@ -59,6 +61,7 @@ class _Walk:
     def __init__(self, elements: int) -> None:
         self.parts: dict[str, str] = {}
         self.items: dict[str, str] = {}
+        self.shown: dict[str, str] = {}
         self.opaque: dict[str, str] = {}
         self.sharded = False
         self._elements_left, self._parts_left, self._items_left = elements, _MOST_PARTS, _MOST_ITEMS
@@ -104,7 +107,7 @@ class _Walk:
         self.sharded |= tensors.is_shard(tensor)
         held = [tensor.coalesce().indices(), tensor.coalesce().values()] if tensor.is_sparse else [tensor]
         checksums = [] if tensor.is_meta else map(self._checksum, held)
-        return " ".join([tensors.shape(tensor), tensors.dtype(tensor), *checksums])
+        return " ".join([tensors.shape(tensor), tensors.dtype(tensor), *(f"checksum {each}" for each in checksums)])
 
     def visit(self, value: Any, path: str, ancestors: tuple[int, ...], named: bool = True) -> None:
         """Below a child that has no name, everything is added to the checksum of `path`."""
@@ -129,11 +132,13 @@ class _Walk:
         kind = type(value)
         name = f"{kind.__qualname__} "
         if kind in _SCALARS or isinstance(value, enum.Enum):
+            self._show([(path, repr(value))], named)
             return name + repr(value), ()
         if id(value) in ancestors:
             return f"ancestor {ancestors.index(id(value))}", ()
         if tensors.is_tensor(value):
-            return self._tensor(value), ()
+            self._show([(path, described := self._tensor(value))], named)
+            return described, ()
         if _is_a(value, "numpy", "ndarray") and kind.__name__ != "MaskedArray":
             self._spend(value.size)
             if value.dtype.hasobject:
@@ -146,11 +151,17 @@ class _Walk:
             if not _SCALARS.issuperset(map(type, items)):
                 return name, ((f"[{index}]", item) for index, item in enumerate(items))
             texts = list(map(repr, items))
+            self._show(((f"{path}[{index}]", text) for index, text in enumerate(texts)), named)
             if named and len(texts) <= self._items_left:
                 self._items_left -= len(texts)
                 self.items[path] = "".join(f"{zlib.crc32(text.encode(errors='replace')):08x}" for text in texts)
             return name + ",".join(texts), ()
         return name, _children(value)
+
+    def _show(self, texts: Iterable[tuple[str, str]], named: bool) -> None:
+        room = _MOST_SHOWN - len(self.shown) if named else 0
+        for path, text in itertools.islice(texts, room):
+            self.shown[path] = text if len(text) <= _LONGEST_SHOWN else f"{text[:_LONGEST_SHOWN]}..."
 
     def _member(self, item: Any, path: str, ancestors: tuple[int, ...]) -> str:
         """A set's order differs between processes that agree, so each member gets a checksum of its own."""

@@ -21,8 +21,9 @@ def patches(events: Events) -> dict[str, Patch]:
 
 def _mended(environment: Any) -> str | None:
     """A PYTHONPATH that leads to the agent again, if the program has replaced it."""
-    path = os.fsdecode(environment.get("PYTHONPATH", ""))
-    if JOB_VARIABLE not in environment or STARTUP_FOLDER in path.split(os.pathsep):
+    variables = dict(environment)  # `os.environb` refuses to be asked for a name that is not bytes.
+    path = os.fsdecode(variables.get("PYTHONPATH", ""))
+    if JOB_VARIABLE not in variables or STARTUP_FOLDER in path.split(os.pathsep):
         return None
     return os.pathsep.join(filter(None, [STARTUP_FOLDER, path]))
 

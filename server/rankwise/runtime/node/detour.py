@@ -43,20 +43,20 @@ class Notes:
 
 
 class Detour:
-    def __init__(self, path: str, outlet: int, notes: Notes, author: Author) -> None:
-        """Makes a named pipe at `path`, and owns `outlet`."""
+    def __init__(self, path: str, outlet: str, notes: Notes, author: Author) -> None:
+        """Makes a named pipe at `path`. `outlet` is the rank's descriptor, in /proc."""
+        self._outlet, self._outlet_path = os.open(outlet, os.O_WRONLY | os.O_NONBLOCK), outlet
+        os.set_blocking(self._outlet, True)
         os.mkfifo(path, 0o600)
-        self._inlet, self._outlet = os.open(path, os.O_RDONLY | os.O_NONBLOCK), outlet
-        self._placeholder: int | None = os.open(path, os.O_WRONLY)
+        self._inlet = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        self._placeholders = [os.open(path, os.O_WRONLY)]
         self._notes, self._author = notes, author
-        os.set_blocking(outlet, True)
         threading.Thread(target=self._pass_on, daemon=True).start()
 
     def hand_over(self) -> None:
         """The rank has opened the pipe, or never will. From now on it ends when the rank and its children close it."""
-        if self._placeholder is not None:
-            os.close(self._placeholder)
-            self._placeholder = None
+        with contextlib.suppress(IndexError):
+            os.close(self._placeholders.pop())
 
     def _pass_on(self) -> None:
         """In whole lines where it can, since other ranks write to the same outlet."""
@@ -64,7 +64,9 @@ class Detour:
         poll.register(self._inlet, select.POLLIN)
         with contextlib.suppress(OSError):  # The reader has gone, and the rank is to find that out as well.
             while True:
-                is_ready = poll.poll(_PARTIAL_LINE_WAITS * 1000 if partial else None)
+                if self._placeholders and not os.path.exists(self._outlet_path):
+                    self.hand_over()  # The rank has been killed as it started.
+                is_ready = poll.poll(_PARTIAL_LINE_WAITS * 1000 if partial or self._placeholders else None)
                 data = os.read(self._inlet, _CHUNK) if is_ready else b""
                 whole, end, rest = (partial + data).rpartition(b"\n")
                 ready, partial = (whole + end, rest) if data and len(rest) < _CHUNK else (partial + data, b"")

@@ -45,7 +45,7 @@ set -T
 trap '{{ __rankwise "$_"; }} 2>/dev/null' DEBUG
 """
 _STAND_IN = """\
-#!/bin/sh
+#!{shell}
 case :$PYTHONPATH: in *:{startup}:*) ;; *) export PYTHONPATH={startup}${{PYTHONPATH:+:$PYTHONPATH}} ;; esac
 rest=:$PATH:
 for folder in {folders}; do
@@ -109,7 +109,11 @@ def variables(environment: Mapping[str, str], command: Sequence[str], cwd: Path,
     for_bash, for_sh, hook = (os.path.join(folder, name) for name in ("programs", "programs-on-path", "bash-env"))
     startup, path = shlex.quote(STARTUP_FOLDER), environment.get("PATH", os.defpath)
     stand_in = Path(folder, "stand-in")
-    stand_in.write_bytes(os.fsencode(_STAND_IN.format(startup=startup, folders=shlex.join([for_bash, for_sh]))))
+    # dash would drop the functions that bash exports. With that flag, bash does not read BASH_ENV.
+    shell = "/bin/bash --posix" if os.path.exists("/bin/bash") else "/bin/sh"
+    stand_in.write_bytes(
+        os.fsencode(_STAND_IN.format(shell=shell, startup=startup, folders=shlex.join([for_bash, for_sh])))
+    )
     stand_in.chmod(0o700)
     _link(stand_in, for_bash, _PROGRAMS)
     if any(_REPLACES.search(line.text) and not line.is_bash for line in _lines(command, cwd)):

@@ -64,9 +64,8 @@ class Tether:
                     if paths and paths[0] and outlets[0] and os.path.samefile(outlets[0], outlet):
                         path = paths[0]  # `2>&1`, which keeps the two in order.
                     else:
-                        descriptor = os.open(outlet, os.O_WRONLY | os.O_NONBLOCK)
                         author = functools.partial(self._name, arrival)
-                        self._detours.append((arrival, Detour(path, descriptor, self._notes, author)))
+                        self._detours.append((arrival, Detour(path, outlet, self._notes, author)))
                 except OSError:
                     path = ""  # The rank keeps what it has.
             paths.append(path)

@@ -167,6 +167,13 @@ class ListSources(Request):
 
 
 @dataclass(frozen=True)
+class FindModules(Request):
+    """Answered with the file of each that the rank has imported, by name."""
+
+    names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Pause(Request):
     pass
 

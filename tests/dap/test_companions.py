@@ -112,7 +112,7 @@ def test_a_launcher_of_the_users_own_stops_too(client, python, tmp_path):
 @pytest.mark.parametrize(
     "variables",
     [
-        "SLURM_STEP_ID=0 SLURM_PROCID=$rank SLURM_STEP_NUM_TASKS=2",
+        "SLURM_STEP_ID=0 SLURM_PROCID=$rank SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1",
         "OMPI_COMM_WORLD_RANK=$rank OMPI_COMM_WORLD_SIZE=2 OMPI_COMM_WORLD_LOCAL_SIZE=2",
     ],
     ids=["srun", "mpirun"],

@@ -174,6 +174,19 @@ async def test_a_rank_that_waits_only_for_the_slow_one_is_late_too():
     assert stage.commands() == [(1, "continue"), (2, "continue")]
 
 
+async def test_a_rank_whose_checkpoint_holds_the_gil_is_late_but_not_one_that_waits_for_the_stop():
+    stage = Stage(4)
+    stage.arrive(1, 5)
+    stage.sightings[0] = Sighting("in native code that holds the GIL")
+    stage.block(2, 9, awaited=3)
+    stage.block(3, 8, awaited=1)
+    await stage.wait()
+    stage.conductor.step("next", 2, alone=False)
+    await stage.settle()
+    stage.arrive(0, 5)
+    assert stage.commands() == [(2, "Follow"), (3, "Follow"), (1, "next"), (0, "next")]
+
+
 async def test_an_exception_is_never_passed_as_a_missed_stop():
     stage = await left_behind()
     stage.conductor.resume(2, alone=False)

@@ -171,6 +171,8 @@ class Process:
         sizes = _number(*_WORLD_SIZE_VARIABLES), _number(*_LOCAL_SIZE_VARIABLES)
         if "RANK" in os.environ or rank != self._presumed_rank:  # The others would count an outer launcher's tasks.
             sizes = _number("WORLD_SIZE"), _number("LOCAL_WORLD_SIZE")
+        elif _number("SLURM_STEP_NUM_NODES") == 1:
+            sizes = sizes[0], sizes[1] or sizes[0]
         restarts, marks = _number("TORCHELASTIC_RESTART_COUNT"), tuple(map(os.environ.get, _MARKS_OF_A_JOB))
         outlets = (self._outlet(1), self._outlet(2))
         arrival = messages.Arrival(os.getppid(), rank, *sizes, STDLIB, debugged, launched, restarts, marks, outlets)

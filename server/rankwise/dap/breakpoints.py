@@ -6,7 +6,6 @@ import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from rankwise.dap.editor import Editor
 from rankwise.dap.member import Member
@@ -29,6 +28,8 @@ _Key = tuple[str, str | None]
 
 _EXCEPTIONS: _Key = ("setExceptionBreakpoints", None)
 _CONFIRMED_WITHIN = 2.0
+_TOLD_WITHIN = 15.0
+"""Longer, since nothing else keeps a worker from running past a breakpoint that it has not heard of."""
 
 
 @dataclass
@@ -70,11 +71,13 @@ class Breakpoints:
             member.baseline = None
         self._requests[key] = arguments
         self._breakpoints[key] = made = [self._make(each, path, file) for each in wanted]
-        sent: list[asyncio.Future[Any]] = [self._send(member, key, announce=False) for member in self._ours]
-        sent += [asyncio.create_task(self._tell(companion)) for companion in self._companions]
+        sent = [self._send(member, key, announce=False) for member in self._ours]
+        told = [asyncio.create_task(self._tell(companion)) for companion in self._companions]
         if sent:
-            # A rank whose GIL is held takes them when it can.
+            # A rank whose GIL is held takes them when it can, and before any later request.
             await asyncio.wait(sent, timeout=_CONFIRMED_WITHIN)
+        if told:
+            await asyncio.wait(told, timeout=_TOLD_WITHIN)
         for each in made:
             self._say(each)
         return {} if key == _EXCEPTIONS else {"breakpoints": list(map(self._shown, made))}

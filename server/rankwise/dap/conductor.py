@@ -63,6 +63,9 @@ class Conductor:
         self._sync_timeout, self._on_show, self._clock = sync_timeout, on_show, clock
         self._move = _Move("run")
         self._awaited: dict[int, Collection[int]] = {}
+        """For each blocked rank, those that it has been seen to wait for since the last change."""
+        self._seen_waits: dict[int, Collection[int]] = {}
+        """As `_awaited`, but kept until the next look, as the ranks that are shown as blocked are."""
         self._changed_at = self._joined_at = clock()
         """What a rank was seen doing before the last stop or move says nothing about now."""
         self._changes = 0
@@ -87,18 +90,22 @@ class Conductor:
             if member.companion and member.companion.owner:
                 self._threads.unlist(member)
 
-    def _note_departure(self, stops: list[Stop], command: str) -> None:
-        """For the ranks that are still on their way to these stops."""
+    def _note_departure(self, stops: list[Stop], command: str, movers: Collection[Member] = ()) -> list[Member]:
+        """For the ranks that are on their way to these stops, which it returns: those that no held rank holds up."""
         left = [stop for stop in stops if stop.announced and _is_shared(stop)]
-        held = {stop.member.number for stop in left}
-        late = [member for member in self._free() if not member.companion]
-        if command == "continue":  # So is a rank that waits only for one that is slow. A step has it follow instead.
-            waiting = (each for each in self._threads.members if each.blocked and self._awaited.get(each.number))
-            late += [member for member in waiting if held.isdisjoint(self._awaited[member.number])]
-        if late:
-            departures = {stop.position.site: self._departure(stop, command) for stop in left}
-            for member in late:
-                member.missed += departures.values()
+        others = [member for member in self._threads.members if not member.stops and member not in movers]
+        if not left or not others:
+            return []
+        held = {member.number for member in self._threads.members if member.stops}
+        late = [
+            each
+            for each in others
+            if not each.blocked or held.isdisjoint(moves.needed_by(each.number, self._seen_waits))
+        ]
+        departures = {stop.position.site: self._departure(stop, command) for stop in left}
+        for member in late:
+            member.missed += departures.values()
+        return late
 
     def _departure(self, stop: Stop, command: str) -> Departure:
         return Departure(stop.stack, alignment.since(stop.position, stop.member.baseline), command)
@@ -123,8 +130,8 @@ class Conductor:
             ]
         beside = [member for member in blocked if moves.same_place(without_plumbing(member.stack), origin)]
         movers = list(dict.fromkeys([focus, *(each.member for each in stops), *([] if stop or alone else beside)]))
-        if not alone:
-            self._note_departure(stops, command)
+        late = [] if alone else self._note_departure(stops, command, movers)
+        blocked = [member for member in blocked if member not in late]
         self._begin(_Move("step", focus, movers, origin, alone, out=command == "stepOut"), thread_id, [focus])
         self._stepped_from.update(origin[:1])
         for member in [*movers, *blocked]:
@@ -305,6 +312,7 @@ class Conductor:
                 for member, sighting in sightings.items():
                     member.blocked, member.seen_at = self._blocked_in(member, sighting), sighting.position
                     self._awaited |= {} if member.companion else {member.number: sighting.awaited}
+                self._seen_waits = self._awaited
         self.review()
 
     def _blocked_in(self, member: Member, sighting: Sighting) -> str | None:

@@ -23,6 +23,15 @@ def rejoin_depth(stack: Stack, origin: Stack) -> int:
     return shared if shared == len(origin) else len(without_plumbing(stack))
 
 
+def needed_by(rank: int, awaited: Mapping[int, Collection[int]]) -> set[int]:
+    """The ranks that it waits for, directly or through others."""
+    needed, frontier = set(), {rank}
+    while frontier:
+        needed |= frontier
+        frontier = {other for waiting in frontier for other in awaited.get(waiting, ())} - needed
+    return needed - {rank}
+
+
 def to_catch_up(
     focus: int, movers: Collection[int], held: Collection[int], awaited: Mapping[int, Collection[int]]
 ) -> set[int]:
@@ -33,11 +42,7 @@ def to_catch_up(
     """
     needed_now: set[int] = set()
     for mover in movers:
-        needed, frontier = set(), {mover}
-        while frontier:
-            needed |= frontier
-            frontier = {rank for waiting in frontier for rank in awaited.get(waiting, ())} - needed
-        obstacles = (needed - {mover}) & set(held)
+        obstacles = needed_by(mover, awaited) & set(held)
         if mover == focus or obstacles.isdisjoint(movers):
             needed_now |= obstacles
     return needed_now

@@ -29,7 +29,7 @@ pydevd: Any = import_module("pydevd")
 _api: Any = import_module("_pydevd_bundle.pydevd_api").PyDevdAPI
 _commands: Any = import_module("_pydevd_bundle.pydevd_comm_constants")
 _constants: Any = import_module("_pydevd_bundle.pydevd_constants")
-_NetCommand: Any = import_module("_pydevd_bundle.pydevd_net_command").NetCommand
+_net_command: Any = import_module("_pydevd_bundle.pydevd_net_command")
 _Schema: Any = import_module("_pydevd_bundle._debug_adapter.pydevd_base_schema").BaseSchema
 
 _request_step = _api.request_step
@@ -273,7 +273,9 @@ class Debugger:
 
     def _send(self, event: str, body: dict[str, Any]) -> None:
         message = {"type": "event", "event": event, "body": body}
-        pydevd.get_global_debugger().writer.add_command(_NetCommand(_commands.CMD_RETURN, 0, message, is_json=True))
+        pydevd.get_global_debugger().writer.add_command(
+            _net_command.NetCommand(_commands.CMD_RETURN, 0, message, is_json=True)
+        )
 
     def is_new(self, thread: Any, error: BaseException) -> bool:
         """An exception is seen in up to three places on its way out, and stops at the first."""
@@ -296,6 +298,8 @@ class _Engine(pydevd.PyDB):  # type: ignore[misc]
         self._wakeups: dict[str, _Wakeup] = {}
         super().__init__()
         self._py_db_command_thread_event = _Wakeup(lambda: not self._cmd_queue["*"].empty())
+        # The adapter has no use for `continued`, and on many ranks each message of a step counts.
+        self.cmd_factory.make_thread_run_message = lambda *_: _net_command.NULL_NET_COMMAND
         # pydevd's caches, which a forked child inherits, are valid for one value of this.
         self.mtime, _Engine._made = _Engine._made * _CHANGES_PER_ENGINE, _Engine._made + 1
 

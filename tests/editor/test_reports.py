@@ -117,6 +117,8 @@ def two_jobs(workbench):
     ]
     try:
         until(lambda: all((folder / f"ready{rank}").exists() for rank in (0, 1)), "the ranks")
+        inspect = [sys.executable, "-m", "rankwise", "inspect", str(jobs[0].pid)]
+        until(lambda: b"Deadlock" in subprocess.run(inspect, capture_output=True, check=False).stdout, "the deadlock")
         yield jobs[0]
     finally:
         marked.kill()

@@ -11,6 +11,8 @@ from tests.explain.made_up import LOST, TORCH, cancelled, dump_signal, steps, to
 BAD = "ValueError: bad batch"
 OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB."
 GLOO_TIMEOUT = "RuntimeError: [unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation to complete"
+GARBAGE = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate more than 1EB memory."
+BRIDGES = "node1:7:7 [0] NCCL INFO NET/Socket : Using [0]eth0:10.0.0.7<0> [1]veth12ab:fe80::1%veth12ab<0>\n"
 NCCL = "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled system error"
 
 
@@ -227,6 +229,35 @@ CASES = {
         [9],
     ),
     "NCCL's vague error, and the one that caused it": (traceback(NCCL, 0) + traceback(OOM, 1), "out-of-memory", [1]),
+    "a garbage size": (traceback(GARBAGE, 1), "size-mismatch", [1]),
+    "a garbage size after a timeout": (timeouts([1, 2, 3], prefixed=False) + traceback(GARBAGE), "timeout", [0]),
+    "only NCCL's part of an error": (
+        "ncclInternalError: Internal check failed.\nLast error:\nncclSocketInit: connecting to address with family 0\n",
+        "network",
+        [],
+    ),
+    "interfaces of containers, and a vague error": (BRIDGES + steps(400) + traceback(NCCL, 0), "network", [0]),
+    "interfaces of containers, and a crash": (BRIDGES + torchrun({1: -11}), None, [1]),
+    "a batch that a worker could not send": (
+        traceback(
+            "RuntimeError: unable to mmap 64 bytes from file </torch_1_2_3>: Cannot allocate memory (12)"
+        ).replace("<module>", "_feed")
+        + timeouts([0, 1, 3]),
+        "shared-memory",
+        [2],
+    ),
+    "an error that the watchdog meets": (
+        "[rank6]:[E301 ProcessGroupNCCL.cpp:9] [PG ID 2 PG GUID 5 Rank 2] Process group watchdog thread terminated "
+        "with exception: CUDA error: uncorrectable ECC error encountered\n" + timeouts([0, 1]),
+        None,
+        [6],
+    ),
+    "a timeout whose group is cut off": (
+        watchdog(0, group="1") + watchdog(1, 813, group="1").partition("\n")[0],
+        "timeout",
+        [0],
+    ),
+    "the store": (traceback("torch.distributed.DistStoreError: Socket Timeout"), "rendezvous", []),
     "a job that was preempted": (cancelled(" DUE TO PREEMPTION"), None, []),
     "a restart": (
         traceback(BAD, 1) + torchrun({1: 1}).partition("Traceback")[0] + LATE.replace("700", "800"),
@@ -346,6 +377,7 @@ def test_it_says_what_the_log_cannot_settle(explain):
     [
         steps(50),
         traceback(OOM) + steps(50),
+        BRIDGES,
         "CUDA out of memory, so this batch is left out\n" + steps(5),
         "Straggler: rank 0 waited 60 s for rank 1, still working.\n  rank 0  barrier #3\n  rank 1  working\n"
         + steps(5),

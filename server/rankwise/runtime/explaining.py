@@ -13,6 +13,8 @@ from rankwise.runtime.diagnosis.causes import is_timeout
 from rankwise.runtime.diagnosis.labels import grouped
 from rankwise.runtime.diagnosis.postmortem import Postmortem, explain_postmortem
 from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.diagnosis.waits import Wait, waits_of
+from rankwise.runtime.protocol.collectives import Collective
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
 from rankwise.runtime.sources import dumps
 from rankwise.runtime.sources.logs.attempts import attempts_in
@@ -131,9 +133,14 @@ def _both(earlier: Snapshot | None, closer: Snapshot) -> Snapshot:
             joined = dumps.with_last_unfinished(joined)  # gloo has retired it, since it failed.
         elif is_timeout(raised):
             joined = replace(joined, look=earlier.look)  # The dump is older than the timeout.
-    if raised and joined.look.record and joined.look.record.pending:
-        raised = replace(raised, collective=None)
+    if raised and raised.collective and any(_is_same(raised.collective, each) for each in waits_of(joined)):
+        raised = replace(raised, collective=None)  # It is known better than the traceback shows it.
     return replace(joined, presence="exited", ending=replace(earlier.ending, raised=raised))
+
+
+def _is_same(call: Collective, wait: Wait) -> bool:
+    """On NCCL a rank can wait for one collective in the call of another."""
+    return wait.collective.side == "device" or wait.collective.name == call.name
 
 
 def _report_that_stands(reports: list[SavedReport], fresh: Report | None) -> SavedReport | None:

@@ -71,6 +71,17 @@ TIME_LIMIT = Cause(
     "Ask for more time (sbatch --time), or save checkpoints and resume from them: sbatch --signal=USR1@300 gives five "
     "minutes' notice. If the job had hung before, `rankwise run --kill-after SECONDS` says where, and frees its GPUs.",
 )
+GARBAGE_SIZE = Cause(
+    SIZE_MISMATCH.name,
+    "No memory is short: that size is garbage. A collective of objects, such as all_gather_object, has read it from "
+    "another collective that it was paired with, or from one that had timed out.",
+    SIZE_MISMATCH.remedy,
+)
+CONTAINER_NETWORK = Cause(
+    "network",
+    "NCCL has chosen interfaces of containers, over which other nodes most likely cannot be reached.",
+    "Name an interface that all nodes share in NCCL_SOCKET_IFNAME, or set it to ^lo,docker,br-,veth.",
+)
 
 _LAUNCHER_VARIABLES = "(RANK|LOCAL_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE)"
 
@@ -171,6 +182,16 @@ _SIGNS = [
             "Run with num_workers=0 to meet the error in the rank itself.",
         ),
     ),
+    (r"Tried to allocate more than 1EB", GARBAGE_SIZE),
+    (
+        r"unable to mmap \d+ bytes from file </torch_",
+        Cause(
+            "shared-memory",
+            "A tensor in shared memory could not be mapped. Most often the process holds too many of them.",
+            "Let DataLoader workers return a few large tensors, not many small ones, and clone those that you keep. Or "
+            "raise vm.max_map_count.",
+        ),
+    ),
     (
         r"OutOfMemoryError|(CUDA|HIP) (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED"
         r"|Cuda failure (2 )?'out of memory'|Failed to CUDA calloc",
@@ -225,7 +246,8 @@ _SIGNS = [
     ),
     (
         r"no (socket|NCCL_SOCKET_IFNAME) interface found|socketStartConnect|socketPollConnect|NET/IB ?: Got completion"
-        r"|Unable to find (address|interface) for|Gloo connectFullMesh failed",
+        r"|Unable to find (address|interface) for|Gloo connectFullMesh failed|ncclSocketInit: |socketFinalizeAccept: "
+        r"|WARN (Call to connect|Connect to \S+) failed|NET/OFI .*completed with error",
         Cause(
             "network",
             "The ranks cannot reach each other over the network.",
@@ -233,6 +255,11 @@ _SIGNS = [
             "and run `rankwise doctor`. NCCL_DEBUG=INFO shows what NCCL tried.",
         ),
     ),
+    (
+        r"(DistStore|Runtime)Error: (Socket Timeout|wait timeout after)",
+        replace(RENDEZVOUS, text="A rank waited in vain for another at the store, where ranks meet to make a group."),
+    ),
+    (r"NET/Socket : Using .*\](br-|veth|docker)", CONTAINER_NETWORK),
 ]
 
 _LOST_PEER = re.compile(
@@ -291,7 +318,7 @@ def is_timeout(raised: Raised | None) -> bool:
 
 def is_vague(raised: Raised) -> bool:
     """NCCL's exceptions often leave the reason to a warning that it has printed, or to another rank."""
-    return of_exception(raised) is None and (is_follow_on(raised) or "NCCL" in raised.message)
+    return of_exception(raised) is None and (is_follow_on(raised) or "nccl" in raised.message.lower())
 
 
 def advice(cause: Cause | None) -> list[str]:

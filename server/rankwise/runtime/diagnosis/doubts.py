@@ -20,7 +20,7 @@ _LOST_PEER = (
     "has an earlier error, suspect the network: set NCCL_SOCKET_IFNAME to an interface that all nodes share, and "
     "NCCL_DEBUG=INFO to see what NCCL tries."
 )
-_ASK_NCCL = "NCCL does not say why here. Next time set NCCL_DEBUG=WARN, with which it prints the reason."
+_ASK_NCCL = "NCCL does not say why here. Next time set NCCL_DEBUG=INFO, with which it prints the reason."
 
 
 def is_seen_whole(snapshot: Snapshot) -> bool:
@@ -74,7 +74,7 @@ def of_error(error: Raised, cause: Cause | None) -> Iterator[str]:
         yield _RECORD
     elif cause is None and is_follow_on(error):
         yield _LOST_PEER
-    elif cause is None and "NCCL" in error.message:
+    elif cause is None and causes.is_vague(error):
         yield _ASK_NCCL
 
 

@@ -86,7 +86,7 @@ def explain_failure(evidence: Evidence, job_failed: bool = False) -> Report | No
     out_of_step = cause is not None and cause.name in (causes.SIZE_MISMATCH.name, _PEER_LEFT.name)
     difference = first_difference(evidence, by_place=out_of_step)
     lines += difference_table(difference, evidence.world_size) if difference else []
-    if cause and cause.name == causes.SIZE_MISMATCH.name:
+    if cause is causes.SIZE_MISMATCH:
         cause, shapes = _sizes(first, evidence, difference)
         lines += shapes
     details = {"first_rank": first.rank, "world_size": evidence.world_size}

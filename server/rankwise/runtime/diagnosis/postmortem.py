@@ -175,7 +175,8 @@ def _explain_hints(known: Postmortem, exit_code: int | None) -> Report:
         lines = ["Failure: the log does not show how the job ended, but it has this error.", known.complaints[0]]
         return _plain_failure(known, lines, causes.of_text(known.complaints[0]))
     fate = f"was ended by {causes.signal_name(exit_code)}" if exit_code < 0 else f"exited with code {exit_code}"
-    cause = cause or (causes.of_signal(exit_code) if exit_code < 0 else None)
+    if exit_code < 0 and cause is not causes.HOST_MEMORY and (of_signal := causes.of_signal(exit_code)):
+        quote, cause = [], of_signal
     report = _plain_failure(known, [f"Failure: a process {fate}, and the log has no error before that.", *quote], cause)
     return _with_lines(report, [] if cause else [doubts.WATCH_IT])
 

@@ -50,6 +50,8 @@ class Facts:
     seen: set[int] = field(default_factory=set)
     hosts: dict[int, str] = field(default_factory=dict)
     stated_size: int = 0
+    interfaces: str | None = None
+    """The line in which NCCL chooses those of containers. That does no harm on one node."""
 
     def add(self, name: str, log: Log, events: Sequence[Event], own_rank: int | None = None) -> None:
         """`own_rank` is given for a file that only one rank has written to."""
@@ -68,11 +70,11 @@ class Facts:
         rows = [each.row for each in events if isinstance(each, Exit | Timeout)]
         rows += [each.row for each in events if isinstance(each, Error) and not each.was_outlived]
         earliest = min(rows) - _NEAR if rows else log.rows - _NEAR_THE_END
-        self.complaints += [
-            (each.text, Spot(name, each.row))
-            for each in events
-            if isinstance(each, Complaint) and each.row >= earliest and (rows or not log.went_on_after(each))
-        ]
+        for each in events:
+            if isinstance(each, Complaint) and causes.of_text(each.text) is causes.CONTAINER_NETWORK:
+                self.interfaces = each.text
+            elif isinstance(each, Complaint) and each.row >= earliest and (rows or not log.went_on_after(each)):
+                self.complaints.append((each.text, Spot(name, each.row)))
 
     def _add_timeouts(self, name: str, timeouts: list[Timeout], exits: Exits, own_rank: int | None) -> None:
         ranks = [exits.rank_of(each.writer) for each in timeouts]
@@ -91,6 +93,8 @@ class Facts:
         for error in errors:
             raised, spot = _with_collective(error.as_raised()), Spot(name, error.row)
             if error.kind in _ONLY_PASS_ON or _TOLD_TO_END.search(raised.message):
+                continue
+            if self.timeouts and causes.of_exception(raised) is causes.GARBAGE_SIZE:
                 continue
             if error.kind == "KeyboardInterrupt":
                 self.endings.append((raised.message, spot))

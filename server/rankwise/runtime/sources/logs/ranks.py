@@ -34,6 +34,9 @@ def as_postmortem(facts: Facts) -> Postmortem:
     if any(is_timeout(each.raised) for each in endings.values()):
         snapshots = _without_doubtful_waits(snapshots)
     complaints = [text for text, _ in facts.complaints]
+    errors = [each for each, _ in (*facts.errors, *facts.raised.values())]
+    if facts.interfaces and any(is_vague(each) and not is_follow_on(each) for each in errors):
+        complaints.append(facts.interfaces)
     return Postmortem(
         evidence=Evidence(tuple(snapshots), max(least, facts.stated_size)),
         size_known=facts.stated_size >= max(least, 2) or any(least == each.group_size for each in timeouts.values()),

@@ -78,6 +78,7 @@ class _Reader:
                 (r"Sending process (\d{1,9}) closing signal|Unable to shutdown process (\d{1,9})", self._closing),
                 (r"^\s*(time|host|rank|exitcode|traceback) *:(?: (.*)|$)", self._summary),
                 (r"^Root Cause \(first observed failure", lambda line, _: self._in_root_cause.add(line.writer)),
+                (r"watchdog thread terminated with exception: (.*)", self._native_error),
                 (r"^\s*what\(\): +(.*)", self._native_error),
                 (r"-- Process (\d{1,5}) terminated with the following error", self._announcement),
                 (r"^Failure: rank (\d{1,5}) (?:failed first: it raised|timed out)", self._announcement),
@@ -165,7 +166,7 @@ class _Reader:
     def _aside(self, line: Line) -> None:
         if size := _SIZE.search(line.text):
             self.log.world_size = max(self.log.world_size, int(size[1]))
-        elif not _IS_WARNING.search(line.text) and (cause := causes.of_text(line.text)):
+        elif (not _IS_WARNING.search(line.text) or "NET/Socket" in line.text) and (cause := causes.of_text(line.text)):
             earlier = self._complained.get(cause.text)
             if earlier is None or line.row - earlier.row > _ROWS_BETWEEN_COMPLAINTS:
                 self._complained[cause.text] = Complaint(line.row, line.writer, line.text.strip())
@@ -205,7 +206,10 @@ class _Reader:
 
     def _native_error(self, line: Line, found: re.Match[str]) -> None:
         """An exception of C++ that nothing has caught, which aborts the process."""
-        rank = re.search(r"\(default_pg\) Rank (\d{1,5})\]", found[1])
+        rank = re.search(r"\(default_pg\) Rank (\d{1,5})\]", line.text)
+        if re.match(r"\[Rank \d+\] W", found[1]):  # The first piece of a timeout that has been wrapped.
+            return
+        self._tracebacks.close(line.writer)
         error = self._tracebacks.feed(line._replace(text=f"NativeError: {found[1]}"))
         if isinstance(error, Error):
             error.kind, error.message[0], error.text[-1] = "a C++ exception", found[1], found[1]

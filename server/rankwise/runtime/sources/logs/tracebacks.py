@@ -22,8 +22,10 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d{1,9})(?:, in ([\w<>.]+))?')
 _RICH_FRAME = re.compile(r"│ (\S+\.py):(\d{1,9}) in ([\w<>.]+)")
 _EXCEPTION = re.compile(r"((?:[A-Za-z_]\w*\.)*(?:[A-Z_]\w*)?(?:Error|Exception|Interrupt))\1*(?:(?:: ?)+(.*))?$")
 _ANY_CLASS = re.compile(r"((?:[\w<>]+\.)+(?:[A-Z]\w*|\w*error|timeout)|(?:[A-Z][a-z]+){2,})(?:: (.*))?$")
+_NCCL_RESULT = re.compile(r"(nccl\w+Error): (.*)")
 _GLUED = re.compile(r"(?<=[)^\]>])(?=(?:[a-z_]\w*\.)*[A-Z]\w*Error: )")
-_OUTERMOST = ("<module>", "_run_module_as_main", "_wrap", "_bootstrap", "wrapper")
+_OUTERMOST = ("<module>", "_run_module_as_main", "_wrap", "_bootstrap", "wrapper", "_feed")
+"""In `_feed`, a DataLoader worker loses a batch for which its rank then waits for ever."""
 _CHAINS = ("The above exception was the direct cause", "During handling of the above exception")
 _HARMLESS = ("Exception ignored", "--- Logging error ---", "Error in atexit", "Exception in thread")
 _MORE_MESSAGE = re.compile(
@@ -95,6 +97,9 @@ class Tracebacks:
     def announce(self, writer: Writer, rank: int) -> None:
         """The writer's next traceback is that of `rank`."""
         self._owners[writer] = rank
+        self.close(writer)
+
+    def close(self, writer: Writer) -> None:
         self._open.pop(writer, None)
 
     def withdraw(self, writer: Writer) -> None:
@@ -136,7 +141,7 @@ class Tracebacks:
             self._harmless_at = {line.writer: line.row}
         elif text.lstrip().startswith('File "') and _FRAME.search(text):  # The beginning has been cut off.
             return self._frames(self._new(line), line, text)
-        elif ("Error" in text or "Exception" in text) and (found := _EXCEPTION.match(text.strip())) and found[2]:
+        elif ("Error" in text or "Exception" in text) and (found := _alone(text.strip())):
             state = self._new(line)
             state.indent = len(text) - len(text.lstrip())
             return self._raise(state, found)
@@ -197,6 +202,8 @@ class Tracebacks:
 
     def _is_more_message(self, state: _Open, text: str) -> bool:
         message = state.error.message
+        if _NCCL_RESULT.match(text) and any(map(_NCCL_RESULT.match, message)):
+            return False
         if len(message) >= _MOST_MESSAGE_LINES or _NOT_MESSAGE.match(text) or state.strays > 2:
             return False
         if _MORE_MESSAGE.match(text) or text == "Original":
@@ -217,6 +224,12 @@ class Tracebacks:
         elif not text.startswith("  "):
             return False
         return _add(error, text)
+
+
+def _alone(text: str) -> re.Match[str] | None:
+    """An exception with no traceback before it, or NCCL's part of one whose beginning has been cut off."""
+    found = _EXCEPTION.match(text) or _NCCL_RESULT.match(text)
+    return found if found and found[2] else None
 
 
 def _add(error: Error, *lines: str) -> bool:

@@ -142,8 +142,11 @@ def looks_of(timeouts: dict[int, Timeout], counters: Iterable[Counters]) -> dict
 def _groups(timeouts: dict[int, Timeout]) -> Iterator[tuple[str, list[int]]]:
     """Older releases name a group by an id that several groups have, or not at all."""
     in_order = sorted(timeouts, key=lambda rank: (timeouts[rank].collective.number or 0, rank))
-    for ranks in grouped(in_order, lambda rank: timeouts[rank].collective.group):
-        name = timeouts[ranks[0]].collective.group
+    names = {rank: each.collective.group for rank, each in timeouts.items()}
+    if len(named := set(names.values()) - {None}) == 1 and len(_near_each_other(in_order, timeouts)) == 1:
+        names = dict.fromkeys(names, *named)  # Some lines with the name have been lost.
+    for ranks in grouped(in_order, names.__getitem__):
+        name = names[ranks[0]]
         parts = [ranks] if name else _near_each_other(ranks, timeouts)
         for index, part in enumerate(parts):
             if len({timeouts[rank].rank_in_group for rank in part}) < len(part):

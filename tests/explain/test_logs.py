@@ -298,6 +298,7 @@ DISGUISES = {
     "Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "progress bars": lambda text: text.replace("[rank", "\r 41%|████      | 41/100 [00:41<00:59,  1.00it/s][rank"),
     "run together": lambda text: text.replace("timing out.\n[rank", "timing out.[rank"),
+    "holes": lambda text: text.replace("step 3", "\0" * 99 + "step 3"),
     "a long run": lambda text: steps(40_000) + text,
     **{f"wrapped at {width}": wrapped(width) for width in (64, 80, 101, 133)},
     "wrapped and padded": wrapped(90, padded=True),

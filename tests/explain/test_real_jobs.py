@@ -2,12 +2,13 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
 from tests.waiting import PATIENCE
 
-pytest.importorskip("torch")
+pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="it needs torch")
 
 SCRIPT = """\
 import os, pathlib, time, torch, torch.distributed as dist

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import pytest
 
+from rankwise.runtime.diagnosis.failure import explain_failure
 from rankwise.runtime.diagnosis.hang import explain_hang
 from rankwise.runtime.protocol.frames import Frame
 from rankwise.runtime.protocol.sharing import Bulletin, Ruling
 from rankwise.runtime.protocol.snapshot import Evidence
 from rankwise.runtime.sources.shared_folder import CALLS, NODES, SharedFolder
 from tests.explain.made_up import cancelled, torchrun, traceback
-from tests.runtime.snapshots import evidence, op, waits, works
+from tests.runtime.snapshots import ended, evidence, op, queued, waits, works
 
 HERE, THERE = (Frame("/home/me/train.py", 41, "log"),), (Frame("/home/me/train.py", 58, "main"),)
 STUCK = [waits(0, op("all_reduce"), stack=HERE), *(waits(rank, op("barrier"), stack=THERE) for rank in (1, 2, 3))]
@@ -67,6 +68,19 @@ def test_a_deadlock_stands_and_a_straggler_gives_way_to_a_later_failure(explain,
     report = explain(slow, cancelled())
     assert (report["verdict"], report["suspects"]) == ("straggler", [1])
     assert "DUE TO TIME LIMIT" in report["text"]
+
+
+def test_a_stall_stands_when_the_job_is_ended_from_outside(explain, saved):
+    stall = explain_hang(evidence(works(0), works(1)), 60)
+    assert explain(saved(stall.as_json()), cancelled())["verdict"] == "stall"
+
+
+def test_the_rank_that_the_watchdog_aborted_on_one_node_is_not_blamed(explain, saved):
+    look = replace(queued(0, op("all_reduce")).look, quiet_for=599)
+    aborted = explain_failure(Evidence((replace(ended(0, exit_code=-6), look=look),), 2))
+    other = explain_hang(Evidence((works(1),), 2), 60)
+    report = explain(saved(aborted.as_json()), saved(other.as_json(), "other.json"))
+    assert (report["cause"], report["suspects"]) == ("timeout", [1])
 
 
 def test_a_report_that_is_printed_in_the_log(explain):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rankwise.runtime.checking import Search
-from rankwise.runtime.diagnosis.causes import is_timeout
+from rankwise.runtime.diagnosis.causes import TIME_LIMIT, is_timeout
 from rankwise.runtime.diagnosis.labels import grouped
 from rankwise.runtime.diagnosis.postmortem import Postmortem, explain_postmortem
 from rankwise.runtime.diagnosis.report import Report
@@ -42,8 +42,10 @@ def explain(saved: Saved) -> dict[str, Any]:
     reports = [report for _, report in saved.reports] or printed
     known = _joined(as_postmortem(facts), used, reports, [evidence for _, evidence in saved.shared])
     fresh = explain_postmortem(known)
-    if kept := _report_that_stands(reports, fresh):
+    if kept := _report_that_stands(reports, fresh, known):
         data = _renewed(kept, fresh, known)
+        if fresh and fresh.verdict == "failure" and not set(fresh.suspects) <= set(data["suspects"]) and saved.logs:
+            notes.insert(0, f"That is the watcher's verdict. The log adds: {fresh.text.splitlines()[0]}")
     elif fresh:
         data = _with_findings(fresh, known).as_json()
         if spot := facts.spot_of(data.get("first_rank")):
@@ -53,13 +55,9 @@ def explain(saved: Saved) -> dict[str, Any]:
         text = "The watchers that wrote to the shared folder saw no hang and no failure.\n"
         data = Report.plain("ok", text, known.evidence).as_json()
     else:
-        logs = (
-            [f"No failure or hang is found in {_names([path for path, _ in saved.logs])}. {_NO_TRACE}"]
-            if saved.logs
-            else []
-        )
-        lines = [*(logs or ["There is nothing to explain."]), *_outlived(facts), *notes, *_unused(unused)]
-        raise NoAccount(_as_text("\n".join(lines)))
+        logs = _names([path for path, _ in saved.logs])
+        headline = f"No failure or hang is found in {logs}. {_NO_TRACE}" if logs else "There is nothing to explain."
+        raise NoAccount(_as_text("\n".join([headline, *_outlived(facts), *notes, *_unused(unused)])))
     lines = [*notes, *_outlived(facts), *_unused(unused)]
     paths = [path for path, _ in (*saved.logs, *saved.reports, *saved.shared)] + [dump.path for dump in used]
     return data | {
@@ -115,10 +113,9 @@ def _joined(logs: Postmortem, used: list[dumps.Dump], reports: list[SavedReport]
     for evidence in (*watched, dumped):
         for each in evidence.snapshots:
             snapshots[each.rank] = _both(snapshots.get(each.rank), each)
-    sizes = [dump.world_size for dump in used] + [each.data.get("world_size") for each in reports]
-    stated = max([*filter(None, sizes), *(each.world_size for each in shared)], default=0)
+    stated = [dump.world_size for dump in used] + [each.data.get("world_size") for each in reports]
     evidence = Evidence(tuple(snapshots[rank] for rank in sorted(snapshots)), dumped.world_size)
-    return replace(logs, evidence=evidence, size_known=logs.size_known or stated > 0)
+    return replace(logs, evidence=evidence, size_known=logs.size_known or any(stated) or bool(shared))
 
 
 def _both(earlier: Snapshot | None, closer: Snapshot) -> Snapshot:
@@ -143,7 +140,7 @@ def _is_same(call: Collective, wait: Wait) -> bool:
     return wait.collective.side == "device" or wait.collective.name == call.name
 
 
-def _report_that_stands(reports: list[SavedReport], fresh: Report | None) -> SavedReport | None:
+def _report_that_stands(reports: list[SavedReport], fresh: Report | None, known: Postmortem) -> SavedReport | None:
     """A watcher saw more than its report keeps. So that stands, unless other files add ranks or a later failure."""
     distinct = list({each.data.get("text"): each for each in reports if each.verdict != "ok"}.values()) or reports[:1]
     if len(distinct) != 1:
@@ -154,7 +151,8 @@ def _report_that_stands(reports: list[SavedReport], fresh: Report | None) -> Sav
     if len(fresh.standings) > len(report.evidence.snapshots) and not report.sees_every_rank:
         return None
     is_final = report.verdict == "deadlock" or (report.verdict == "failure" and report.evidence.snapshots)
-    return report if is_final or (fresh.verdict != "failure" and report.verdict != "ok") else None
+    was_only_ended = known.ended_by and not fresh.suspects and fresh.cause in (None, TIME_LIMIT.name)
+    return report if is_final or (report.verdict != "ok" and (fresh.verdict != "failure" or was_only_ended)) else None
 
 
 def _renewed(report: SavedReport, fresh: Report | None, known: Postmortem) -> dict[str, Any]:

@@ -80,7 +80,7 @@ def describe_timeout(
     difference = first_difference(graph.evidence, by_place=hang == "deadlock")
     raised = first.ending.raised
     cause = replace(causes.TIMEOUT, remedy=_REMEDIES.get(hang, causes.TIMEOUT.remedy))
-    if hang == "transport":
+    if hang == "transport" or (hang == "stall" and not late):
         cause = replace(cause, text="A collective timed out.")
     if hang == "deadlock":
         sizes = of_unequal_sizes(difference)

@@ -30,6 +30,7 @@ from rankwise.runtime.sources.unpickling import Unusable
 MOST_RANKS = 1 << 17
 _FRAMES_KEPT = 5
 _ANOTHER_JOB_NS = 3600 * 10**9
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, AssertionError, OverflowError, RecursionError)
 _ONE_WAY = ("broadcast", "reduce", "scatter", "gather")
 """On gloo these can finish on one rank before another has started them."""
 
@@ -64,7 +65,7 @@ class DumpReader:
     def read(self, path: Path, data: Mapping[str, Any]) -> Dump:
         try:
             return self._read(path, data)
-        except (LookupError, TypeError, ValueError, AttributeError, AssertionError, RecursionError) as error:
+        except _MALFORMED as error:
             raise Unusable("its entries are not those of the flight recorder of torch 2.4 or newer") from error
 
     def _read(self, path: Path, data: Mapping[str, Any]) -> Dump:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
 
+from rankwise.runtime.diagnosis.causes import TIMEOUT
 from rankwise.runtime.diagnosis.report import Verdict
 from rankwise.runtime.protocol.collectives import Collective
 from rankwise.runtime.protocol.frames import Stack
@@ -17,6 +18,7 @@ from rankwise.runtime.sources.logs.reading import numbers_in
 from rankwise.runtime.sources.unpickling import Unusable
 
 _ROW = re.compile(r"  ranks? ([\d,-]+) +(\S+)(?: #(\d{1,18}))?.*?(?:   (\S+):(\d{1,9}) in ([\w<>.]+).*)?$")
+_BY_THE_WATCHDOG = "DistBackendError: Watchdog caught collective operation timeout"
 _NOT_WAITING = ("working", "waiting", "exited", "does", "has", "its", "is", "perhaps")
 
 
@@ -43,6 +45,8 @@ def read_report(data: Mapping[str, Any]) -> SavedReport:
     try:
         snapshots = {each.rank: each for each in (_snapshot(rank, data) for rank in data["ranks"])}
         world_size = max([int(data.get("world_size") or 0), *(rank + 1 for rank in snapshots)])
+        if not all(type(each) is int for each in data.get("suspects", ())):
+            raise TypeError
         if not isinstance(data.get("text", ""), str) or world_size > MOST_RANKS or min(snapshots, default=0) < 0:
             raise ValueError
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -65,10 +69,12 @@ def _snapshot(rank: Mapping[str, Any], report: Mapping[str, Any]) -> Snapshot:
     look = Look(threads=(Thread(stack, "collective" if call else "host", call),))
     host = str(rank["host"]) if rank.get("host") else None
     snapshot = Snapshot(int(rank["rank"]), look, host=host, pid=_optional(rank.get("pid")))
+    is_first = snapshot.rank == report.get("first_rank")
+    if is_first and not error and report.get("cause") == TIMEOUT.name:
+        error = _BY_THE_WATCHDOG
     if rank["state"] != "exited" and not error:
         return snapshot
     raised = Raised(error.partition(":")[0].rpartition(".")[2], error, error, stack, collective=call) if error else None
-    is_first = snapshot.rank == report.get("first_rank")
     ending = Ending(raised, code, not (raised or code), 0 if is_first else 1)
     return replace(snapshot, presence="exited", ending=ending)
 

@@ -24,13 +24,14 @@ STANDARD_INPUT = Path("-")
 _LARGEST_DUMP = 128 << 20
 _MOST_FILES = 50_000
 _HEAD = 4096
+_MOST_HOLES = 8
+"""Where nodes append to one file over NFS, a log gets runs of zeros. Binary data has many more."""
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _OUR_KEYS = re.compile(rb'"(verdict|entries|pg_config|pg_status)"')
 _LOG_NAME = re.compile(r"(?i)^[^.]*$|\.(log|out|err|txt|stdout|stderr|[oe]?\d+)(\.|$)")
 """In a folder, other text is not read: source code and notes quote errors too."""
-_SLURM_LOG = re.compile(r"slurm-(\d+)\b")
-_ATTEMPT = re.compile(r"attempt_(\d+)")
+_NUMBERED_RUN = re.compile(r"(slurm-|attempt_)(\d+)\b")
 
 
 @dataclass
@@ -52,7 +53,9 @@ def read_paths(paths: Iterable[Path]) -> Saved:
 
 def rank_of_file(path: Path) -> int | None:
     """torchrun's --log-dir has a file for each local rank: `attempt_0/3/stderr.log`."""
-    is_own = path.parent.name.isdecimal() and len(path.parent.name) < 4 and _ATTEMPT.fullmatch(path.parent.parent.name)
+    is_own = (
+        path.parent.name.isdecimal() and len(path.parent.name) < 4 and path.parent.parent.name.startswith("attempt_")
+    )
     return int(path.parent.name) if is_own else None
 
 
@@ -99,10 +102,10 @@ class _Reader:
                 self.read(child, was_named=False)
 
     def _of_last_job(self, paths: list[Path]) -> Iterator[Path]:
+        runs = {path: (each[1], int(each[2])) for path in paths if (each := _NUMBERED_RUN.match(path.name))}
+        last = dict(sorted(runs.values()))
         for path in paths:
-            pattern = _SLURM_LOG if _SLURM_LOG.match(path.name) else _ATTEMPT
-            own = pattern.match(path.name)
-            if own and any(int(each[1]) > int(own[1]) for other in paths if (each := pattern.match(other.name))):
+            if path in runs and runs[path] not in last.items():
                 self.saved.unused.append((path, "the folder has a later run"))
             else:
                 yield path
@@ -122,7 +125,7 @@ class _Reader:
                 self._read_log(path, gzip.GzipFile(fileobj=file))
             except (EOFError, zlib.error) as error:
                 raise Unusable("it is cut short or damaged") from error
-        elif b"\0" in head.strip(b"\0"):
+        elif len(re.findall(rb"\0+", head)) > _MOST_HOLES:
             raise Unusable("it is no dump or report, and not text in UTF-8")
         else:
             self._read_log(path, file)

@@ -5,6 +5,7 @@ import * as path from "node:path";
 import * as vscode from "vscode";
 import { command } from "../commands";
 import { showError } from "../errors";
+import { chooseJob } from "../jobs";
 import { bundled } from "../python/bundle";
 import { findInterpreter } from "../python/interpreter";
 import { rememberedArguments } from "./arguments";
@@ -59,6 +60,10 @@ async function complete(
   folder: vscode.WorkspaceFolder | undefined,
   given: vscode.DebugConfiguration,
 ): Promise<vscode.DebugConfiguration | undefined> {
+  if (given.request === "attach") {
+    const pid = given.pid ?? (await chooseJob(context, "Attach to a Job", true));
+    return pid === undefined ? undefined : { ...given, pid };
+  }
   const python = await findInterpreter(folder);
   const configuration: vscode.DebugConfiguration = { python: python.project, cwd: folder?.uri.fsPath, ...given };
   if (!choosesItsOwnGpus(given)) {

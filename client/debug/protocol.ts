@@ -35,6 +35,8 @@ export interface Ranks {
   stepping: Stepping;
   groups: Group[];
   warning: string | null;
+  /** The session only reads a job that runs under `rankwise run`. */
+  attached?: boolean;
 }
 
 export interface Comparison {

@@ -26,7 +26,7 @@ export function registerRanks(context: vscode.ExtensionContext): void {
       onDidChangeTreeData: changed.event,
       getChildren: (row) =>
         row ? row.group.ranks.map((rank) => ({ ...row, rank })) : current()?.groups.map((group) => ({ group })),
-      getTreeItem: item,
+      getTreeItem: (row) => item(row, current()?.attached),
     },
   });
 
@@ -35,9 +35,9 @@ export function registerRanks(context: vscode.ExtensionContext): void {
     const thread = vscode.debug.activeStackItem?.threadId;
     const focused = ranks?.groups.flatMap((group) => group.ranks).find((rank) => rank.threadId === thread);
     const moved = ranks?.stepping === "one" ? (focused ? `${focused.name} only` : "one rank") : "all";
-    view.description = ranks && `steps move ${moved}`;
+    view.description = ranks && (ranks.attached ? "attached, F5 looks again" : `steps move ${moved}`);
     view.message = ranks?.warning ?? undefined;
-    void vscode.commands.executeCommand("setContext", "rankwise.stepping", ranks?.stepping);
+    void vscode.commands.executeCommand("setContext", "rankwise.stepping", ranks?.attached ? "none" : ranks?.stepping);
     changed.fire(undefined);
   }
 
@@ -48,7 +48,7 @@ export function registerRanks(context: vscode.ExtensionContext): void {
     onEvent<Ranks>("rankwise/ranksChanged", (ranks, session) => {
       bySession.set(session.id, ranks);
       redraw();
-      if (ranks.groups.some(hasStack)) void unfoldOnce(context);
+      if (ranks.groups.some((group) => hasStack(group, ranks.attached))) void unfoldOnce(context);
     }),
     vscode.debug.onDidTerminateDebugSession((session) => bySession.delete(session.id) && redraw()),
     vscode.debug.onDidChangeActiveDebugSession(redraw),
@@ -68,11 +68,12 @@ async function unfoldOnce({ workspaceState }: vscode.ExtensionContext): Promise<
   await vscode.commands.executeCommand("rankwise.ranks.focus", { preserveFocus: true });
 }
 
-function hasStack({ state }: Group): boolean {
-  return state === "stopped" || state === "blocked";
+/** In an attached session a running rank has one too, from the last look. */
+function hasStack({ state }: Group, attached = false): boolean {
+  return state === "stopped" || state === "blocked" || (attached && state === "running");
 }
 
-function item({ group, rank }: Row): vscode.TreeItem {
+function item({ group, rank }: Row, attached = false): vscode.TreeItem {
   const ranks = rank ? [rank] : group.ranks;
   const focused = ranks.find(({ threadId }) => threadId === vscode.debug.activeStackItem?.threadId);
   const row = new vscode.TreeItem(rank ? rank.name : group.label);
@@ -92,7 +93,7 @@ function item({ group, rank }: Row): vscode.TreeItem {
   }
   const place = group.place && `${group.place.filename}:${group.place.row} in ${group.place.function}`;
   row.tooltip = [`${row.label}: ${group.description}`, place].filter(Boolean).join("\n");
-  if (hasStack(group)) {
+  if (hasStack(group, attached)) {
     const target = focused ?? ranks[0];
     row.command = { title: "Focus", command: "rankwise.focusRank", arguments: [target?.rank, target?.threadId] };
   }

@@ -4,23 +4,15 @@ import { execFile } from "node:child_process";
 import { mkdtemp, readFile, rm } from "node:fs/promises";
 import { homedir, tmpdir } from "node:os";
 import * as path from "node:path";
-import { promisify } from "node:util";
 import * as vscode from "vscode";
 import { command } from "../commands";
+import { chooseJob } from "../jobs";
 import { Page } from "../page";
 import { bundled } from "../python/bundle";
 import { findInterpreter } from "../python/interpreter";
 import { OPEN_PLACE, openPlace } from "./places";
 import type { Report } from "./report";
 import { view } from "./view";
-
-interface Job {
-  pid: number;
-  ranks: number;
-  watched: boolean;
-  command: string;
-  cwd: string | null;
-}
 
 const LONGEST_OUTPUT = 1 << 28;
 
@@ -56,7 +48,7 @@ export function registerReports(context: vscode.ExtensionContext): void {
       if (uris) await explainFiles(uris);
     }),
     command("inspectJob", async () => {
-      const pid = await chooseJob(context);
+      const pid = await chooseJob(context, "Inspect Running Job");
       const report = pid && (await reportOf(context, "Rankwise is looking at the job", ["inspect", String(pid)]));
       if (report) page.show(`Job ${pid}`, view(report));
     }),
@@ -72,22 +64,6 @@ function shownFile(): vscode.Uri[] | undefined {
 function chooseFiles(): Thenable<vscode.Uri[] | undefined> {
   const title = "Explain a folder of logs, dumps or reports";
   return vscode.window.showOpenDialog({ title, openLabel: "Explain", canSelectFiles: false, canSelectFolders: true });
-}
-
-/** The process id of the only job, or of the one that the user picks. */
-async function chooseJob(context: vscode.ExtensionContext): Promise<number | undefined> {
-  const { command, args } = bundled(context, await findInterpreter(), "inspect", "--list", "--output-format", "json");
-  const jobs: Job[] = JSON.parse((await promisify(execFile)(command, args, { cwd: homedir() })).stdout);
-  if (!jobs.length) throw new Error("No job of yours is running on this machine.");
-  if (jobs.length === 1) return jobs[0]?.pid;
-  const items = jobs.map(({ pid, ranks, watched, command, cwd }) => ({
-    pid,
-    // A quick pick would turn `$(name)` into an icon.
-    label: command.replaceAll("$(", "$ ("),
-    description: `pid ${pid}, ${ranks} ${ranks === 1 ? "rank" : "ranks"}${watched ? ", watched" : ""}`,
-    detail: cwd?.replaceAll("$(", "$ (") ?? "",
-  }));
-  return (await vscode.window.showQuickPick(items, { title: "Inspect Running Job", matchOnDescription: true }))?.pid;
 }
 
 /** Nothing if the user cancels. */

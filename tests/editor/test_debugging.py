@@ -8,6 +8,8 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
+from tests.dap.client import SCRIPTS
+from tests.runtime.watched import Watched
 from tests.waiting import until
 
 pytest.importorskip("torch")
@@ -79,6 +81,14 @@ open(parser.parse_args().out + os.environ["RANK"], "w").close()
 """
 MANY = 'import os\n\nif os.environ["RANK"] != "7":\n    print("working")\n'
 START_MANY = "for rank in $(seq 0 31); do RANK=$rank WORLD_SIZE=32 python many.py & done\nwait\n"
+WAITS = """\
+import os, time
+def train(seed):
+    print("waiting", flush=True)
+    while not os.path.exists("go"): time.sleep(0.05)
+train(7 if os.environ["RANK"] == "1" else 0)
+print("finished")
+"""
 NVIDIA_SMI = """\
 #!/bin/sh
 cat <<END
@@ -137,7 +147,8 @@ def break_at(workbench, name, text):
 
 
 def launch(workbench, name, **options):
-    configuration = {"type": "rankwise", "request": "launch", "name": name, "program": "${file}", "nproc": 3, **options}
+    usual = {} if "request" in options else {"request": "launch", "program": "${file}", "nproc": 3}
+    configuration = {"type": "rankwise", "name": name, **usual, **options}
     (workbench.folder / ".vscode").mkdir(exist_ok=True)
     (workbench.folder / ".vscode" / "launch.json").write_text(json.dumps({"configurations": [configuration]}))
     if not workbench.page.locator(".debug-viewlet").is_visible():
@@ -321,3 +332,24 @@ def test_the_run_button_asks_for_gpus_once(workbench):
     page.get_by_role("button", name="Debug All Ranks").click()
     until(seen.exists, "a second job, with no question")
     expect(stop_button(workbench)).to_have_count(0)
+
+
+def test_attaching_shows_and_compares_every_rank_and_detaching_leaves_the_job_running(workbench):
+    page, job = workbench.page, Watched(workbench.folder)
+    (workbench.folder / "waits.py").write_text(WAITS)
+    try:
+        job.start("python", SCRIPTS / "start.py", "3", "waits.py")
+        until(lambda: job.out.count("waiting") == 3, "the ranks")
+        launch(workbench, "Attach", request="attach", pid=job.process.pid)
+        expect(groups(workbench)).to_have_text([re.compile(r"ranks 0-2.*running, waits\.py:4")])
+        expect(ranks_view(workbench)).to_contain_text("attached")
+        expect(page.locator(".debug-variables")).to_contain_text(re.compile(r"seed\s*=\s*0"))
+        compare(workbench, "seed")
+        expect(workbench.webview().locator("h1")).to_have_text("seed differs: rank 1 is the odd one.")
+        workbench.screenshots("attach")
+        page.locator(".command-center .codicon-debug-disconnect:visible").click()
+        expect(groups(workbench)).to_have_count(0)
+        job.tell()
+        assert (job.wait(), job.out.count("finished")) == (0, 3)
+    finally:
+        job.close()

@@ -19,6 +19,7 @@ from ..runtime.protocol.messages import (
     Message,
     ProcessId,
     Receipt,
+    Relay,
     Request,
     from_line,
     to_line,
@@ -85,8 +86,8 @@ def _start_untraced(name: str, target: Callable[[], None]) -> None:
 class Responder:
     """Answers the watcher's requests from threads of its own, so it works while the program waits in native code.
 
-    `slow` handlers run the program's code, which may never return. They get a second thread, and exist only
-    in a debug session.
+    `slow` handlers run the program's code, which may never return. They get a second thread. Outside a debug
+    session it is started only when an editor attaches.
     """
 
     def __init__(self, connection: socket.socket, quick: Handlers, slow: Handlers, on_close: Callable[[], None]):
@@ -95,7 +96,8 @@ class Responder:
         self._quick, self._slow, self._on_close = quick, slow, on_close
         self._backlog: queue.SimpleQueue[tuple[Request, int]] = queue.SimpleQueue()
         self._sending = threading.Lock()
-        if slow:
+        self._has_worker = bool(slow) and Relay not in slow
+        if self._has_worker:
             _start_untraced("rankwise", self._read)
             _start_untraced("rankwise-values", self._work)
         else:
@@ -120,6 +122,9 @@ class Responder:
                 for request, number in (from_line(line, Request) for line in lines):
                     if type(request) in self._slow:
                         self._backlog.put((request, number))
+                        if not self._has_worker:
+                            self._has_worker = True
+                            _thread.start_new_thread(self._work, ())
                     else:
                         self._answer(request, number, self._quick)
         self._on_close()

@@ -1,7 +1,9 @@
 """Answers the watcher's looks: has this rank advanced, where are its threads, and what does its recorder hold?"""
 
+import contextlib
 import sys
 import time
+from collections.abc import Iterator
 
 from ..runtime.protocol.messages import TakeLook
 from ..runtime.protocol.settings import RECORDER_SIZE
@@ -16,8 +18,18 @@ class Observer:
         self._recorder, self._threads = recorder, Threads()
         self._counters: object = None
         self._modules = self._beat = 0
+        self._ignores_imports = False
         self._fingerprint: object = None
         self._advanced_at = time.monotonic()
+
+    @contextlib.contextmanager
+    def ignoring_imports(self) -> Iterator[None]:
+        """Ours are no sign that the rank advances."""
+        self._ignores_imports = True
+        try:
+            yield
+        finally:
+            self._modules, self._ignores_imports = len(sys.modules), False
 
     def look(self, request: TakeLook) -> Look:
         """At the depth `counters` it is cheap enough for a job at full speed."""
@@ -33,7 +45,7 @@ class Observer:
         if moved:
             self._beat += 1
             self._threads.forget()
-        if moved or len(sys.modules) != self._modules:
+        if moved or (len(sys.modules) != self._modules and not self._ignores_imports):
             self._advanced_at, self._modules = time.monotonic(), len(sys.modules)
         quiet_for = time.monotonic() - self._advanced_at
         if request.depth == "counters":

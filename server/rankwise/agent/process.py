@@ -180,12 +180,13 @@ class Process:
         if receipt is None:
             return
         self._redirect(receipt.pipes, outlets)
+        observer = Observer(self._recorder)
         quick: dict[type[messages.Request], Callable[[Any], Any]] = {
-            messages.TakeLook: Observer(self._recorder).look,
+            messages.TakeLook: observer.look,
             messages.ListSources: lambda _: stacks.sources(),
             messages.FindModules: lambda request: stacks.files_of(request.names),
         }
-        slow: link.Handlers = {}
+        slow: link.Handlers = {messages.Relay: functools.partial(self._answer_visitor, observer)}
         if debugging:
             from .debug.inspector import Inspector
 
@@ -196,6 +197,13 @@ class Process:
             tensors.has_unfinished_collective = self._recorder.has_unfinished_on_device
             quick[messages.ListAwaitedWorkers] = lambda _: loaders.awaited_workers()
             self._attachment.serve_rank(rank, quick, debugged)
+
+    def _answer_visitor(self, observer: Observer, relay: messages.Relay) -> Any:
+        with observer.ignoring_imports():
+            from .debug import visiting
+
+            tensors.has_unfinished_collective = self._recorder.has_unfinished_on_device
+            return visiting.answer(relay)
 
     @_harmless
     def join_group(self, rank: int, world_size: int) -> None:

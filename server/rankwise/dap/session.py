@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from rankwise.dap import wire
+from rankwise.dap.attached import Attached
 from rankwise.dap.breakpoints import FILTERS, Breakpoints
 from rankwise.dap.editor import Editor
 from rankwise.dap.options import read_options
@@ -30,6 +31,7 @@ class Session:
         self._configured = asyncio.Event()
         self._configuration: Message | None = None
         self._current: Run | None = None
+        self._attached: Attached | None = None
         self._supervision: asyncio.Task[None] | None = None
         self._restarting = False
         self._lifecycle = asyncio.Lock()
@@ -38,6 +40,7 @@ class Session:
         self._handlers: dict[str, Callable[[Message], Awaitable[Message | None]]] = {
             "initialize": self._initialize,
             "launch": self._launch,
+            "attach": self._attach,
             "configurationDone": self._configuration_done,
             "restart": self._restart,
             "terminate": self._terminate,
@@ -112,6 +115,8 @@ class Session:
             self._over.set()
 
     async def _dispatch(self, command: str, arguments: Message) -> Message | None:
+        if self._attached and command not in ("configurationDone", "disconnect"):
+            return await self._attached.handle(command, arguments)
         if command in ("setBreakpoints", "setFunctionBreakpoints", "setExceptionBreakpoints"):
             return await self._breakpoints.set(command, arguments)
         if command in ("completions", "setExpression"):
@@ -120,8 +125,6 @@ class Session:
             alone = bool(arguments.get("singleThread")) or self._run.stepping == "one"
             self._run.conductor.step(command, arguments["threadId"], alone)
             return None
-        if command == "attach":
-            raise RequestError('Rankwise starts the job itself: use "request": "launch".')
         if command not in self._handlers:
             raise RequestError(f"The request {command} is not supported.")
         return await self._handlers[command](arguments)
@@ -139,6 +142,17 @@ class Session:
             if self._current:
                 raise RequestError("This session has launched its job already.")
             await self._start(arguments)
+
+    async def _attach(self, arguments: Message) -> None:
+        if self._current:
+            raise RequestError("This session has launched its job already.")
+        self._attached = Attached(self._editor, self._configured)
+        try:
+            await self._attached.attach(arguments)
+        except BaseException:
+            await self._end()
+            self._attached = None
+            raise
 
     async def _restart(self, arguments: Message) -> None:
         async with self._lifecycle:
@@ -180,6 +194,8 @@ class Session:
         self._editor.output("stderr", f"rankwise: internal error:\n{''.join(traceback.format_exception(error))}")
 
     async def _end(self) -> None:
+        if self._attached:
+            await self._attached.detach()
         if self._current and self._supervision:
             self._current.end()
             await self._supervision

@@ -10,17 +10,14 @@ import sys
 import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from rankwise.runtime import report_file
 from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.monitor import Limits
 from rankwise.runtime.node import signals, visits
 from rankwise.runtime.node.job import Job, Listener
-from rankwise.runtime.node.link import RankError
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.node.reaper import end_descendants
-from rankwise.runtime.protocol.messages import Request, Survey
 from rankwise.runtime.sharing.watch import SharedWatch, Sharing
 from rankwise.runtime.watch import Watch
 
@@ -71,12 +68,8 @@ class _WatchedCommand(Listener):
             self._watch.ranks_changed()
 
     async def visit(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        await visits.serve(reader, writer, self._answer)
-
-    async def _answer(self, request: Request) -> Any:
-        if not (self._watch and isinstance(request, Survey)):
-            raise RankError(f"the watcher does not answer {type(request).__name__}")
-        return await self._watch.survey(request.closely)
+        if self._job and self._watch:
+            await visits.Reception(self._job, self._watch.survey).serve(reader, writer)
 
     async def restarting(self) -> None:
         if self._watch:

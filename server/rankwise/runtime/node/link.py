@@ -36,6 +36,11 @@ class Link:
             raise RankError(answer.error)
         return answer.result
 
+    def tell(self, request: Request) -> None:
+        """Its answer is not waited for."""
+        if not self.closed:
+            self._writer.write(to_line(request, next(self._numbers)))
+
     async def listen(self, reader: asyncio.StreamReader) -> None:
         """Returns when the process has gone."""
         try:

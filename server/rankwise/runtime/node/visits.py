@@ -10,33 +10,71 @@ import socket
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.link import Link, RankError
+from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.node.server import LONGEST_LINE
 from rankwise.runtime.protocol import codec
-from rankwise.runtime.protocol.messages import Answer, Hello, ProcessId, Request, from_line, to_line
+from rankwise.runtime.protocol.messages import (
+    Answer,
+    ForgetValues,
+    Hello,
+    ProcessId,
+    Relay,
+    Request,
+    Survey,
+    Surveyed,
+    from_line,
+    to_line,
+)
 from rankwise.runtime.protocol.settings import Settings
 
 
-async def serve(
-    reader: asyncio.StreamReader, writer: asyncio.StreamWriter, answer: Callable[[Request], Awaitable[Any]]
-) -> None:
-    """Returns when the visitor has gone. A request that takes long holds up no other."""
+class Reception:
+    """The watcher's end, for one visitor."""
 
-    async def reply(request: Request, number: int) -> None:
+    def __init__(self, job: Job, survey: Callable[[bool], Awaitable[Surveyed]]) -> None:
+        self._job, self._survey = job, survey
+        self._read: set[Rank] = set()
+        """Those that hold on to values for this visitor."""
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        """Returns when the visitor has gone. A request that takes long holds up no other."""
+
+        async def reply(request: Request, number: int) -> None:
+            try:
+                answer = Answer(await self._answer(request))
+            except Exception as error:  # Nothing that a visitor asks may disturb the watcher.
+                answer = Answer(error=str(error) if isinstance(error, RankError) else repr(error))
+            writer.write(to_line(answer, number))
+
+        replies: set[asyncio.Task[None]] = set()
         try:
-            writer.write(to_line(Answer(await answer(request)), number))
-        except Exception as error:  # Nothing that a visitor asks may disturb the watcher.
-            writer.write(to_line(Answer(error=str(error) if isinstance(error, RankError) else repr(error)), number))
+            with contextlib.suppress(codec.ProtocolError):
+                while (line := await reader.readline()).endswith(b"\n"):
+                    replies.add(task := asyncio.create_task(reply(*from_line(line, Request))))
+                    task.add_done_callback(replies.discard)
+        finally:
+            for task in replies:
+                task.cancel()
+            self._forget_values()
 
-    replies: set[asyncio.Task[None]] = set()
-    try:
-        with contextlib.suppress(codec.ProtocolError):
-            while (line := await reader.readline()).endswith(b"\n"):
-                replies.add(task := asyncio.create_task(reply(*from_line(line, Request))))
-                task.add_done_callback(replies.discard)
-    finally:
-        for task in replies:
-            task.cancel()
+    async def _answer(self, request: Request) -> Any:
+        if isinstance(request, Survey):
+            return await self._survey(request.closely)
+        if isinstance(request, ForgetValues):
+            return self._forget_values()
+        if not isinstance(request, Relay):
+            raise RankError(f"a visitor may not ask for {type(request).__name__}")
+        if not (rank := next((each for each in self._job.ranks if each.process.pid == request.pid), None)):
+            raise RankError("the rank has exited")
+        self._read.add(rank)
+        return await rank.ask(request)
+
+    def _forget_values(self) -> None:
+        for rank in self._read:
+            rank.link.tell(Relay.of(rank.process.pid, ForgetValues()))
+        self._read.clear()
 
 
 class Visit:
@@ -61,6 +99,9 @@ class Visit:
     async def ask(self, request: Request) -> Any:
         """Raises `RankError`."""
         return await self._link.ask(request, "the job")
+
+    def tell(self, request: Request) -> None:
+        self._link.tell(request)
 
     def end(self) -> None:
         self._writer.close()

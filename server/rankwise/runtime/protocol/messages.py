@@ -286,6 +286,22 @@ class Surveyed:
 
 
 @dataclass(frozen=True)
+class Relay(Request):
+    """From a visitor, through the watcher, to a rank: a request for variables."""
+
+    pid: int
+    line: str
+    """The request, as `to_line` writes it."""
+    depth: int = 0
+    function: str = ""
+    """It is refused unless the frame at that depth is still of this function."""
+
+    @classmethod
+    def of(cls, pid: int, request: Request, depth: int = 0, function: str = "") -> "Relay":
+        return cls(pid, to_line(request).decode(), depth, function)
+
+
+@dataclass(frozen=True)
 class Answer(Message):
     result: Any = None
     error: str | None = None

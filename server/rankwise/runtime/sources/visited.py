@@ -5,11 +5,12 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
+from rankwise.runtime.node.link import RankError
 from rankwise.runtime.node.visits import Visit
 from rankwise.runtime.protocol.codec import decode
-from rankwise.runtime.protocol.messages import Survey, Surveyed
+from rankwise.runtime.protocol.messages import ForgetValues, Relay, Request, Survey, Surveyed
 from rankwise.runtime.protocol.settings import Settings
-from rankwise.runtime.protocol.snapshot import Evidence
+from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
 
 _ANSWERS_WITHIN = 30.0
 
@@ -27,6 +28,18 @@ class VisitedJob:
         self.answers = [decode(Surveyed, each) for each in await asyncio.wait_for(asking, _ANSWERS_WITHIN)]
         snapshots = sorted((one for each in self.answers for one in each.evidence.snapshots), key=lambda one: one.rank)
         return Evidence(tuple(snapshots), max(each.evidence.world_size for each in self.answers))
+
+    async def ask(self, snapshot: Snapshot, request: Request, depth: int = 0, function: str = "") -> Any:
+        """Passes a request on to a rank of the last look. Raises `RankError`."""
+        for visit, answer in zip(self.visits, self.answers, strict=True):
+            if snapshot.pid and any(each.pid == snapshot.pid for each in answer.evidence.snapshots):
+                return await visit.ask(Relay.of(snapshot.pid, request, depth, function))
+        raise RankError(f"rank {snapshot.rank} has exited")
+
+    def forget_values(self) -> None:
+        """The ranks let go of what they have shown, so that it takes no memory."""
+        for visit in self.visits:
+            visit.tell(ForgetValues())
 
     async def files(self) -> list[str]:
         return [file for each in self.answers for file in each.files]

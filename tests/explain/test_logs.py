@@ -257,6 +257,19 @@ CASES = {
         "timeout",
         [0],
     ),
+    "only the counters": (
+        dump_signal(0, 812, 811) + dump_signal(1, 811, 811) + dump_signal(2, 812, 811),
+        "timeout",
+        [1],
+    ),
+    "only the counters of another group": (dump_signal(0, 7, 7) + dump_signal(1, 7, 7), "timeout", []),
+    "a log that is cut at both ends": (timeouts([1, 2])[30:] + watchdog(3)[:170], "timeout", [0]),
+    "an error that SLURM explains": (
+        traceback("ray.exceptions.RayActorError: The actor died.")
+        + "slurmstepd: error: Detected 8 oom-kill event(s)\n",
+        "out-of-memory",
+        [],
+    ),
     "the store": (traceback("torch.distributed.DistStoreError: Socket Timeout"), "rendezvous", []),
     "a job that was preempted": (cancelled(" DUE TO PREEMPTION"), None, []),
     "a restart": (

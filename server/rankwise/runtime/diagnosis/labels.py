@@ -33,7 +33,8 @@ def collective_label(
     collective: Collective, members: Sequence[int] = (), world_size: int = 0, named: bool = False
 ) -> str:
     """`all_reduce #14 float32[1] among 0-1`. With `named`, the group's name is added."""
-    words = ["perhaps a collective" if collective.name == UNKNOWN else collective.name]
+    unknown = "perhaps a collective" if collective.number is None else "collective"
+    words = [unknown if collective.name == UNKNOWN else collective.name]
     if collective.peer is not None:
         words.append(f"{'to' if collective.name == 'send' else 'from'} rank {collective.peer}")
     if collective.tag:

@@ -117,6 +117,11 @@ def _complaint(known: Postmortem) -> tuple[list[str], Cause | None]:
     return [f"The log also says: {line}"] if cause else [], cause
 
 
+def _is_explained_by(quote: list[str], error: Raised) -> bool:
+    """A process that SLURM has killed for lack of memory makes others fail in all sorts of ways."""
+    return is_vague(error) or any("oom-kill" in line or "oom_kill" in line for line in quote)
+
+
 def _explain_rank(known: Postmortem) -> Report:
     report, first = explain_failure(known.evidence), first_to_fail(known.evidence.snapshots)
     assert report and first
@@ -124,7 +129,7 @@ def _explain_rank(known: Postmortem) -> Report:
     if report.cause == "killed" and cause is causes.HOST_MEMORY:
         text = report.text.removesuffix("".join(f"{line}\n" for line in advice(causes.of_signal(-signal.SIGKILL))))
         report = _with_lines(replace(report, text=text, cause=cause.name), quote + advice(cause))
-    elif cause and not report.cause and (not raised or is_vague(raised)):
+    elif cause and not report.cause and (not raised or _is_explained_by(quote, raised)):
         report = _with_lines(replace(report, cause=cause.name), quote + advice(cause))
     return _with_lines(report, list(doubts.of_failure(report, first)))
 
@@ -138,7 +143,8 @@ def _plain_failure(known: Postmortem, lines: list[str], cause: Cause | None) -> 
 def _explain_error(known: Postmortem, error: Raised, timeout: Report | None = None) -> Report:
     """If other ranks have timed out as well, the one that they waited for is the one that raised it."""
     place, cause = place_of(error.stack), causes.of_exception(error)
-    quote, cause = _complaint(known) if is_vague(error) else ([], cause)
+    quote, complained = _complaint(known)
+    quote, cause = (quote, complained) if cause is None and _is_explained_by(quote, error) else ([], cause)
     if cause is causes.RENDEZVOUS and any(frame.function in _WHILE_RUNNING for frame in error.stack):
         cause = _STORE_GONE
     at = f" at {place}" if place and place.library != "torch" else ""
@@ -172,7 +178,7 @@ def _explain_ending(known: Postmortem, line: str) -> Report:
 def _explain_hints(known: Postmortem, exit_code: int | None) -> Report:
     quote, cause = _complaint(known)
     if exit_code is None:
-        lines = ["Failure: the log does not show how the job ended, but it has this error.", known.complaints[0]]
+        lines = ["Failure: the log has this error, and no traceback or exit code.", known.complaints[0]]
         return _plain_failure(known, lines, causes.of_text(known.complaints[0]))
     fate = f"was ended by {causes.signal_name(exit_code)}" if exit_code < 0 else f"exited with code {exit_code}"
     if exit_code < 0 and cause is not causes.HOST_MEMORY and (of_signal := causes.of_signal(exit_code)):

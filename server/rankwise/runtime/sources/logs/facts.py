@@ -78,11 +78,11 @@ class Facts:
 
     def _add_timeouts(self, name: str, timeouts: list[Timeout], exits: Exits, own_rank: int | None) -> None:
         ranks = [exits.rank_of(each.writer) for each in timeouts]
-        has_prefixes = any(rank is not None for rank in ranks)
+        in_subgroups = any(rank not in (None, each.rank_in_group) for rank, each in zip(ranks, timeouts, strict=True))
         for rank, each in zip(ranks, timeouts, strict=True):
             rank = own_rank if rank is None else rank
-            # The line after `what():` repeats one that had a prefix, and only in the default group gives the rank.
-            if rank is None and (not has_prefixes or each.collective.group == DEFAULT_GROUP):
+            # With no prefix, as after `what():`, there is only the rank within the group.
+            if rank is None and (not in_subgroups or each.collective.group == DEFAULT_GROUP):
                 rank = each.rank_in_group
             if rank is not None:
                 self.timeouts.setdefault(rank, (each, Spot(name, each.row)))

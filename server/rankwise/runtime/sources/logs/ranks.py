@@ -12,6 +12,9 @@ from rankwise.runtime.protocol.snapshot import Ending, Evidence, Look, Raised, S
 from rankwise.runtime.sources.logs.facts import Facts
 from rankwise.runtime.sources.logs.watchdog import looks_of
 
+_TEXT_OF_TIMEOUT = "The log has the counters that torch prints after a timeout, but not the timeout's own line."
+_TOLD_OF_TIMEOUT = Raised("DistBackendError", "Watchdog caught collective operation timeout", _TEXT_OF_TIMEOUT)
+
 
 class _Kind(IntEnum):
     """Logs of several processes are not in the order of time. So the kind of an ending says first which came first."""
@@ -26,7 +29,9 @@ class _Kind(IntEnum):
 
 def as_postmortem(facts: Facts) -> Postmortem:
     timeouts = {rank: each for rank, (each, _) in facts.timeouts.items()}
-    looks, endings = looks_of(timeouts, facts.counters), _endings(facts)
+    looks = looks_of(timeouts, facts.counters)
+    only_told = bool(facts.counters) and not (timeouts or facts.raised or facts.errors)
+    endings = _endings(facts, [rank for rank, look in looks.items() if look.threads and only_told])
     ranks = {*facts.seen, *endings, *looks}
     members = [rank for look in looks.values() for group in look.groups.values() for rank in group.members[-1:]]
     least = max([*ranks, *facts.late, *members], default=-1) + 1
@@ -40,7 +45,7 @@ def as_postmortem(facts: Facts) -> Postmortem:
     return Postmortem(
         evidence=Evidence(tuple(snapshots), max(least, facts.stated_size)),
         size_known=facts.stated_size >= max(least, 2) or any(least == each.group_size for each in timeouts.values()),
-        errors=tuple(each for each, _ in facts.errors),
+        errors=(_TOLD_OF_TIMEOUT,) if only_told else tuple(each for each, _ in facts.errors),
         launcher_errors=tuple(each for each, _ in facts.launcher_errors),
         exit_code=min(facts.exit_codes, key=lambda code: code > 0, default=None),
         complaints=tuple(sorted(complaints, key=lambda text: causes.of_text(text) is not causes.HOST_MEMORY)),
@@ -51,8 +56,10 @@ def as_postmortem(facts: Facts) -> Postmortem:
     )
 
 
-def _endings(facts: Facts) -> dict[int, Ending]:
-    raised = {rank: Raised("DistBackendError", each.text, each.text) for rank, (each, _) in facts.timeouts.items()}
+def _endings(facts: Facts, waiting: list[int]) -> dict[int, Ending]:
+    """`waiting` are ranks whose counters alone show that they were in a collective that timed out."""
+    raised = dict.fromkeys(waiting, _TOLD_OF_TIMEOUT)
+    raised |= {rank: Raised("DistBackendError", each.text, each.text) for rank, (each, _) in facts.timeouts.items()}
     raised |= {rank: each for rank, (each, _) in facts.raised.items()}
     codes = {rank: each.code for rank, (each, _) in facts.exits.items()}
     endings = {rank: Ending(raised.get(rank), codes.get(rank)) for rank in {*raised, *codes}}

@@ -24,6 +24,7 @@ _TIMEOUT = re.compile(
     r"(?:SeqNum=(?P<number>\d{1,18}),)?OpType=(?P<name>\w{1,60}),"
     r"(?:NumelIn=(?P<elements>\d{1,20}),NumelOut=(?P<out>\d{1,20}),)?Timeout\(ms\)=(?P<ms>\d{1,12})\))"
 )
+_BEGINNING = re.compile(r"Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=(\d{1,18}),")
 _COUNTERS = re.compile(r"[Ll]astenqueued(?:NCCL)?work:(-?\d{1,18}),.{0,80}?lastcompleted(?:NCCL)?work:(-?\d{1,18})")
 _GROUP = re.compile(r"\[PG (?:ID \d+ PG GUID )?(\w{1,80}) ?(?:\(([^()]{0,80})\))? ?Rank (\d{1,5})\]")
 _OF_NOTE = re.compile(r"ProcessGroupNCCL\.cpp|Watchdog caught|WorkNCCL|\[PG ")
@@ -74,6 +75,9 @@ class Watchdog:
         events = self._read(line)
         if events is None and self._begun is None:
             self._begun = line, 1
+            cut_short = _BEGINNING.search(line.text)
+            if cut_short and line.writer.rank is not None:  # If its rest never comes, this shows that it waited.
+                return [Counters(line.row, line.writer, line.writer.rank, int(cut_short[1]), int(cut_short[1]) - 1)]
         return events
 
     def _read(self, line: Line) -> list[Timeout | Counters] | None:
@@ -127,14 +131,13 @@ def looks_of(timeouts: dict[int, Timeout], counters: Iterable[Counters]) -> dict
         for look in looks.values()
         for each in (look.record or Record()).pending
     }
-    only_in_default = {name for name, _ in stuck} == {DEFAULT_GROUP}
-    for each in counters:
-        if each.rank in timeouts or each.enqueued < 0:
-            continue
-        if each.enqueued > (completed := max(each.completed, 0)):
-            unknown = Collective(UNKNOWN, each.group, side="device"), Group()
-            looks[each.rank] = timed_wait(*stuck.get((each.group, completed + 1), unknown))
-        elif only_in_default and each.group == DEFAULT_GROUP:
+    others = [each for each in counters if each.rank not in timeouts and each.enqueued >= 0]
+    for each in others:
+        if each.enqueued >= (number := max(each.completed, 0) + 1):
+            unknown = Collective(UNKNOWN, each.group, number, "device"), Group()
+            looks[each.rank] = timed_wait(*stuck.setdefault((each.group, number), unknown))
+    if {name for name, _ in stuck} == {DEFAULT_GROUP}:  # Otherwise they may be waiting in another group.
+        for each in others:
             looks.setdefault(each.rank, Look(record=Record(("device",), (), {f"device:{each.group}": each.enqueued})))
     return looks
 

@@ -83,7 +83,7 @@ class Inspection:
         if self._threads.shown.get(member.thread_id) is not member:
             await member.rank.observe("stacks")
         stack: Stack = member.rank.last_stack if member.rank.silent else member.rank.stack
-        stack = without_plumbing(stack) if self._just_my_code and member.blocked != "waiting for work" else stack
+        stack = without_plumbing(stack) if self._just_my_code and member.place else stack
         frames = [
             (
                 FrameHandle(member, frame, len(stack) - index, None),
@@ -177,11 +177,10 @@ class Inspection:
 
 def _own(member: Member, frames: list[tuple[FrameHandle, Message]]) -> list[tuple[FrameHandle, Message]]:
     """Without the line that `multiprocessing` starts Python with, or a forked companion's copy of its parent."""
-    starts = (each.depth for each, _ in frames if (each.frame.function, each.frame.library) == ("_bootstrap", "stdlib"))
-    start = max(starts, default=0)
+    start = max((each.depth for each, _ in frames if each.frame.starts_child), default=0)
     if member.companion:
         return [each for each in frames if not 0 < each[0].depth < start]
-    return [each for each in frames if not (0 < each[0].depth < start and each[0].frame.filename == "<string>")]
+    return [each for each in frames if not (0 < each[0].depth < start and each[0].frame.is_generated)]
 
 
 async def ask_agent(member: Member, request: Request, within: float = _READ_WITHIN) -> Any:

@@ -14,7 +14,7 @@ from rankwise.runtime.diagnosis.labels import grouped, numbers, ranks_label
 from rankwise.runtime.node.companion import Companion
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.protocol.codec import decode
-from rankwise.runtime.protocol.frames import Frame, Stack
+from rankwise.runtime.protocol.frames import PLUMBING, Frame, Stack, place_of
 from rankwise.runtime.protocol.positions import Position
 
 
@@ -107,6 +107,15 @@ class Member:
     @property
     def stack(self) -> Stack:
         return self.stop.stack if self.stop else self.rank.stack
+
+    @property
+    def place(self) -> Frame | None:
+        """Where it was last seen, if it is not stopped."""
+        stack = self.stack or self.rank.last_stack
+        if self.companion:  # If it was forked, its parent's frames lie below its own.
+            stack = tuple(itertools.takewhile(lambda frame: not frame.starts_child, stack))
+            return next((frame for frame in stack if frame.library not in PLUMBING), None)
+        return place_of(stack)
 
     def connect(self, writer: asyncio.StreamWriter) -> None:
         self._writer = writer

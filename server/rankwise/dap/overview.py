@@ -63,9 +63,9 @@ def _standing(rank: Rank, threads: Threads) -> _Standing:
         place = next((frame for frame in member.stack if not frame.filename.startswith("<")), None)
         return "stopped", f"raised {member.stop.event.get('text')}" if raised else "stopped", None, place
     if member and member.blocked:
-        return "blocked", member.blocked, collective.name if collective else None, place_of(rank.stack)
+        return "blocked", member.blocked, collective.name if collective else None, member.place
     if member and member.coming:
-        return "running", member.coming, None, place_of(rank.stack)
+        return "running", member.coming, None, member.place
     if collective and rank.still_for >= _WAITING_AFTER:
         return "blocked", f"waiting in {collective.name}", collective.name, place_of(rank.stack)
     return "running", "running", None, None

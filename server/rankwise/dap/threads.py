@@ -13,7 +13,6 @@ from rankwise.runtime.diagnosis.causes import is_follow_on
 from rankwise.runtime.diagnosis.labels import grouped
 from rankwise.runtime.node.companion import Companion
 from rankwise.runtime.node.rank import Rank
-from rankwise.runtime.protocol.frames import place_of
 from rankwise.runtime.protocol.positions import Position
 
 _FIRST_SPARE_ID = 100_000
@@ -21,9 +20,8 @@ _FIRST_SPARE_ID = 100_000
 
 def waiting_text(member: Member) -> str:
     """`waiting in barrier, train.py:88`, or `on its way, train.py:70`"""
-    place, doing = place_of(member.stack or member.rank.last_stack), member.blocked or member.coming
-    is_at_work = member.companion is None or member.blocked != "waiting for work"
-    return f"{doing}, {place.line}" if place and is_at_work else str(doing)
+    place, doing = member.place, member.blocked or member.coming
+    return f"{doing}, {place.line}" if place else str(doing)
 
 
 class Threads:

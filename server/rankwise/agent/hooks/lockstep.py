@@ -34,7 +34,7 @@ def patch_collectives(events: Events, module: Any) -> None:
             around(module, name, collective)
     for name in ("send", "recv"):
         around(module, name, collective)
-    for name in ("send", "recv", "isend", "irecv"):
+    for name in ("send", "recv", "isend", "irecv", "monitored_barrier"):  # The last is made of sends and receives.
         around(module, name, transfer)
 
 

@@ -43,6 +43,11 @@ class Frame:
         return self.filename == "<string>"
 
     @property
+    def starts_child(self) -> bool:
+        """A child of `multiprocessing` begins here."""
+        return self.function == "_bootstrap" and self.filename.endswith(os.path.join("multiprocessing", "process.py"))
+
+    @property
     def in_torch(self) -> str:
         """The file's path within torch, such as `cuda/__init__.py`. Empty for any other file."""
         return self.filename.replace("\\", "/").rpartition("/torch/")[2] if self.library == "torch" else ""

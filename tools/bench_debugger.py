@@ -135,7 +135,7 @@ def output_under_rankwise(script: Path, mark: str = "stop") -> str:
 
 
 def output_under_debugpy(script: Path, mark: str = "stop") -> str:
-    """It does not follow the workers, which is its fastest way."""
+    """It does not attach to the workers, which would cost more. Forked ones inherit its tracing all the same."""
     client = Client([sys.executable, "-m", "debugpy.adapter"])
     try:
         client.script = script

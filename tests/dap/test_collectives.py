@@ -142,6 +142,7 @@ def test_trainer(client, tmp_path):
     client.break_at()
     client.step(0, "stepOut")
     assert client.marks() == ["callback", "callback"], "the user's next code, and not the end of training"
+    assert "Frame skipped" not in client.output
     client.resume()
     client.wait(lambda: client.output.count("] finished 3") == 2, "the end of training")
 

@@ -109,6 +109,15 @@ def test_a_launcher_of_the_users_own_stops_too(client, python, tmp_path):
     client.finish()
 
 
+def test_an_exception_before_the_ranks_start_stops_there(client):
+    client.launch("start.py", launcher="python", python=sys.executable)
+    assert client.next_stop(1)["description"] == "IndexError: list index out of range"
+    assert client.mark_at(r"start.py, process \d+") == "count"
+    client.resume()
+    client.finish(exit_code=1)
+    assert len(client.focus_changes) == 1
+
+
 @pytest.mark.parametrize(
     "variables",
     [

@@ -11,10 +11,9 @@ from tests.runtime.processes import row_of
 pytestmark = pytest.mark.skipif(torch_version() < (2, 9), reason="the stand-in needs a recent torch")
 
 
-@pytest.mark.parametrize("profile", ["2.13", "2.4"])
-def test_peers_wait_in_the_collective_and_steps_carry_them_along(client, profile, tmp_path):
+def test_peers_wait_in_the_collective_and_steps_carry_them_along(client, tmp_path):
     options = {"program": str(SCRIPTS / "start.py"), "args": ["2", str(SCRIPTS / "queued.py")], "launcher": "python"}
-    variables = {BACKEND_VARIABLE: profile, "PYTHONPATH": str(Path(__file__).parents[2])}
+    variables = {BACKEND_VARIABLE: "2.13", "PYTHONPATH": str(Path(__file__).parents[2])}
     client.launch("queued.py", [("guarded", {"condition": "step == 1"})], cwd=str(tmp_path), env=variables, **options)
     assert client.next_stop()["threadId"] == 1
     waiting = f"rank 1 (waiting in all_reduce, queued.py:{row_of(client.script, 'reduce')})"

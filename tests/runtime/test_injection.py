@@ -71,12 +71,13 @@ def test_a_script_sees_nothing_of_the_trap(tmp_path):
         ("env -i python train.py", "clears the environment"),
         ("PYTHONPATH=. $PYTHON train.py", "replaces PYTHONPATH for a program"),
         ("accelerate launch train.py", "Give it --multi_gpu"),
-        ("PYTHONPATH=.:$PYTHONPATH /bin/python train.py -S 1\n# python -I old.py\nssh node2 date", "A rank is a"),
+        ("PYTHONPATH=.:$PYTHONPATH /bin/python train.py -S 1\n# python -I old.py\nssh node2 date", None),
     ],
 )
 def test_the_one_cause_is_named(line, cause, tmp_path):
     (tmp_path / "train.sh").write_text(f"cd .\n{line}\n")
-    assert cause in injection.why_no_rank(["bash", "train.sh"], tmp_path)
+    found = injection.obstacle(["bash", "train.sh"], tmp_path)
+    assert cause in found if cause else found is None
 
 
 @pytest.mark.parametrize(

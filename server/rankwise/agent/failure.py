@@ -51,6 +51,7 @@ def _format(error: BaseException, unwinding: bool) -> str:
     summary = traceback.TracebackException.from_exception(error)
     if unwinding and error.__traceback__:  # It has yet to pass through its callers.
         callers = stacks.from_frame(error.__traceback__.tb_frame.f_back)
+        callers = [each for each in callers if each[0].f_code.co_filename != "<string>"]
         summary.stack[:0] = traceback.StackSummary.extract(reversed(callers))
     return "".join(summary.format())
 

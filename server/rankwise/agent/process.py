@@ -357,11 +357,11 @@ class Process:
         if self._attachment and self._attachment.debugger:
             self._attachment.debugger.pass_over(error)
 
-    def refuse_arguments(self, message: str, usage: str) -> bool:
+    def refuse_arguments(self, program: str, message: str, usage: str) -> bool:
         if self._is_worker or _is_launcher():
             return False
-        receipt = link.tell(self.settings, messages.BadArguments(message, usage))
-        return receipt is not None and receipt.shown and self._is_jobs_stream(2)
+        text = f"{usage}{program}: error: {message}\n" if self._is_jobs_stream(2) else None
+        return link.tell(self.settings, messages.BadArguments(message, usage, text)) is not None and text is not None
 
     def _report(self, error: BaseException) -> None:
         if error is self._reported or self._is_worker or not isinstance(error, Exception):

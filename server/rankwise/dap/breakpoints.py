@@ -122,8 +122,7 @@ class Breakpoints:
             self._obstacle = reason
 
     def start_run(self, obstacle: str | None) -> None:
-        """What an earlier run has found out about conditions may no longer hold."""
-        self._said = {said for said in self._said if "is no Python expression" in said}
+        """What an earlier run has imported says nothing about this one."""
         with self._changing(self._all()):
             self._obstacle = obstacle
             for each in self._all():

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import importlib.util
+import itertools
 import os
 import time
 from collections.abc import Awaitable, Callable
@@ -36,6 +37,9 @@ from rankwise.runtime.protocol.settings import Debugging, task_variables
 from rankwise.runtime.watch import Watch
 
 _VIEW_INTERVAL, _IMPORTS_INTERVAL = 0.25, 1.0
+_ATTACHED_BY = 15.0
+_SKIPPED_FRAME = "Frame skipped from debugging"
+"""pydevd says so on every rank, when a step passes through our hooks."""
 _COMPARE_WITHIN = 120.0
 _ATTACH = {"justMyCode": False, "isOutputRedirected": True, "steppingResumesAllThreads": False}
 
@@ -195,6 +199,8 @@ class Run(Listener):
             self._tether.drain()
             self._breakpoints.note_condition(member, body["id"], body["error"])
         elif event == "output" and body.get("category") != "telemetry" and body["output"].strip():  # A logpoint.
+            if body["output"].startswith(_SKIPPED_FRAME):
+                return
             self._tether.drain()
             self._editor.output(body.get("category") or "console", labelled(body["output"], member.name))
 
@@ -226,8 +232,14 @@ class Run(Listener):
             self._send_view()
 
     async def _keep_breakpoints_true(self) -> None:
-        while True:
+        for turn in itertools.count(1):
             await asyncio.sleep(_IMPORTS_INTERVAL)
+            is_overdue = turn * _IMPORTS_INTERVAL == _ATTACHED_BY and not (
+                self.job.ever_attached or self.threads.everyone
+            )
+            if is_overdue and (obstacle := self.job.obstacle()):  # The first process to attach takes this back.
+                self._breakpoints.set_obstacle(obstacle)
+                self.job.notify(obstacle)
             with contextlib.suppress(RankError):
                 for member in self.threads.members[:1]:
                     await self._breakpoints.look_for_copies(member)

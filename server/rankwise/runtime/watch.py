@@ -73,11 +73,14 @@ class Watch:
         job, started_at, missed = self._job, time.monotonic(), False
         while True:
             await asyncio.sleep(self._monitor.pause(self._source.evidence()))
+            started_at = time.monotonic() if self._is_held() else started_at
             if job.ever_attached and missed:
                 job.notify("A rank has started after all, and the job is watched.")
             elif not job.ever_attached and time.monotonic() - started_at > max(self._limits.hang_after, _NO_RANK_AFTER):
                 missed = True
                 job.notify("No rank has been seen so far, so nothing is watched yet.")
+                if obstacle := job.obstacle():
+                    job.notify(obstacle)
             if job.failing_since is not None and time.monotonic() - job.failing_since > _FAILURE_GRACE:
                 await self.explain_failure()
             if self._is_held():

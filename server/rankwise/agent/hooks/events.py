@@ -36,8 +36,8 @@ class Events(Protocol):
     def pass_over(self, error: BaseException, /) -> None:
         """The debugger is not to stop at this exception."""
 
-    def refuse_arguments(self, message: str, usage: str) -> bool:
-        """argparse is about to end the process. Returns whether another has printed the same already."""
+    def refuse_arguments(self, program: str, message: str, usage: str) -> bool:
+        """argparse is about to end the process. Returns whether the watcher shows the error in its place."""
 
     def join_group(self, rank: int, world_size: int, /) -> None:
         """Before and after `init_process_group`. A number that is not known yet is -1."""

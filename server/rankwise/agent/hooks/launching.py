@@ -53,7 +53,7 @@ def _patch_argparse(events: Events, module: Any) -> None:
     def error(proceed: Proceed, arguments: Arguments) -> Any:
         parser = arguments["self"]
         is_plain = type(parser).exit is module.ArgumentParser.exit
-        if is_plain and events.refuse_arguments(str(arguments["message"]), parser.format_usage()):
+        if is_plain and events.refuse_arguments(parser.prog, str(arguments["message"]), parser.format_usage()):
             raise SystemExit(2)
         return proceed()
 

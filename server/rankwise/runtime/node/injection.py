@@ -88,7 +88,7 @@ _CAUSES = [
         "Keep what was there, as in PYTHONPATH=src:$PYTHONPATH.",
     ),
 ]
-_NOT_A_RANK = (
+NOT_A_RANK = (
     "No rank attached. A rank is a Python 3.10+ process that is started with RANK set (as by torchrun), or by "
     "mp.spawn, or that calls init_process_group."
 )
@@ -136,15 +136,15 @@ def _link(stand_in: Path, folder: str, names: Sequence[str]) -> None:
         os.symlink(stand_in, os.path.join(folder, name))
 
 
-def why_no_rank(command: Sequence[str], cwd: Path) -> str:
-    """The one cause that the command or its scripts show, with its remedy."""
+def obstacle(command: Sequence[str], cwd: Path) -> str | None:
+    """For a job with no rank: the one cause that the command or its scripts show, with its remedy."""
     lines = list(_lines(command, cwd))
     for pattern, cause, remedy in _CAUSES:
         if found := next((line for line in lines if re.search(pattern, line.text + " ")), None):
             return f"No rank attached: {found.where} {cause}. {remedy}"
     if any(re.search(r"accelerate[ .-]\S*launch(?!.*--(multi.gpu|use.|config.file))", line.text) for line in lines):
         return "No rank attached: accelerate launch has started one plain process. Give it --multi_gpu, on the CPU too."
-    return _NOT_A_RANK
+    return None
 
 
 def _lines(command: Sequence[str], cwd: Path) -> Iterator[_Line]:

@@ -73,7 +73,8 @@ class Job:
         self.is_shared = False
         """Its ranks on other nodes are seen through a shared folder."""
         self.bad_arguments: messages.BadArguments | None = None
-        self.why_no_rank: Callable[[], str] = str
+        self.obstacle: Callable[[], str | None] = lambda: None
+        """Says what in the command or its scripts keeps ranks from attaching."""
         self._companions: dict[ProcessId, Companion] = {}
         self._listener = listener
         self._server = AgentServer(self._accept, self.notify)
@@ -93,7 +94,7 @@ class Job:
         cwd: Path = Path(),
     ) -> dict[str, str]:
         """Returns the environment to start the command with. `streams` are the descriptors that it will write to."""
-        self.why_no_rank = lambda: injection.why_no_rank(command, cwd)
+        self.obstacle = lambda: injection.obstacle(command, cwd)
         address = await self._server.open()
         identities, inherited = tuple(map(_identity, streams)), settings.rank_variables(environment)
         recorder = environment.keys().isdisjoint((settings.RECORDER_VARIABLE, settings.OLD_RECORDER_VARIABLE))
@@ -134,6 +135,9 @@ class Job:
         if text not in self._said:
             self._said.add(text)
             self._listener.say(f"rankwise: {text}\n")
+
+    def why_no_rank(self) -> str:
+        return self.obstacle() or injection.NOT_A_RANK
 
     def note_failure(self) -> None:
         if self.failing_since is None:
@@ -232,8 +236,9 @@ class Job:
             case messages.LostBatch(raised):
                 self.notify(explain_lost_batch(raised))
             case messages.BadArguments():
-                shown, self.bad_arguments = self.bad_arguments == event, event
-                return Receipt(shown=shown)
+                if event.text and event != self.bad_arguments:
+                    self._listener.say(event.text)
+                self.bad_arguments = event
             case messages.Spawning(children):
                 self._spawned = children
             case messages.JoinedGroup() if rank:

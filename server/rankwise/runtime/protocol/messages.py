@@ -89,10 +89,12 @@ class CompanionArrival(Event):
 
 @dataclass(frozen=True)
 class BadArguments(Event):
-    """argparse refuses the command line. The receipt says whether another process has shown this already."""
+    """argparse refuses the command line."""
 
     message: str
     usage: str
+    text: str | None = None
+    """For the watcher to show, once for all ranks. None if the process prints it itself."""
 
 
 @dataclass(frozen=True)

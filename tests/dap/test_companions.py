@@ -24,12 +24,17 @@ def loading_threads(client, size, waits_for=0):
 @pytest.mark.parametrize(("method", "size"), [("fork", 2), ("spawn", 1)])
 def test_the_spawning_process_and_persistent_workers_stop(client, method, size):
     """The loader's timeout is a millisecond, so any wait would trip it."""
-    client.launch("loading.py", ["before", "epoch"], launcher="python", args=[method], env={"SIZE": size})
+    marks = ["before", ("got", {"hitCondition": "3"}), "epoch"]
+    client.launch("loading.py", marks, launcher="python", args=[method], env={"SIZE": size})
     spawner = r"loading.py, process \d+"
     assert client.next_stop(1)["threadId"] == client.thread_id(spawner)
     client.step(spawner, ranks=1)
     assert (client.mark_at(spawner), client.watch("size", spawner)) == ("spawn", str(size))
 
+    client.request("next", threadId=client.thread_id(spawner))
+    client.next_stop(size)
+    client.step(0, ranks=size)  # It does not wait for the step over `start_processes`.
+    assert client.compare("batch")["taken"].endswith("with epoch = 0, batches fetched = 3 on rank 0.")
     client.resume()
     client.next_stop(size)
     untraced = [(index, False) for index in range(4)]

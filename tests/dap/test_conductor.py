@@ -187,6 +187,19 @@ async def test_a_rank_whose_checkpoint_holds_the_gil_is_late_but_not_one_that_wa
     assert stage.commands() == [(2, "Follow"), (3, "Follow"), (1, "next"), (0, "next")]
 
 
+async def test_a_stop_that_a_rank_never_came_to_does_not_make_it_run_past_a_later_step():
+    stage = await left_behind()
+    stage.conductor.resume(2, alone=False)
+    stage.arrive(1, 9)
+    stage.block(0, 10, awaited=1)
+    await stage.wait()
+    stage.conductor.step("next", 2, alone=False)
+    await stage.settle()
+    stage.commands()
+    stage.arrive(0, 11, "step")
+    assert stage.commands() == []
+
+
 async def test_an_exception_is_never_passed_as_a_missed_stop():
     stage = await left_behind()
     stage.conductor.resume(2, alone=False)

@@ -1,8 +1,8 @@
 """Moves the ranks together, and decides when a stop is announced.
 
-Each request to move starts a `_Move`. Ranks that stop are held in silence until the others have stopped too, or are
-blocked, or have had their time. Then the move is announced, with one rank in focus. Whatever happens after that is
-shown without taking the focus, and a rank that has missed a stop makes it up (see `latecomers`).
+Each request to move starts a `Move`. Ranks that stop are held in silence until the others have stopped too, or are
+blocked, or have had their time (see `gathering`). Then the move is announced, with one rank in focus.
+Whatever happens after that is shown without taking the focus. A rank that has missed a stop makes it up (`latecomers`).
 
 Time comes from a clock that is given, and what running ranks do from a `Lookout`, so that the decisions can be tested.
 """
@@ -10,10 +10,10 @@ Time comes from a clock that is given, and what running ranks do from a `Lookout
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Coroutine
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from rankwise.dap import alignment, latecomers, moves
+from rankwise.dap.gathering import Gathering, Move
 from rankwise.dap.latecomers import Departure
 from rankwise.dap.member import Member, Stop
 from rankwise.dap.sightings import UNRECORDED_WAIT, Lookout, Sighting
@@ -26,23 +26,6 @@ from rankwise.runtime.protocol.frames import Frame, Stack, without_plumbing
 from rankwise.runtime.protocol.messages import CatchUp, Follow, ForgetValues, Pause, Release
 
 _FIRST_LOOK, _SLOWEST_LOOK = 0.05, 0.25
-_ATTACH_WITHIN = 20.0
-"""Ranks of one launcher start seconds apart. `syncTimeout` counts from when they are all there."""
-
-
-@dataclass
-class _Move:
-    kind: Literal["run", "step", "pause"]
-    focus: Member | None = None
-    movers: list[Member] = field(default_factory=list)
-    origin: Stack = ()
-    alone: bool = False
-    out: bool = False
-    reason: str = "blocked"
-    """What the editor is told, if the rank in focus turns out to be blocked."""
-    started_at: float = 0.0
-    gathering_since: float | None = None
-    announced: bool = False
 
 
 class Conductor:
@@ -60,13 +43,14 @@ class Conductor:
         self.stop_number = 0
         """How many stops have been announced."""
         self._job, self._threads, self._lookout = job, threads, lookout
-        self._sync_timeout, self._on_show, self._clock = sync_timeout, on_show, clock
-        self._move = _Move("run")
+        self._on_show, self._clock = on_show, clock
+        self._gathering = Gathering(job, threads, sync_timeout, clock)
+        self._move = Move("run")
         self._awaited: dict[int, Collection[int]] = {}
         """For each blocked rank, those that it has been seen to wait for since the last change."""
         self._seen_waits: dict[int, Collection[int]] = {}
         """As `_awaited`, but kept until the next look, as the ranks that are shown as blocked are."""
-        self._changed_at = self._joined_at = clock()
+        self._changed_at = clock()
         """What a rank was seen doing before the last stop or move says nothing about now."""
         self._changes = 0
         self._dismissed: set[tuple[Stack, object]] = set()
@@ -80,7 +64,7 @@ class Conductor:
         members = [self._threads.find(thread_id)[0]] if alone else list(self._threads.everyone)
         if not alone:
             self._note_departure(self._threads.stops(), "continue")
-        self._begin(_Move("run", self.focus, alone=alone), thread_id, members)
+        self._begin(Move("run", self.focus, alone=alone), thread_id, members)
         self._stepped_from.clear()
         for member in members:
             member.expected = False
@@ -132,16 +116,16 @@ class Conductor:
         movers = list(dict.fromkeys([focus, *(each.member for each in stops), *([] if stop or alone else beside)]))
         late = [] if alone else self._note_departure(stops, command, movers)
         blocked = [member for member in blocked if member not in late]
-        self._begin(_Move("step", focus, movers, origin, alone, out=command == "stepOut"), thread_id, [focus])
+        self._begin(Move("step", focus, movers, origin, alone, out=command == "stepOut"), thread_id, [focus])
         self._stepped_from.update(origin[:1])
         for member in [*movers, *blocked]:
-            member.expected = True
+            member.expected, member.missed = True, []
         # At once, or a review that comes before the task would announce these old stops as the end of the step.
         for each in stops:
             self._take_off(each)
         self._later(self._start_step(self._move, command, stops, blocked))
 
-    async def _start_step(self, move: _Move, command: str, stops: list[Stop], blocked: list[Member]) -> None:
+    async def _start_step(self, move: Move, command: str, stops: list[Stop], blocked: list[Member]) -> None:
         # First, or a rank that this step releases from its collective would run away.
         following = [asyncio.create_task(self._follow(member, move)) for member in blocked]
         if following:
@@ -149,14 +133,14 @@ class Conductor:
         for stop in stops:
             stop.member.send(command, threadId=stop.native_id)
 
-    async def _follow(self, member: Member, move: _Move) -> None:
+    async def _follow(self, member: Member, move: Move) -> None:
         depth = moves.rejoin_depth(member.stack, move.origin)
         with contextlib.suppress(RankError):
             await member.rank.ask(Follow(depth, out=move.out and depth == len(move.origin)))
 
     def pause(self, thread_id: int | None, reason: str = "pause") -> None:
         focus = next((member for member in self._threads.everyone if member.thread_id == thread_id), self.focus)
-        self._move = _Move("pause", focus, reason=reason, started_at=self._clock(), gathering_since=self._clock())
+        self._move = Move("pause", focus, reason=reason, started_at=self._clock(), gathering_since=self._clock())
         for member in self._threads.members:
             member.missed = []
         self._interrupt_the_free()
@@ -164,7 +148,7 @@ class Conductor:
 
     def _interrupt_the_free(self) -> None:
         """Repeated until they stop: a rank cannot be paused before it has attached, or has left its last stop."""
-        for member in self._free():
+        for member in self._threads.free():
             if member.companion and member is not self._move.focus:
                 continue  # It goes on until it needs its rank.
             member.expected = True
@@ -181,12 +165,12 @@ class Conductor:
     def joined(self, member: Member) -> None:
         """Its debugger is ready."""
         if not member.companion:
-            self._joined_at = self._clock()
+            self._gathering.note_new_rank()
             self._stir()
 
     def left(self) -> None:
         if not self._threads.shown and not any(each.stops or each.expected for each in self._threads.everyone):
-            self._move = _Move("run")  # Nothing is left of the last move, so the next stop is news.
+            self._move = Move("run")  # Nothing is left of the last move, so the next stop is news.
         self._stir()
 
     def stopped(self, stop: Stop) -> None:
@@ -228,7 +212,7 @@ class Conductor:
         held = [stop.member.rank for stop in self._threads.stops()]
         return any((rank.raised or rank.exit_code) and rank not in held for rank in others)
 
-    def _begin(self, move: _Move, thread_id: int, moved: list[Member]) -> None:
+    def _begin(self, move: Move, thread_id: int, moved: list[Member]) -> None:
         self._move, self.focus, move.started_at = move, move.focus, self._clock()
         self._note_baselines()
         self._dismissed.update(_exception_of(stop) for stop in self._threads.stops() if stop.reason == "exception")
@@ -327,10 +311,10 @@ class Conductor:
         if move.kind == "step" and not move.alone and is_open and any(self._awaited.values()):
             self._catch_up(move)
         if not move.announced:
-            lead = self._lead(move)
+            lead = self._gathering.lead(move)
             if lead is None:
                 move.gathering_since = move.gathering_since if move.kind == "pause" else None
-            elif self._is_gathered(move, lead):
+            elif self._gathering.is_complete(move, lead):
                 move.announced = True
                 self.stop_number += 1
                 self.focus = lead.member if isinstance(lead, Stop) else lead
@@ -340,7 +324,7 @@ class Conductor:
             self._show_the_rest(move)
         self._note_who_is_coming(move)
 
-    def _note_who_is_coming(self, move: _Move) -> None:
+    def _note_who_is_coming(self, move: Move) -> None:
         threads = self._threads
         lead = threads.position_of(self.focus) if self.focus and self.focus.stops else None
         for member in threads.members:
@@ -353,7 +337,7 @@ class Conductor:
             member.coming = "on its way" if is_due and not is_past and not move.alone else "running"
         threads.renew_names()
 
-    def _show_the_rest(self, move: _Move) -> None:
+    def _show_the_rest(self, move: Move) -> None:
         shown = self._threads.shown
         arrived = [stop for stop in self._threads.stops() if move.announced and shown.get(stop.thread_id) is not stop]
         blocked = [each for each in self._threads.everyone if each.blocked and each.thread_id not in shown]
@@ -370,57 +354,12 @@ class Conductor:
         for member in blocked:
             self._threads.show(member)
 
-    def _interrupts(self, stop: Stop, move: _Move) -> bool:
-        """Whether a stop is an event of its own, and not just the end of the move."""
-        if stop.announced:
-            return False
-        landed = move.kind == "step" and stop.member in move.movers and len(stop.stack) <= len(move.origin)
-        return stop.reason == "exception" or (stop.reason not in ("step", "pause") and not landed)
-
-    def _lead(self, move: _Move) -> Stop | Member | None:
-        """What is to take the focus, if the move were announced now."""
-        focus = move.focus if move.focus in self._threads.everyone else None
-        events = [stop for stop in self._threads.stops() if self._interrupts(stop, move)]
-        if raised := [stop for stop in events if stop.reason == "exception"]:
-            return min(raised, key=lambda stop: stop.member.rank.ended_at)
-        if move.kind == "run":
-            return min(events, key=lambda stop: stop.member is not focus, default=None)
-        if focus and focus.stops:
-            return max(focus.stops.values(), key=lambda stop: not stop.announced)
-        if events:
-            return events[0]
-        if move.kind == "step" and focus and not (focus.companion and focus.blocked and self._threads.stops()):
-            return focus if focus.blocked and (move.alone or not self._awaits_anyone()) else None
-        blocked = [member for member in (focus, *self._threads.members) if member and member.blocked]
-        newest = min(self._threads.stops(), key=lambda stop: stop.announced, default=None)
-        return newest or next(iter(blocked), None)
-
-    def _awaits_anyone(self) -> bool:
-        """A rank that was late for an earlier stop is not waited for again."""
-        return any(member.expected and not member.missed for member in self._free())
-
-    def _free(self) -> list[Member]:
-        return [member for member in self._threads.everyone if not member.stops and not member.blocked]
-
-    def _is_gathered(self, move: _Move, lead: Stop | Member) -> bool:
-        """A step waits for the ranks that it has moved. A breakpoint waits for all, even those yet to attach."""
-        now = self._clock()
-        move.gathering_since = now if move.gathering_since is None else move.gathering_since
-        if move.alone:
-            return True
-        is_barrier = isinstance(lead, Stop) and self._interrupts(lead, move)
-        starting = len(self._job.ranks) < self._job.local_size or not all(each.ready for each in self._threads.members)
-        if starting and is_barrier and now - move.gathering_since < _ATTACH_WITHIN:
-            return False
-        coming = any(not member.companion for member in self._free()) if is_barrier else self._awaits_anyone()
-        return not coming or now - max(move.gathering_since, self._joined_at) >= self._sync_timeout
-
-    def _catch_up(self, move: _Move) -> None:
+    def _catch_up(self, move: Move) -> None:
         assert move.focus
         held = {
             member.number: stop
             for member in self._threads.members
-            if (stop := member.stop) and stop.reason != "exception" and not self._interrupts(stop, move)
+            if (stop := member.stop) and stop.reason != "exception" and not move.is_interrupted_by(stop)
         }
         movers = [member.number for member in move.movers if not member.companion]
         for number in moves.to_catch_up(move.focus.number, movers, held, self._awaited):
@@ -431,7 +370,7 @@ class Conductor:
             self._note_change()
             self._later(self._start_catching_up(stop, move))
 
-    async def _start_catching_up(self, stop: Stop, move: _Move) -> None:
+    async def _start_catching_up(self, stop: Stop, move: Move) -> None:
         depth = moves.rejoin_depth(stop.stack, move.origin)
         await stop.member.rank.ask(CatchUp(depth, tuple(self._stepped_from)))
         stop.member.send("next", threadId=stop.native_id)

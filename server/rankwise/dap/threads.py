@@ -89,6 +89,10 @@ class Threads:
     def in_process(self, rank: Rank) -> Member | None:
         return next((member for member in self.everyone if member.rank.process == rank.process), None)
 
+    def free(self) -> list[Member]:
+        """Those that are neither stopped nor blocked."""
+        return [member for member in self.everyone if not member.stops and not member.blocked]
+
     def stops(self) -> list[Stop]:
         held = sorted((member for member in self.everyone if member.stops), key=lambda member: member.order)
         return [stop for member in held for stop in member.stops.values()]

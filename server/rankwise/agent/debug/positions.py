@@ -15,6 +15,7 @@ from ...runtime.protocol.collectives import SETUP
 from ...runtime.protocol.frames import PLUMBING
 from ...runtime.protocol.positions import LoopCounter, Position
 from .. import groups, stacks
+from ..hooks import loaders
 
 _SAME_START = re.compile(r"\d+|(?!.*rank).*(epoch|step|iter).*", re.IGNORECASE)
 """Any other first value may be the rank's own, as in `range(start, end)` over its share of the data."""
@@ -24,7 +25,8 @@ _passes: collections.Counter[_Chain] = collections.Counter()
 
 
 class _Loop(NamedTuple):
-    row: int
+    header: range
+    """Its rows before the body."""
     counter: str | None
     steady: bool
     """The counter holds for a whole iteration. Otherwise it can be compared only on one line."""
@@ -40,16 +42,26 @@ def passes() -> Position:
 
 
 def of(stack: stacks.Stack, is_rank: bool = True) -> Position:
+    try:
+        return _read(stack, is_rank)
+    except RuntimeError:  # Another thread has changed a table meanwhile. That must not cost the stop.
+        return Position(site=_site(_chain(stack)))
+
+
+def _read(stack: stacks.Stack, is_rank: bool) -> Position:
     counters, counted = [], False
     for frame, row in reversed(stack):
         if stacks.library_of_frame(frame) in PLUMBING:
             continue
         for loop in _loops_around(frame.f_code.co_filename, row):
-            value = frame.f_locals.get(loop.counter) if loop.counter else None
+            if loop.counter:
+                name, value = loop.counter, frame.f_locals.get(loop.counter)
+            else:
+                name, value = "batches fetched", loaders.batches_fetched(frame.f_code, loop.header)
             counted = type(value) is int
-            if loop.counter and type(value) is int:
-                where = f"{os.path.basename(frame.f_code.co_filename)}:{loop.row}:{'' if loop.steady else row}"
-                counters.append(LoopCounter(where, loop.counter, value))
+            if type(value) is int:
+                where = f"{os.path.basename(frame.f_code.co_filename)}:{loop.header.start}:{'' if loop.steady else row}"
+                counters.append(LoopCounter(where, name, value))
     described = groups.describe() if is_rank and not groups.transfers else {}
     collectives = {name: sum(group.started.values()) for name, group in described.items() if name != SETUP}
     return Position(tuple(counters), counted, _site(_chain(stack)), passes().passes, collectives)
@@ -82,9 +94,11 @@ def _loops_around(filename: str, row: int) -> tuple[_Loop, ...]:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and row >= node.body[0].lineno:
             loops.clear()
         elif isinstance(node, ast.For):
-            loops.append(_Loop(node.lineno, _counter_of_for(node), steady=row >= node.body[0].lineno))
+            loops.append(
+                _Loop(range(node.lineno, node.body[0].lineno), _counter_of_for(node), steady=row >= node.body[0].lineno)
+            )
         elif isinstance(node, ast.While):
-            loops.append(_Loop(node.lineno, _counter_of_while(node), steady=False))
+            loops.append(_Loop(range(node.lineno, node.lineno), _counter_of_while(node), steady=False))
         blocks = (child for child in ast.iter_child_nodes(node) if isinstance(child, ast.stmt | ast.ExceptHandler))
         node = next((child for child in blocks if child.lineno <= row <= (child.end_lineno or 0)), None)
     return tuple(loops)

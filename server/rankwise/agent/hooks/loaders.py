@@ -4,6 +4,8 @@ import functools
 import inspect
 import os
 import sys
+import weakref
+from types import CodeType
 from typing import Any
 
 from .. import stacks
@@ -12,6 +14,9 @@ from .imports import Patch
 from .patching import Arguments, Proceed, around
 
 _LOOP_FUNCTIONS, _SHOWN = "rankwise_loop_functions", "rankwise_shown"
+
+_iterators: weakref.WeakKeyDictionary[Any, set[tuple[CodeType, int]]] = weakref.WeakKeyDictionary()
+"""The living iterators of DataLoaders, each with the lines that were running when it was made."""
 
 
 def patches(events: Events) -> dict[str, Patch]:
@@ -38,6 +43,13 @@ def awaited_workers() -> list[int]:
     if "_next_data" in inside and getattr(iterator, "_in_order", True):
         workers = [workers[index] for index in iterator._task_info.get(iterator._rcvd_idx, ())[:1]]
     return [worker.pid for worker in workers]
+
+
+def batches_fetched(code: CodeType, rows: range) -> int | None:
+    """By the one DataLoader that the `for` on those rows goes through."""
+    lines = {(code, row) for row in rows}
+    counts = [getattr(each, "_num_yielded", 0) for each, made_at in list(_iterators.items()) if made_at & lines]
+    return counts[0] if len(counts) == 1 and counts[0] else None
 
 
 def _inherited() -> dict[str, Any]:
@@ -68,6 +80,10 @@ def _patch_iterator(events: Events, module: Any) -> None:
         proceed()
         arguments["self"]._timeout = 0
 
+    def note(proceed: Proceed, arguments: Arguments) -> None:
+        proceed()
+        _iterators[arguments["self"]] = {(frame.f_code, row) for frame, row in stacks.from_frame(sys._getframe())}
+
     def join(proceed: Proceed, arguments: Arguments) -> None:
         """A loader that shuts down gives its workers five seconds, and then kills them."""
         proceed()
@@ -78,6 +94,7 @@ def _patch_iterator(events: Events, module: Any) -> None:
                 proceed()  # It has only just been let go.
 
     folder = events.settings.folder
+    around(module._BaseDataLoaderIter, "__init__", note)
     around(module._MultiProcessingDataLoaderIter, "__init__", start)
     around(sys.modules["multiprocessing.process"].BaseProcess, "join", join)
 

@@ -112,7 +112,7 @@ class Attachment:
 
     def _stop_standing_by(self) -> None:
         self._companion = None
-        self._tripwire.disarm()
+        self._tripwire.retire()
         if self._responder:
             self._responder.hang_up()
             self._responder = None
@@ -121,7 +121,7 @@ class Attachment:
         if self._companion and self.debugger is None:
             self._before_attaching()
         if self._companion and self.debugger is None:
-            self._tripwire.disarm()
+            self._tripwire.retire()
             with contextlib.suppress(OSError):  # The session is over.
                 self._attach(self._wanted.rank, self._connect(attached=True))
         return self.debugger.enter(frame) if self.debugger and frame else None
@@ -149,7 +149,7 @@ class Attachment:
             self.debugger.stop_after_call(stacks.from_frame(sys._getframe())[0][0])
 
     def _after_fork(self) -> None:
-        self._tripwire.disarm()
+        self._tripwire.retire()
         self._tripwire = Tripwire(self._on_trip)  # The parent may hold its lock.
         if self._responder:
             self._responder.forget()

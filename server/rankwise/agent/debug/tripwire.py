@@ -31,6 +31,7 @@ class Tripwire:
         self._sites: list[Site] = []
         self._always = False
         self._verdicts: dict[CodeType, bool] = {}
+        self._retired = False
         self._pending: Any = None
         self._tripping = threading.Lock()
 
@@ -44,10 +45,12 @@ class Tripwire:
 
     def arm(self) -> None:
         """On the main thread."""
+        if self._retired:
+            return
         if self._always or any(self._has_site(frame.f_code) for frame in _own_frames()):
             self._trip(None)
         elif not self._sites:
-            self.disarm()
+            self._disarm()
         elif _monitoring:
             if _monitoring.get_tool(_TOOL) is None:
                 _monitoring.use_tool_id(_TOOL, "rankwise")
@@ -71,8 +74,12 @@ class Tripwire:
         self._pending = self._pending or ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(arm)
         ctypes.pythonapi.Py_AddPendingCall(self._pending, None)
 
-    def disarm(self) -> None:
-        self._sites, self._always, self._verdicts = [], False, {}
+    def retire(self) -> None:
+        """For good: a call of `arm` that is still on its way would take the debugger's trace function away."""
+        self._retired = True
+        self._disarm()
+
+    def _disarm(self) -> None:
         if _monitoring and _monitoring.get_tool(_TOOL) == "rankwise":
             _monitoring.set_events(_TOOL, 0)
         if threading.gettrace() == self._on_call:
@@ -97,7 +104,7 @@ class Tripwire:
 
     def _trip(self, frame: FrameType | None) -> Any:
         with self._tripping:  # Other threads wait here until the debugger is ready.
-            self.disarm()
+            self.retire()
             return self._on_trip(frame)
 
 

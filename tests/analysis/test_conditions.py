@@ -9,7 +9,7 @@ import pytest
 from rankwise.analysis import limits
 from rankwise.analysis.domain.conditions import ALWAYS, NEVER, Diagrams, above, any_of, equals, is_true, on_lanes
 
-WORLDS = list(itertools.product(range(5), (None, 0, 1, 2), ("", "a", "c"), (0, 1)))
+WORLDS = list(itertools.product(range(5), (None, -3, -1, 0, 1, 2), ("", "a", "c"), (0, 1)))
 
 
 class Formulas:
@@ -23,6 +23,10 @@ class Formulas:
             (on_lanes(0b00001), lambda lane, *_: lane == 0),
             (on_lanes(0b10101), lambda lane, *_: lane in (0, 2, 4)),
             (above(count, 1, or_equal=False), lambda _, count, *rest: count == 2),
+            (above(count, -1, or_equal=True), lambda _, count, *rest: count in (-1, 0, 1, 2)),
+            (above(count, 0, or_equal=False), lambda _, count, *rest: count in (1, 2)),
+            (equals(count, 0), lambda _, count, *rest: count == 0),
+            (is_true(mode), lambda *world: bool(world[2])),
             (equals(count, None), lambda _, count, *rest: count is None),
             (is_true(count), lambda _, count, *rest: bool(count)),
             (equals(mode, "a"), lambda *world: world[2] == "a"),

@@ -94,6 +94,7 @@ may_communicate = _test(
 is_surely_collective = _test(r"barrier|all ?gather|all ?reduce|wait for everyone")
 may_start_group = _test(r"init|initiali[sz]e|setup|set up|launch")
 may_set_up = _test(r"^(setup|set up)")
+may_wrap = _test(r"^(init|initiali[sz]e|prepare|wrap|distribute|paralleli[sz]e) ?\w*")
 may_seed = _test(r"seeds?|deterministic|determinism|reproducib\w+")
 may_unwrap = _test(r"unwrap\w*|de ?parallel|extract model")
 may_tell_strategy = _test(r"fsdp|deep ?speed|zero (\d|stage)|distributed type|megatron|tpu|xla")
@@ -105,6 +106,8 @@ is_sharded_script = _test(r"fsdp|deep ?speed|zero 3")
 is_held_out = _test(r"e?val|valid|validation|evaluation|test|dev")
 is_training_set = _test(r"train\w*")
 is_trainer = _test(r"trainer")
+is_loader_class = _test(r"data loader$")
+"""Such as that of PyG, MONAI or torchdata, which all extend torch's."""
 is_loss = _test(r"loss|losses|entropy")
 is_question = _test(r"^(is|has)")
 

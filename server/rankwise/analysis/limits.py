@@ -16,8 +16,8 @@ STAR_IMPORTS = 64
 """In one module. A search through more would parse a whole library for one name."""
 
 UNCALLED_DEPTH = 2
-"""Calls into other files, one inside the other, from a function that nothing calls and that shows no sign of ranks.
-The functions that lie deeper are checked with their own files."""
+"""Calls into other files, one inside the other, from a test, or from a function that nothing calls and that shows
+no sign of ranks. The functions that lie deeper are checked with their own files."""
 
 ALTERNATIVES = 16
 """Of one value, and of what one container is known to hold. Wrappers and ranks are kept first."""

@@ -10,7 +10,7 @@ from rankwise.checker.environment import Environment, environments
 from rankwise.checker.files import Files, real
 from rankwise.checker.roots import Roots
 from rankwise.checker.sys_path import added_folders
-from rankwise.libraries.index import PACKAGES
+from rankwise.libraries.index import MOSTLY_UNTABLED, PACKAGES
 
 _LIBRARIES = PACKAGES - sys.stdlib_module_names | {"tensorboard"}
 # Projects can use these few standard names for modules of their own. Hiding any other breaks torch's imports.
@@ -137,7 +137,7 @@ class Modules:
         text = self._files.text(own)
         if own.stem == name and re.search(rf"(?m)^\s*(?:import|from) {name}\b", text):
             return False  # It wraps the library, so its folder cannot be on the path.
-        if own.stem != name and "__version__" in text:
+        if own.stem != name and "__version__" in text and name not in MOSTLY_UNTABLED:
             return False  # The library's own source, or a copy of it, for which the table holds.
         is_first = base in (folder, (self._roots.package(folder) or folder / name).parent, *added)
         return is_first or not any(environment.installed(name) for environment in self._environments_of(folder))

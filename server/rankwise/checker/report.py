@@ -11,11 +11,13 @@ from rankwise.checker.names import SYNTAX_ERROR, Mistake
 from rankwise.checker.settings import Overrides, SettingsFinder
 from rankwise.checker.suppression import Suppressions
 from rankwise.fixes.fix import Fix
-from rankwise.rules.finding import Finding, FunctionId, Note, Outcome, Related, Severity
+from rankwise.rules.finding import Finding, FunctionId, Note, Outcome, Related, Severity, is_call
 from rankwise.source.source import Source, Span
 
 SEVERITIES = get_args(Severity)
 """The gravest first."""
+_MOST_CALLERS = 6
+"""Of the programs that lead to a finding, so many are named on the command line. An editor links them all."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +135,7 @@ def _merged(group: list[Finding], linked: bool) -> Finding:
     fixes = tuple(_shared(fix) if fix.safe and fix.title not in agreed else fix for fix in best.fixes)
     related = list(best.related)
     named = {best.source.path, *(place.source.path for place in related)}
-    for other in group if linked else ():
+    for other in group if linked else group[:_MOST_CALLERS]:
         for path in dict.fromkeys(place.source.path for place in other.related if place.source.path not in named):
             named.add(path)
             related.append(_main_place(other, path))
@@ -160,11 +162,6 @@ def _main_place(finding: Finding, path: Path) -> Related:
     """Of a finding's places in another file: the call that leads out of that file, or else the end of the way."""
     places = [place for place in finding.related if place.source.path == path]
     return next(filter(is_call, places), places[-1])
-
-
-def is_call(place: Related) -> bool:
-    """Whether the finding lies in what is called at this place."""
-    return place.message.endswith("is called here")
 
 
 def _merged_notes(path: Path, outcomes: Sequence[Outcome]) -> list[Note]:

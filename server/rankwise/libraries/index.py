@@ -23,6 +23,9 @@ LIBRARIES = (
     standard.LIBRARY,
 )
 PACKAGES = frozenset(package for library in LIBRARIES for package in library.packages) | sys.stdlib_module_names
+OTHER_FRAMEWORKS = frozenset({"jax", "flax"})
+MOSTLY_UNTABLED = frozenset({"timm"})
+"""The source of such a package, where a project holds it, says more than the table."""
 OWN_SOURCE = frozenset({"accelerate", "transformers", "peft", "diffusers", "trl", "deepspeed"})
 """A package of such a name is taken for that library itself, or for a fork of it."""
 SWITCHES = accelerate.SWITCHES | frameworks.SWITCHES

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from lsprotocol import types
 
 from rankwise.checker.names import Mistake
-from rankwise.checker.report import Link, Report, is_call
+from rankwise.checker.report import Link, Report
 from rankwise.lsp.places import Places
-from rankwise.rules.finding import Finding, Note, Related
+from rankwise.rules.finding import Finding, Note, Related, is_call
 from rankwise.rules.pages import page
 from rankwise.source.source import Source, Span
 

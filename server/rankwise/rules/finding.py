@@ -64,3 +64,8 @@ class Outcome:
     """Where a limit kept the analysis from following some code."""
     failures: list[str] = field(default_factory=list)
     """Internal errors of single rules, each naming the rule. The other rules still ran."""
+
+
+def is_call(place: Related) -> bool:
+    """Whether the finding lies in what is called at this place."""
+    return place.message.endswith("is called here")

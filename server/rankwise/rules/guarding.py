@@ -1,6 +1,7 @@
 """Decides whether a side effect happens on every rank."""
 
 import ast
+import builtins
 from bisect import bisect_left, bisect_right
 from typing import cast
 
@@ -9,9 +10,11 @@ from rankwise.analysis.queries import (
     LOCAL_MAIN,
     RANKS,
     Const,
+    Region,
     constants,
     heuristics,
     is_surely,
+    last_name,
     matching,
     mentions_in,
     overlap,
@@ -21,11 +24,13 @@ from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.finding import Severity
 from rankwise.rules.reporting import weight
 
+_OS_ERRORS = ("BaseException", "Exception", "OSError", "IOError", "FileExistsError", "FileNotFoundError")
+
 
 def on_every_rank(facts: Facts, site: Site) -> Severity | None:
     """How grave it is that something meant to happen once happens here."""
     severity = weight(site)
-    if severity is None or site.sure_ranks not in (RANKS, LOCAL_MAIN) or facts.project.is_test(facts.entry):
+    if severity is None or site.sure_ranks not in (RANKS, LOCAL_MAIN) or facts.is_test:
         return None
     return severity if site.sure_ranks == RANKS else "hint"
 
@@ -75,7 +80,14 @@ def _is_contested(facts: Facts, access: FileAccess) -> bool:
     if _is_in_own_folder(facts, access) or _has_it_alone(access):
         return False
     # Losing the race to create or delete something raises, and so a handler settles it.
-    return access.action not in ("create", "delete") or not any(region.kind == "try" for region in site.regions)
+    return access.action not in ("create", "delete") or not any(map(_catches_os_error, site.regions))
+
+
+def _catches_os_error(region: Region) -> bool:
+    if not isinstance(region.node, ast.Try):
+        return region.kind == "try"
+    caught = (each for one in region.node.handlers for each in getattr(one.type, "elts", [one.type]))
+    return any(not hasattr(builtins, name := last_name(each)) or name in _OS_ERRORS for each in caught)
 
 
 def _is_in_own_folder(facts: Facts, access: FileAccess) -> bool:

@@ -11,10 +11,11 @@ from rankwise.analysis.project import Project
 from rankwise.analysis.queries import mentions_in
 from rankwise.libraries import index
 from rankwise.rules.catalogue import RULES
-from rankwise.rules.finding import Finding, Outcome
+from rankwise.rules.finding import Finding, Outcome, is_call
 from rankwise.rules.notes import notes
 from rankwise.source.source import Source
 
+_MOST_OTHER_CALLS = 3
 _GRAVITY = ("hint", "warning", "error")
 
 
@@ -30,13 +31,17 @@ def check_program(entry: Source, project: Project) -> Outcome:
     outcome.imported = _imported(entry)
     called = {function for root in facts.roots for function in root.called}
     # What a program of one process, or a test, does with a function says nothing of what a job does with it.
-    if not project.is_test(entry):
+    if not facts.is_test:
         outcome.called = {function for root in facts.roots if root.evidence for function in root.called}
     for name, check in _checks().items() if facts.roots else ():
         try:
-            outcome.findings += _one_per_place(each for each in check(facts) if each.assumed_call not in called)
+            found = (each for each in check(facts) if each.assumed_call not in called)
+            outcome.findings += _one_per_place(
+                each for each in found if not facts.is_test or project.is_test(each.source)
+            )
         except Exception as error:  # One rule's fault must not cost the findings of the others.
             outcome.failures.append(f"{name}: {type(error).__name__}: {error}")
+    facts.diagrams.forget_results()  # That is quicker than leaving them to the collector.
     return outcome
 
 
@@ -64,4 +69,12 @@ def _one_per_place(findings: Iterable[Finding]) -> Iterator[Finding]:
         best = max(group, key=lambda each: (each.assumed_call is None, _GRAVITY.index(each.severity)))
         offers = [[other for each in group for other in each.fixes if other.title == fix.title] for fix in best.fixes]
         fixes = [min(same, key=lambda fix: fix.safe) for same in offers if len(same) >= len(group)]
-        yield replace(best, fixes=tuple(fixes))
+        # Other calls of the function that it stands in, which are as wrong.
+        callers = (
+            place for each in group if each.severity == best.severity for place in [*filter(is_call, each.related)][:1]
+        )
+        related = (
+            *best.related,
+            *[*dict.fromkeys(each for each in callers if each not in best.related)][:_MOST_OTHER_CALLS],
+        )
+        yield replace(best, fixes=tuple(fixes), related=related)

@@ -13,8 +13,8 @@ object. So two conditions mean the same exactly when they are the same object, a
     (mode == "a") & (mode == "c")  is NEVER, for the same reason
     (a & b) | (a & ~b)             is a
 
-All constants lie on one line: None, then the empty containers, the numbers, the texts and any other name. An unknown is
-false where it is None, empty, 0 or "". That makes `x is None` exclude `if x`.
+All constants lie on one line. The false ones come first: None, the empty containers, "" and 0. Then come the positive
+numbers, the negative ones, the texts and any other name. So `x is None` excludes `if x`, and each takes one cut.
 
 Two variables have a few fixed values: the lane, and the strategy. They come first in every diagram, so
 `is_main or strategy is DeepSpeed` says at once what holds for each rank. The other variables follow from the newest to
@@ -24,7 +24,6 @@ the oldest, so that adding a fresh test to a long path takes one step.
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 import sys
 from bisect import bisect_right
@@ -37,10 +36,12 @@ from rankwise.analysis.domain.lanes import EVERY, RANKS, Lanes
 from rankwise.analysis.domain.taint import CLEAN, Taint
 
 Cut = tuple[Any, ...]
-"""A place on the line of values: (kind, value, 0) is just before a constant, and (kind, value, 1) just after it."""
+"""A place on the line of values: (kind,) is where a kind starts, and (kind, value, 0) and (kind, value, 1) are just
+before and just after a constant."""
 
 _LANE_ORDER, _STRATEGY_ORDER = sys.maxsize, sys.maxsize - 1
-_NONE, _EMPTY, _NUMBER, _TEXT, _NAME = range(5)
+_NONE, _EMPTY, _NO_TEXT, _ZERO, _POSITIVE, _NEGATIVE, _TEXT, _NAME = range(8)
+_SIGNATURE_BITS = 256
 
 
 class Diagrams:
@@ -64,15 +65,16 @@ class Diagrams:
 
     def either_way(self, taint: Taint = CLEAN) -> Condition:
         """A new condition that has nothing to do with any other."""
-        return one_of(self.variable(taint), 0b10, 2)
+        return is_true(self.variable(taint))
 
 
 class Variable:
-    __slots__ = ("diagrams", "order", "taint")
+    __slots__ = ("bit", "diagrams", "order", "taint")
 
     def __init__(self, diagrams: Diagrams, order: int, taint: Taint) -> None:
         self.diagrams = diagrams
         self.order = order
+        self.bit = 1 << (order % _SIGNATURE_BITS + 2 if order < _STRATEGY_ORDER else _LANE_ORDER - order)
         self.taint = taint
         """Whether the ranks may disagree on its value."""
 
@@ -81,13 +83,16 @@ class Condition:
     __slots__ = (
         "_negation",
         "_of_strategy",
+        "_signature",
         "_size",
+        "_spans",
         "_taint",
         "_unknowns",
         "children",
         "cuts",
         "diagrams",
         "lanes",
+        "order",
         "variable",
     )
 
@@ -95,17 +100,24 @@ class Condition:
         self.variable = variable
         self.cuts = cuts
         self.children = children
+        self.order = variable.order
         self.diagrams = variable.diagrams
         self.lanes: Lanes = EVERY
         """The lanes on which it can hold."""
+        self._spans: Sequence[tuple[Lanes, Condition]] = ()
+        """If it looks at the lane: its children that can hold, each with its lanes."""
         self._negation: Condition | None = None
         self._of_strategy: Condition | None = None
         self._taint: Taint | None = None
         self._unknowns: frozenset[Variable] | None = None
-        self._size = 1
-        """A rough count of its nodes, which says when to count them."""
+        size, signature = 1, variable.bit if children else 0
         for child in children:
-            self._size += child._size
+            size += child._size
+            signature |= child._signature
+        self._size: int = size
+        """A rough count of its nodes, which says when to count them."""
+        self._signature: int = signature
+        """The bits of its variables. Two conditions that share no bit have nothing to do with each other."""
 
     def __invert__(self) -> Condition:
         if self._negation is None:
@@ -119,11 +131,7 @@ class Condition:
         if self is ALWAYS or other is NEVER:
             return other
         known = (other.diagrams if self.diagrams is _SHARED else self.diagrams).conjunctions
-        found = known.get((self, other))
-        if found is None:
-            variable, cuts, pairs = _aligned(self, other)
-            found = known[self, other] = _node(variable, cuts, [a & b for a, b in pairs])
-        return found
+        return known.get((self, other)) or _combined(self, other, NEVER, ALWAYS, known)
 
     def __or__(self, other: Condition) -> Condition:
         if self is other or other is NEVER or self is ALWAYS:
@@ -131,11 +139,7 @@ class Condition:
         if self is NEVER or other is ALWAYS:
             return other
         known = (other.diagrams if self.diagrams is _SHARED else self.diagrams).disjunctions
-        found = known.get((self, other))
-        if found is None:
-            variable, cuts, pairs = _aligned(self, other)
-            found = known[self, other] = _node(variable, cuts, [a | b for a, b in pairs])
-        return found
+        return known.get((self, other)) or _combined(self, other, ALWAYS, NEVER, known)
 
     def split(self, test: Condition) -> tuple[Condition, Condition]:
         """Where a test holds, and where it fails. It is noted how the two meet again, which is soon asked."""
@@ -151,27 +155,29 @@ class Condition:
         return self if self.lanes & lanes == self.lanes else self & _ON[lanes & EVERY]
 
     def lanes_with(self, other: Condition) -> Lanes:
-        """The lanes on which both can hold. It is that of `self & other`, and most often takes no new node."""
-        if self.unknowns.isdisjoint(other.unknowns):
-            return (self.of_strategy() & other.of_strategy()).lanes
-        if self.variable is not _LANE and other.variable is not _LANE:
-            return EVERY if _meet(self, other, set()) else 0
-        _, cuts, pairs = _aligned(self, other)
-        return _node(_LANE, cuts, [ALWAYS if _meet(a, b, set()) else NEVER for a, b in pairs]).lanes
+        """The lanes on which both can hold. It is that of `self & other`, and takes no new node."""
+        if not self._signature & other._signature & ~_LANE.bit:
+            return self.lanes & other.lanes
+        found = 0
+        for ours, a in self._spans or ((EVERY, self),):
+            for theirs, b in other._spans or ((EVERY, other),):
+                if ours & theirs and _meet(a, b, set()):
+                    found |= ours & theirs
+        return found
 
     def implies(self, other: Condition) -> bool:
         return not _meet(self, ~other, set())
 
     def given(self, known: Condition) -> Condition:
         """A simpler condition that agrees with this one wherever `known` holds: `a & b` given `a` is `b`."""
-        if not (self.children and known.children):
+        if not self._signature & known._signature:
             return self
         if self is known:
             return ALWAYS
         results = (known.diagrams if self.diagrams is _SHARED else self.diagrams).simplifications
         found = results.get((self, known))
         if found is None:
-            if known.variable.order > self.variable.order:
+            if known.order > self.order:
                 found = self.given(any_of(known.children))
             else:
                 variable, cuts, pairs = _aligned(self, known)
@@ -246,12 +252,39 @@ class Condition:
         return newer(self).bounded()
 
 
+def _combined(
+    a: Condition, b: Condition, settled: Condition, idle: Condition, known: dict[object, Condition]
+) -> Condition:
+    """`&` or `|`: `settled` is the operand that decides the result, and `idle` the one that changes nothing."""
+    if a is b or a is settled or b is idle:
+        return a
+    if b is settled or a is idle:
+        return b
+    key = a, b
+    found = known.get(key)
+    if found is None:
+        if a.order < b.order:
+            a, b = b, a
+        cuts = a.cuts
+        # Most nodes have two children, and the analysis spends more time here than anywhere else.
+        if len(cuts) == 1 and (a.order > b.order or cuts == b.cuts):
+            theirs = (b, b) if a.order > b.order else b.children
+            low = _combined(a.children[0], theirs[0], settled, idle, known)
+            high = _combined(a.children[1], theirs[1], settled, idle, known)
+            found = low if low is high else _interned(a.variable, cuts, (low, high))
+        else:
+            variable, every, pairs = _aligned(a, b)
+            found = _node(variable, every, [_combined(one, other, settled, idle, known) for one, other in pairs])
+        known[key] = found
+    return found
+
+
 def _aligned(a: Condition, b: Condition) -> tuple[Variable, Sequence[Cut], Iterable[tuple[Condition, Condition]]]:
     """The first variable of the two, its intervals, and what each of them is in each interval."""
-    if a.variable.order > b.variable.order:
-        return a.variable, a.cuts, [(child, b) for child in a.children]
-    if a.variable.order < b.variable.order:
-        return b.variable, b.cuts, [(a, child) for child in b.children]
+    if a.order > b.order:
+        return a.variable, a.cuts, zip(a.children, itertools.repeat(b))
+    if a.order < b.order:
+        return b.variable, b.cuts, zip(itertools.repeat(a), b.children)
     if a.cuts == b.cuts:
         return a.variable, a.cuts, zip(a.children, b.children, strict=True)
     cuts = sorted({*a.cuts, *b.cuts})
@@ -261,36 +294,50 @@ def _aligned(a: Condition, b: Condition) -> tuple[Variable, Sequence[Cut], Itera
 
 def _meet(a: Condition, b: Condition, tried: set[object]) -> bool:
     """Whether both can hold at once."""
-    if a is NEVER or b is NEVER or (a, b) in tried:
+    if a is NEVER or b is NEVER:
         return False
-    if a is b or a is ALWAYS or b is ALWAYS:
+    if a is b or not a._signature & b._signature:
         return True
-    tried.add((a, b))
-    return any(_meet(one, other, tried) for one, other in _aligned(a, b)[2])
+    if (a, b) not in tried:
+        for one, other in _aligned(a, b)[2]:
+            if one is not NEVER and other is not NEVER and _meet(one, other, tried):
+                return True
+        tried.add((a, b))
+    return False
 
 
 def _node(variable: Variable, cuts: Sequence[Cut], children: Sequence[Condition]) -> Condition:
-    """The one object for a node."""
-    kept_cuts, kept = [], [children[0]]
-    for cut, child in zip(cuts, children[1:], strict=True):
-        if child is not kept[-1]:
+    """The condition with these children, of which neighbours may be equal."""
+    last = children[0]
+    kept_cuts, kept = [], [last]
+    for at, cut in enumerate(cuts, 1):
+        if children[at] is not last:
+            last = children[at]
             kept_cuts.append(cut)
-            kept.append(child)
-    if not kept_cuts:
-        return kept[0]
+            kept.append(last)
+    return _interned(variable, tuple(kept_cuts), tuple(kept)) if kept_cuts else last
+
+
+def _interned(variable: Variable, cuts: tuple[Cut, ...], children: tuple[Condition, ...]) -> Condition:
+    """The one object for a node."""
     diagrams = variable.diagrams
     if diagrams is _SHARED:
-        diagrams = next((child.diagrams for child in kept if child.diagrams is not _SHARED), _SHARED)
-    key = (variable, tuple(kept_cuts), tuple(kept))
+        for child in children:
+            diagrams = diagrams if child.diagrams is _SHARED else child.diagrams
+    key = variable, cuts, children
     node = diagrams.nodes.get(key)
     if node is None:
-        node = diagrams.nodes[key] = Condition(*key)
-        node.diagrams = diagrams
+        node = diagrams.nodes[key] = Condition(variable, cuts, children)
         if variable is _LANE:
-            starts = [0, *(cut[0] for cut in kept_cuts), EVERY.bit_length()]
-            spans = ((1 << starts[at + 1]) - (1 << starts[at]) for at, child in enumerate(kept) if child is not NEVER)
-            node.lanes = sum(spans)
+            spans = [each for each in zip(_lanes_between(cuts), children, strict=True) if each[1] is not NEVER]
+            node.diagrams, node._spans, node.lanes = diagrams, spans, sum([lanes for lanes, _ in spans])
     return node
+
+
+@cache
+def _lanes_between(cuts: tuple[Cut, ...]) -> list[Lanes]:
+    starts = [0, *(cut[0] for cut in cuts), EVERY.bit_length()]
+    return [(1 << end) - (1 << start) for start, end in itertools.pairwise(starts)]
 
 
 def any_of(conditions: Iterable[Condition]) -> Condition:
@@ -321,24 +368,33 @@ def on_lanes(lanes: Lanes) -> Condition:
 
 
 def equals(variable: Variable, constant: object) -> Condition:
-    kind = {type(None): _NONE, bool: _NUMBER, int: _NUMBER, float: _NUMBER, str: _TEXT}.get(type(constant), _NAME)
-    place = (kind, constant if kind in (_NUMBER, _TEXT) else repr(constant))
+    if constant is None:
+        return _interned(variable, ((_EMPTY,),), (ALWAYS, NEVER))
+    if constant in ("", 0):
+        kind = _NO_TEXT if constant == "" else _ZERO
+        return _between(variable, (kind,), (kind + 1,))
+    if isinstance(constant, int | float):
+        place: Cut = (_POSITIVE if constant > 0 else _NEGATIVE, constant)
+    else:
+        place = (_TEXT, constant) if isinstance(constant, str) else (_NAME, repr(constant))
     return _between(variable, (*place, 0), (*place, 1))
 
 
 def above(variable: Variable, number: float, or_equal: bool) -> Condition:
-    return _between(variable, (_NUMBER, number, int(not or_equal)), (_NUMBER, math.inf, 2))
+    if number < 0:
+        return above(variable, 0, True) | _between(variable, (_NEGATIVE, number, int(not or_equal)), (_TEXT,))
+    start = (_POSITIVE, number, int(not or_equal)) if number else (_ZERO if or_equal else _POSITIVE,)
+    return _between(variable, start, (_NEGATIVE,))
 
 
 def is_true(variable: Variable) -> Condition:
-    return _node(variable, _TRUTH_CUTS, (NEVER, ALWAYS, NEVER, ALWAYS, NEVER, ALWAYS))
+    return _interned(variable, ((_POSITIVE,),), (NEVER, ALWAYS))
 
 
 def _between(variable: Variable, start: Cut, end: Cut) -> Condition:
-    return _node(variable, (start, end), (NEVER, ALWAYS, NEVER))
+    return _interned(variable, (start, end), (NEVER, ALWAYS, NEVER))
 
 
-_TRUTH_CUTS = ((_EMPTY, "", 1), (_NUMBER, 0, 0), (_NUMBER, 0, 1), (_TEXT, "", 0), (_TEXT, "", 1))
 _SHARED = Diagrams()
 """Holds the conditions on the lane alone, which all analyses share."""
 _LANE, _END = Variable(_SHARED, _LANE_ORDER, CLEAN), Variable(_SHARED, -1, CLEAN)

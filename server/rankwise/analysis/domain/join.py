@@ -61,7 +61,9 @@ def union(options: Iterable[Alternative]) -> Value:
         if option.when is not NEVER:
             key = _identity(option.atom)
             earlier = merged.get(key)
-            merged[key] = option if earlier is None else Alternative(earlier.when | option.when, earlier.atom)
+            merged[key] = (
+                option if earlier is None else Alternative((earlier.when | option.when).bounded(), earlier.atom)
+            )
     found = list(merged.values())
     if len(found) > 1:
         found = _with_fewer_unknowns(found)

@@ -25,7 +25,9 @@ def execute_assign(state: State, node: ast.Assign) -> None:
         return
     for target in node.targets:
         state.models.assigned(state, target, value)
-        assign(state, target, value)
+        assign(
+            state, target, state.models.named_result(state, target, value) if type(node.value) is ast.Call else value
+        )
 
 
 def execute_annotated(state: State, node: ast.AnnAssign) -> None:

@@ -36,6 +36,9 @@ class Models(Protocol):
 
     def unseen_argument(self, state: State, function: Function, parameter: ast.arg) -> Value: ...
 
+    def named_result(self, state: State, target: ast.expr, value: Value) -> Value:
+        """A call's result, with what the names that take it tell."""
+
     def taint_of_text(self, text: str) -> Taint:
         """What comparing an unknown with this text is about."""
 

@@ -33,10 +33,10 @@ def _is_instance(state: State, name: str, values: list[Value], node: ast.expr) -
     if len(values) != 2:
         return None
     classes = items_of(values[1]) or (values[1],)
-    if _is_asserted(state, node) and isinstance(classes[0], Class) and len(classes) == 1 and isinstance(node, ast.Call):
-        known = definitions.of_class(state, values[0], classes[0])
-        if known is not values[0] and isinstance(node.args[0], ast.Name | ast.Attribute):
-            assignments.assign(state, node.args[0], known)
+    if _is_asserted(state, node) and all(type(cls) is Class for cls in classes) and isinstance(node, ast.Call):
+        known = [definitions.of_class(state, values[0], cls) for cls in classes if type(cls) is Class]
+        if known[0] is not values[0] and isinstance(node.args[0], ast.Name | ast.Attribute):
+            assignments.assign(state, node.args[0], state.any_one(known))
 
     def test(atom: Value) -> Value:
         is_none_of: Value = TRUE
@@ -134,6 +134,7 @@ def _set_attribute(state: State, name: str, values: list[Value], node: ast.expr)
     elif values:
         for obj in objects(values[0]):
             attributes.write_any(state, obj)
+            obj.update(state.memory, holds=join.held((*obj.holds, *values[2:])))
     return NONE
 
 

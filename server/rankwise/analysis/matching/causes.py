@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Literal
 
 from rankwise.analysis import limits
@@ -66,7 +68,10 @@ def _causes(collective: Collective) -> list[Decision]:
             (sure if keeps_away else possible).append(guard.decision)
     for departure in skipping(collective):
         for guard in _splitting(departure.path.guard, members)[:1]:
-            (possible if departure.path.lanes & site.lanes & members else sure).append(guard.decision)
+            # Ranks that come to a later test have not all left.
+            later = (each.lanes for each in sure if each.serial > guard.decision.serial)
+            staying = reduce(operator.or_, later, site.lanes)
+            (possible if departure.path.lanes & staying & members else sure).append(guard.decision)
     first = sorted(sure, key=lambda decision: decision.serial)[:1]
     earlier = [decision for decision in dict.fromkeys(possible) if not first or decision.serial < first[0].serial]
     return first + earlier[-limits.MATCHING_WINDOW :]

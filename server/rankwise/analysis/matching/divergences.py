@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -60,6 +61,12 @@ def _depends_on_strategy(decision: Decision, difference: _Difference) -> bool:
     return any(each.undecided and each.truth.taint.topics & Topic.STRATEGY for each in (decision, *later))
 
 
+def _is_guesswork(decision: Decision, difference: _Difference) -> bool:
+    """The test names no rank. It parts the ranks only by what came before it, and that is not all understood."""
+    is_inferred = decision.undecided and not decision.local and not decision.truth.taint.ranked
+    return bool(is_inferred) and any(guard.decision.doubt for guard in difference.collective.site.guards)
+
+
 def _serves(cluster: _Cluster) -> bool:
     """Whether some ranks repeat a collective until the others, through the same operation, tell them to stop."""
     plain = cluster.of_kind("plain")
@@ -84,6 +91,18 @@ def _stands_in(cluster: _Cluster, paired: _Cluster, partner: _Cluster) -> bool:
     for guard in partner.of_kind("plain")[0].site.guards:
         sides.pop(guard.decision, None)
     return any(sides.get(guard.decision) == (not guard.outcome) for guard in ours[0].site.guards)
+
+
+def _with_counterparts(clusters: list[_Cluster]) -> list[_Cluster]:
+    """Those for which others may make up: they call the same operation, on a rank that these keep away."""
+    callers: defaultdict[str, Lanes] = defaultdict(int)
+    for one in (one for cluster in clusters for one in cluster.of_kind("plain")):
+        callers[one.operation] |= one.site.ranks
+    return [
+        cluster
+        for cluster in clusters
+        if len(clusters) > 1 and any(callers[one.operation] & ~one.site.sure_ranks for one in cluster.of_kind("plain"))
+    ]
 
 
 class _Matcher:
@@ -215,9 +234,8 @@ class _Matcher:
             )
             ranked = [cluster for cluster in ranked if cluster not in unpaired]
             left = self._windows(ranked, plain)
-            if left and len(left) > 1 and not self._differs(left[0], plain):
-                continue
-            unpaired.update(left)
+            open_ones = _with_counterparts(left)
+            unpaired.update(left if open_ones and self._differs(open_ones[0], plain) else set(left) - set(open_ones))
         return unpaired
 
     def _windows(self, clusters: list[_Cluster], plain: list[Collective], report: bool = True) -> list[_Cluster]:
@@ -232,7 +250,7 @@ class _Matcher:
             for count, closing in enumerate(later, 1):
                 last = closing.of_kind("plain")[-1]
                 window = plain[positions[first] : positions[last] + 1]
-                if first.site.unit.is_script != last.site.unit.is_script:
+                if first.site.unit.is_script != last.site.unit.is_script or not _with_counterparts([opening, closing]):
                     continue
                 if first.site.root is not last.site.root:
                     window = [*opening.of_kind("plain"), *closing.of_kind("plain")]
@@ -274,7 +292,9 @@ class _Matcher:
             and self._may_pair_unseen(cluster, plain.collective)
         ):
             plain = None
-        if plain is not None and (_depends_on_strategy(decision, plain) or _serves(cluster)):
+        if plain is not None and (
+            _depends_on_strategy(decision, plain) or _serves(cluster) or _is_guesswork(decision, plain)
+        ):
             plain = None
         trains = any(collective.operation == "backward" for collective in cluster.collectives)
         candidates: list[tuple[Kind, _Difference | None]] = [("save", self._differs(cluster, cluster.of_kind("save")))]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import operator
 from collections.abc import Iterator
+from functools import reduce
 
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.paths import Decision, Region, guards
@@ -28,14 +30,15 @@ def loop_faults(collective: Collective, last: Collective) -> Iterator[tuple[obje
         attempt = attempt or next((each for order, each in region.skipping if order < site.order), None)
         if attempt is not None and region.count != 1 and collective.operation not in ("train", "fit"):
             yield attempt, Divergence("swallowed", collective, region=attempt)
-        if region.uneven is not None and not region.ends_together:
+        if region.uneven is not None and not region.ends_together and not _is_bounded(site, region):
             yield region, Divergence("uneven", collective, region=region)
         if collective.operation == "backward" and (dealing := _dealing(site, region)) is not None:
             yield dealing, Divergence("uneven", collective, dealing)
         leaving = region.left_by
         covered = 0
         for departure in leaving:
-            covered |= departure.path.lanes
+            tests = (guard for guard in guards(departure.path.guard, region.guard) if guard.decision.is_ranked)
+            covered |= reduce(operator.and_, (guard.favoured for guard in tests), departure.path.lanes)
         for departure in leaving:
             decision = next(
                 (
@@ -51,6 +54,12 @@ def loop_faults(collective: Collective, last: Collective) -> Iterator[tuple[obje
                 yield decision, Divergence(kind, collective, decision, region, departure, leaves_loop=True)
     if attempt is not None and not site.loops and _leaves_others_behind(collective, attempt, last):
         yield attempt, Divergence("swallowed", collective, region=attempt)
+
+
+def _is_bounded(site: Site, loop: Region) -> bool:
+    """Whether a test such as `index < total // world_size` may keep it to the passes that all ranks make."""
+    tests = (guard.decision for guard in guards(site.guard, loop.guard) if guard.decision.is_open)
+    return any(each.truth.taint.topics & (Topic.AGREED | Topic.PARALLELISM) for each in tests)
 
 
 def _dealing(site: Site, loop: Region) -> Decision | None:

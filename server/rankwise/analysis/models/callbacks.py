@@ -8,7 +8,17 @@ from rankwise.analysis.domain import join
 from rankwise.analysis.domain.conditions import on_lanes
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.taint import Origin, Taint
-from rankwise.analysis.domain.unions import alternatives, constants, items_of, objects, sequence, taint_of
+from rankwise.analysis.domain.unions import (
+    alternatives,
+    atoms,
+    class_of,
+    constants,
+    contents_of,
+    items_of,
+    objects,
+    sequence,
+    taint_of,
+)
 from rankwise.analysis.domain.values import (
     NONE,
     TUPLE,
@@ -39,6 +49,19 @@ def evidence_for(facts: Facts, cls: Class, script: Unit) -> DistributedEvidence:
     is_used = cls.instance is not None and script.evidence is DistributedEvidence.DISTRIBUTED
     is_declared = any(each.declared for each in facts.strategies)
     return DistributedEvidence.DISTRIBUTED if is_used or is_declared else DistributedEvidence.TRAINER
+
+
+def imported_extensions(state: State) -> list[Class]:
+    """The classes from other files that the program has handed to a library, or made, and that it calls back."""
+    trainers = (*state.facts.calls[Role.TRAINER], *state.facts.calls[Role.FITTER])
+    lists = [obj for made in trainers for obj in objects(made.value("callbacks"))]
+    given = [*(each for obj in lists for each in contents_of(obj)), *(made.value("self") for made in trainers)]
+    classes = (atom if type(atom) is Class else class_of(atom) for value in given for atom in atoms(value))
+    return [
+        cls
+        for cls in dict.fromkeys(classes)
+        if cls and not cls.scope.module.is_entry and index.is_called_back(cls.type)
+    ]
 
 
 def call_as_library(state: State, function: Function, arguments: Arguments) -> None:

@@ -114,6 +114,8 @@ def element(state: State, obj: AbstractObject, node: ast.expr, loop: Region | No
     if obj.type == types.PARAMETER:
         name = unknown(Taint(weights=(obj.made,)) if obj.made else CLEAN)
         return sequence(TUPLE, (name, obj)) if obj.name == "named_parameters" else obj
+    if obj.name == "items" and obj.parent is not None and obj.parent.taint.weights:
+        return sequence(TUPLE, (unknown(obj.parent.taint), unknown(obj.taint)))  # The prefix is in the keys.
     if obj.type == types.DISTRIBUTED_SAMPLER:
         return unknown(Taint(local=state.origin("an index of this rank's batch", node)))
     return _start(state, obj, node, loop) if obj.is_a(types.LOADER) else None

@@ -11,7 +11,7 @@ from rankwise.analysis import heuristics
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.conditions import NEVER, on_lanes
 from rankwise.analysis.domain.lanes import EVERY, RANKS, SOLO
-from rankwise.analysis.domain.paths import guards
+from rankwise.analysis.domain.paths import Frame, guards
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
 from rankwise.analysis.domain.unions import atoms, by_rank, constants, is_surely, items_of, taint_of, where
 from rankwise.analysis.domain.values import (
@@ -29,7 +29,7 @@ from rankwise.analysis.domain.values import (
     unknown,
 )
 from rankwise.analysis.facts import DistributedEvidence, LibraryCall, OutsideGroup
-from rankwise.analysis.interpreter import assignments
+from rankwise.analysis.interpreter import assignments, attributes
 from rankwise.analysis.interpreter.operators import GLOBAL_RANK, LOCAL_RANK
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models.registry import handles, new_object
@@ -142,7 +142,9 @@ def learn_mode(state: State) -> None:
             # Another branch, which starts the group in its own way, must stay possible.
             starts = (each.site.when for each in state.facts.calls[Role.START] if each.site.unit is state.unit)
             started, alone = started.given(state.when), alone.given(state.when)
-            axiom = ~alone.on(RANKS) & ~started.on(alone.lanes & SOLO)
+            # An `Accelerator` is made in a run with one process too, while torch's group needs a launcher.
+            by_torch = state.unit.start is not None and state.unit.start.spec.role is Role.START
+            axiom = ~alone.on(RANKS) & ~started.on(alone.lanes & SOLO if by_torch else 0)
             if all(axiom.lanes_with(each) & RANKS for each in starts if each.lanes & RANKS):
                 state.assume(axiom)
 
@@ -172,7 +174,10 @@ def _start(state: State, made: LibraryCall) -> Value | None:
     begin(state, made)
     rank = made.named.get("rank")
     if rank is not None and isinstance(rank.node, ast.Name | ast.Attribute) and by_rank(rank.value) is None:
-        assignments.assign(state, rank.node, value_of(state, Meaning.RANK, rank.node))
+        known = value_of(state, Meaning.RANK, rank.node)
+        assignments.assign(state, rank.node, known)
+        if isinstance(rank.value, AbstractObject):
+            _rename(state, rank.value, known)
     world = made.named.get("world_size")
     if world is not None and isinstance(world.node, ast.Name | ast.Attribute) and join.is_plain(world.value):
         assignments.assign(state, world.node, value_of(state, Meaning.WORLD_SIZE, world.node))
@@ -181,6 +186,17 @@ def _start(state: State, made: LibraryCall) -> Value | None:
     ):
         state.unit.is_one_node = True
     return None
+
+
+def _rename(state: State, given: AbstractObject, known: Value) -> None:
+    """What a helper has shown of its argument holds for its callers' names for it, and for the option behind it."""
+    frame: Frame | None = state.frame
+    while frame is not None:
+        for name in [name for name, value in frame.scope.store.values.items() if value is given]:
+            state.memory.write(frame.scope.store, name, known)
+        frame = frame.caller
+    if given.parent is not None and given.name.isidentifier() and isinstance(node := state.statement, ast.Expr):
+        attributes.write(state, given.parent, given.name, known, node.value)
 
 
 def _start_alone(state: State, made: LibraryCall) -> None:

@@ -21,6 +21,10 @@ def should_follow(state: State, function: Function, arguments: Arguments, node: 
     if is_partial and mentions_of(function.node).assigned:
         return True  # What it sets, only some ranks have.
     is_used = not (type(state.statement) is ast.Expr and state.statement.value is node)
+    is_test = state.facts.is_test
+    if is_test and _depth_in_other_files(state) >= limits.UNCALLED_DEPTH and not function.scope.module.is_entry:
+        not_followed(state, node, function)
+        return False
     if not is_partial and not any(is_telling(each.value) for each in arguments.every()):
         if _is_checked_with_its_file(state, function):
             not_followed(state, node, function)
@@ -33,6 +37,8 @@ def should_follow(state: State, function: Function, arguments: Arguments, node: 
     if not (state.facts.may_be_job and state.live & RANKS):
         # All that can go wrong in one process has to do with wrappers and with a loader's workers.
         return may_matter(state.facts.graph, function, arguments, Effect.SETUP | Effect.LOADER, is_used)
+    if is_test:  # Nothing that a test writes is reported.
+        return may_matter(state.facts.graph, function, arguments, Effect.DISTRIBUTED, is_used)
     # A read matters only after a write that it may race with.
     wanted = Effect.RECORDED | (Effect.READ if files.may_be_unfinished(state) else 0)
     return may_matter(state.facts.graph, function, arguments, wanted | Effect.MAKES | Effect.DRAWS, is_used)
@@ -41,10 +47,14 @@ def should_follow(state: State, function: Function, arguments: Arguments, node: 
 def _is_checked_with_its_file(state: State, function: Function) -> bool:
     if function.scope.module.is_entry or state.root.assumed_call is None or state.root.evidence:
         return False
+    return _depth_in_other_files(state) >= limits.UNCALLED_DEPTH
+
+
+def _depth_in_other_files(state: State) -> int:
     frame, depth = state.frame, 0
     while frame.caller is not None:
         frame, depth = frame.caller, depth + (not frame.scope.module.is_entry)
-    return depth >= limits.UNCALLED_DEPTH
+    return depth
 
 
 def _starts_program_again(state: State, function: Function) -> bool:

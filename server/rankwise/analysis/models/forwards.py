@@ -24,9 +24,10 @@ from rankwise.analysis.domain.values import (
 from rankwise.analysis.facts import Forward
 from rankwise.analysis.interpreter import attributes, calls
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, wrappers
+from rankwise.analysis.models import collectives, networks, wrappers
 from rankwise.analysis.summaries.call_graph import node_of
 from rankwise.analysis.summaries.effects import Effect
+from rankwise.analysis.summaries.mentions import mentions_of
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Trait
 
@@ -45,7 +46,8 @@ def has_buffers(value: Value, seen: set[AbstractObject] | None = None) -> bool |
             continue
         is_transparent = obj.type in (types.MODULE, LIST, TUPLE, DICT) and obj.certain
         if type(obj) is Instance:
-            is_transparent = not obj.cls.is_open and not obj.is_dynamic
+            # Where its layers were seen being made, what else was set on it by name is among its contents.
+            is_transparent = not obj.cls.is_open and (not obj.is_dynamic or networks.has_layers(obj))
         elif obj.type == types.MODULE:
             is_transparent = obj.made is not None and obj.made.name.startswith("torch.nn.")
         if not is_transparent:
@@ -75,11 +77,27 @@ def forward(state: State, model: Value, arguments: Arguments, node: ast.expr) ->
             taint = inside
     if tracked is not None:
         taint = taint | Taint(forwards=(tracked,))
+        if not taint.may_differ and _is_training_pass(state, tracked):
+            taint = taint._replace(local=state.origin("this rank's batch", node))
     result = unknown(taint._replace(length=None, uneven=None) if taint.length or taint.uneven else taint)
     is_ragged = any(obj.traits & Trait.RAGGED for value in inputs for obj in objects(value))
     if is_ragged and any(obj.traits & Trait.PER_TOKEN for obj in bare):
         result.traits = Trait.RAGGED | Trait.PER_TOKEN
     return result
+
+
+def _is_training_pass(state: State, forward: Forward) -> bool:
+    """Wherever its input came from, each rank trains on its own. A validation set may be the same on all."""
+    is_parallel = any(obj.type != types.DATA_PARALLEL and wrappers.is_wrapper(obj) for obj in objects(forward.model))
+    functions = (state.frame.function, *(function for _, _, function in forward.site.callers()))
+    used = [mentions_of(each.node).attributes for each in functions if each]
+    is_evaluating = any("eval" in each and "backward" not in each for each in used)
+    return (
+        is_parallel
+        and not state.unit.is_script
+        and not is_evaluating
+        and any("backward" in each or "accumulate" in each for each in used)
+    )
 
 
 def _may_matter(state: State, forward: Function, model: AbstractObject, inputs: list[Value]) -> bool:

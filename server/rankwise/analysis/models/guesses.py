@@ -6,9 +6,12 @@ import ast
 from functools import cache
 
 from rankwise.analysis import heuristics
+from rankwise.analysis.domain import join
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
-from rankwise.analysis.domain.values import AbstractObject, Function, Parameter, Value
+from rankwise.analysis.domain.unions import sequence
+from rankwise.analysis.domain.values import TUPLE, AbstractObject, Function, Parameter, Value, unknown
 from rankwise.analysis.facts import DistributedEvidence
+from rankwise.analysis.interpreter import syntax
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models import distributed
 from rankwise.analysis.summaries.call_graph import node_of
@@ -37,6 +40,25 @@ def taint_by_name(name: str) -> Taint:
     topics |= Topic.PARALLELISM if heuristics.may_tell_parallelism(name) else 0
     doubt = heuristics.may_be_rank(name)
     return Taint(doubt=doubt, topics=topics) if doubt or topics else CLEAN
+
+
+def result(state: State, target: ast.expr, value: Value) -> Value:
+    """What unseen code returns goes by the names that take it, as in `rank, world_size = get_dist_info()`."""
+    if not isinstance(target, ast.Tuple) or not join.is_plain(value) or value.taint.local or value.taint.ranked:
+        return value
+    names = [syntax.last_name(each).lower() for each in target.elts]
+    meanings = [heuristics.MEANINGS.get(name) for name in names]
+    if Meaning.WORLD_SIZE in meanings and "rank" in names:
+        meanings[names.index("rank")] = Meaning.RANK
+    if not {Meaning.RANK, Meaning.LOCAL_RANK} & set(meanings) or "" in names:
+        return value
+    return sequence(
+        TUPLE,
+        tuple(
+            distributed.value_of(state, each, target, is_guess=True) if each else unknown(value.taint)
+            for each in meanings
+        ),
+    )
 
 
 def argument(state: State, function: Function, parameter: ast.arg) -> Value:

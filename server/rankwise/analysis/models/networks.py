@@ -53,6 +53,10 @@ def _note_change(state: State, model: AbstractObject, node: ast.AST) -> None:
         model.changed = None if covered & RANKS == RANKS else earlier or site
 
 
+def has_layers(model: AbstractObject) -> bool:
+    return model.store is not None and any(objects(value, types.MODULE) for value in model.store.values.values())
+
+
 def is_frozen(model: AbstractObject) -> bool:
     return model.traits & (Trait.FROZEN | Trait.THAWED) == Trait.FROZEN
 

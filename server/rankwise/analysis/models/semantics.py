@@ -44,6 +44,7 @@ should_follow = following.should_follow
 result_of = following.result_of
 not_followed = following.not_followed
 unseen = guesses.named
+named_result = guesses.result
 unseen_argument = guesses.argument
 type_of_class = index.type_of_class
 unwrapped = wrappers.unwrapped
@@ -96,6 +97,8 @@ def calls_as_one(callee: GuardedUnion) -> bool:
 def call(state: State, callee: Value, arguments: Arguments, node: ast.expr) -> Value:
     if type(callee) is External:
         found = (callee.name, callee.spec) if callee.spec is not None else index.function(callee.name)
+        if found is None and "sampler" in arguments.keywords and heuristics.is_loader_class(callee.name):
+            found = index.function(types.LOADER)
         if found is not None:
             return library_calls.call(state, *found, callee.receiver, arguments, node)
     elif type(callee) is GuardedUnion or (isinstance(callee, AbstractObject) and callee.is_a(types.MODULE)):

@@ -36,6 +36,8 @@ def traits_through(owner: AbstractObject, name: object) -> Trait:
     """What an attribute, an item or a method's result keeps of its owner's shape."""
     if owner.taint.local and (name in pytorch.SELECTIONS or (name == "where" and is_mask(owner))):
         return Trait.UNEVEN_ROWS
+    if name == "bool" and owner.taint.local and not owner.traits & Trait.RAGGED:
+        return owner.traits & _SHAPED | Trait.MASK
     traits = owner.traits
     if not traits:
         return traits

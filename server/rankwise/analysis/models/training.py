@@ -9,12 +9,23 @@ from rankwise.analysis import heuristics
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.conditions import on_lanes
 from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.unions import is_surely, objects, sequence, taint_of
-from rankwise.analysis.domain.values import NONE, TUPLE, AbstractObject, Argument, Instance, Value, Wrapper, unknown
+from rankwise.analysis.domain.unions import atoms, is_surely, objects, sequence, taint_of
+from rankwise.analysis.domain.values import (
+    NONE,
+    TUPLE,
+    AbstractObject,
+    Argument,
+    Bound,
+    Function,
+    Instance,
+    Value,
+    Wrapper,
+    unknown,
+)
 from rankwise.analysis.facts import Backward, DistributedEvidence, LibraryCall, PartialState
 from rankwise.analysis.interpreter import attributes, syntax
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, data, distributed, networks, randomness, wrappers
+from rankwise.analysis.models import collectives, data, distributed, networks, randomness, unknown_calls, wrappers
 from rankwise.analysis.models.registry import add_traits, handles, new_object
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -76,14 +87,17 @@ def _prepared(state: State, made: LibraryCall, argument: Argument, kind: str) ->
 
     def wrapped(atom: Value) -> Value:
         # accelerate leaves a model alone if it has nothing to train.
-        if not isinstance(atom, AbstractObject) or networks.is_frozen(atom) or wrappers.is_wrapper(atom):
+        if not isinstance(atom, AbstractObject) or wrappers.is_wrapper(atom) or atom.traits & Trait.PREPARED:
+            return atom
+        if networks.is_frozen(atom):
+            add_traits(state, atom, Trait.PREPARED)  # And it does not prepare an object twice.
             return atom
         if (
             type(atom) is Instance
             and not atom.is_dynamic
             and not atom.cls.is_open
             and not attributes.find(atom.cls, "forward")
-            and not _has_layers(atom)
+            and not networks.has_layers(atom)
         ):
             return atom
         wrapper = wrappers.wrap(state, made, atom, types.FSDP if is_fsdp else types.DDP, traits)
@@ -92,10 +106,6 @@ def _prepared(state: State, made: LibraryCall, argument: Argument, kind: str) ->
 
     several = join.mapped(value, state.live & RANKS, wrapped) if state.live & RANKS else value
     return state.narrow(join.choice(on_lanes(RANKS), several, value))
-
-
-def _has_layers(model: AbstractObject) -> bool:
-    return model.store is not None and any(objects(value, types.MODULE) for value in model.store.values.values())
 
 
 @handles(Role.BACKWARD)
@@ -154,6 +164,14 @@ def _check_replicas(state: State, made: LibraryCall, through: list[AbstractObjec
         is_shared = any(each.kind == "opaque" or each.operation not in _LEAVE_WEIGHTS for each in since)
         if site.ranks and not site.loops and not is_shared:
             state.facts.partial_state.append(PartialState(made.site, "", site.ranks, "changed", site))
+
+
+@handles(Role.STEP)
+def _step(state: State, made: LibraryCall) -> None:
+    """An optimiser such as L-BFGS calls its closure as often as it likes."""
+    for closure in atoms(made.first):
+        if isinstance(closure, Function | Bound) and isinstance(made.site.node, ast.expr):
+            unknown_calls.run_unseen(state, closure, made.site.node)
 
 
 @handles(Role.PAD)

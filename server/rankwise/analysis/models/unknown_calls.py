@@ -195,11 +195,13 @@ def _hand_over(state: State, value: Value, name: str, is_foreign: bool, node: as
 def run_unseen(state: State, callback: Value, node: ast.expr) -> Value:
     """Runs a function that was given to unseen code: now, since later the names that it uses may mean other things."""
     made = decisions.decide_on(state, unknown(DOUBT), node, node)
-    since, recorded = len(state.exits), len(state.facts.collectives)
+    since, recorded, group = len(state.exits), len(state.facts.collectives), state.world.values.get("group")
     result = branches.choose(
         state, made, lambda: calls.call(state, callback, Arguments(spread=parameters.UNSEEN), node), lambda: NONE
     )
     for collective in state.facts.collectives[recorded:]:
         collective.kind = "opaque"  # When and where it runs is up to the unseen code.
     state.drop_exits(since, "quit")
+    if group is not None:
+        state.memory.write(state.world, "group", group)  # What ends the group, as at exit, has not run yet.
     return result

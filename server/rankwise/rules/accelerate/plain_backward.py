@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, LibraryCall, Site
-from rankwise.analysis.queries import Const, is_prepared, is_surely, is_wrapper, mentions_in, objects
+from rankwise.analysis.queries import Const, can_both_run, is_prepared, is_surely, is_wrapper, mentions_in, objects
 from rankwise.fixes.expressions import use_accelerator_backward
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -21,7 +21,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             obj
             for forward in backward.forwards
             for obj in objects(forward.model)
-            if is_wrapper(obj) and is_prepared(obj)
+            if is_wrapper(obj) and is_prepared(obj) and obj.made and can_both_run(obj.made.site, site)
         ]
         if backward.call.name != "*.backward" or not any(
             each.made and each.made.name.startswith(types.ACCELERATOR) for each in wrappers

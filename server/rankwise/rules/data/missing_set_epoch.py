@@ -14,7 +14,10 @@ from rankwise.analysis.queries import (
     Region,
     Value,
     atoms,
+    heuristics,
     is_surely,
+    last_name,
+    mentions_in,
     objects,
     setting,
     taint_of,
@@ -33,6 +36,10 @@ from rankwise.rules.safety.code import Code, code_of
 from rankwise.rules.safety.spelling import proven
 from rankwise.rules.safety.verdicts import judged
 
+_MESSAGE = (
+    "The `DistributedSampler` is never told the epoch, so every epoch has the same order and each rank the same "
+    "samples. Call `set_epoch(epoch)` before each pass."
+)
 _TAKE_ITEMS = ("list", "tuple", "iter", "zip", "enumerate", "tqdm", "islice", "fromiter")
 
 
@@ -41,6 +48,7 @@ def check(facts: Facts) -> Iterator[Finding]:
     # A call on something unknown may be the one that is looked for.
     if any(not obj.type and type(obj) is not Instance for obj in told):
         return
+    yield from _read_by_hand(facts)
     for iteration, epochs, trains, evaluates in passes(facts):
         loader = iteration.loader
         if epochs is None or evaluates or loader.traits & Trait.PREPARED or loader in facts.escaped:
@@ -52,20 +60,49 @@ def check(facts: Facts) -> Iterator[Finding]:
             if sampler.store is not None and "epoch" in sampler.store.values:
                 continue
             is_remade = epochs in made.site.regions
-            if is_surely(made.value("shuffle") or Const(True), True) and not (
+            shuffle = made.value("shuffle") or Const(True)
+            if (is_surely(shuffle, True) or (trains and not is_surely(shuffle, False))) and not (
                 is_remade and ("seed" in made.named or not trains)
             ):
                 yield finding(
                     "missing-set-epoch",
                     iteration.site,
-                    "The `DistributedSampler` is never told the epoch, so every epoch has the same order and each rank "
-                    "the same samples. Call `set_epoch(epoch)` before each pass.",
+                    _MESSAGE,
                     related=[
                         here("the sampler is made here", made.site),
                         Related("the epochs", epochs.source, span_of(epochs.source, epochs.node)),
                     ],
                     fixes=[None if is_remade else _fix(facts, iteration, epochs, sampler)],
                 )
+
+
+def _read_by_hand(facts: Facts) -> Iterator[Finding]:
+    """No `for` goes over the loader, as with `next(batches)`, but the program trains in epochs and never tells any."""
+    looped = {each.loader for each in facts.iterations}
+    for call in facts.calls[Role.LOADER]:
+        loader = call.result
+        if not isinstance(loader, AbstractObject) or loader in looped or loader in facts.escaped or loader.wrapper:
+            continue
+        steps = (each.site for each in facts.backwards if each.site.root is call.site.root)
+        epochs = next((each.loops[-1] for each in steps if len(each.loops) > 1), None)
+        used = (each.attributes for module in facts.modules.values() for each in mentions_in(module.source))
+        if (
+            epochs is None
+            or heuristics.is_held_out(last_name(call.node("dataset")))
+            or any("set_epoch" in each for each in used)
+        ):
+            continue
+        for sampler in objects(call.value("sampler"), types.DISTRIBUTED_SAMPLER):
+            made = sampler.made
+            is_plain = made and type(sampler) is not Instance and sampler not in facts.escaped and not made.site.loops
+            if (
+                made
+                and is_plain
+                and made.site.sure_ranks == RANKS
+                and is_surely(made.value("shuffle") or Const(True), True)
+            ):
+                related = Related("the epochs", epochs.source, span_of(epochs.source, epochs.node))
+                yield finding("missing-set-epoch", made.site, _MESSAGE, related=[related])
 
 
 def _fix(facts: Facts, iteration: Iteration, epochs: Region, sampler: AbstractObject) -> Fix | None:

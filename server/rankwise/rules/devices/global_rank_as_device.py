@@ -28,8 +28,8 @@ def check(facts: Facts) -> Iterator[Finding]:
         ):
             continue
         # Later uses of the same number follow from the first.
-        if (site.root, origin.node) not in reported:
-            reported.add((site.root, origin.node))
+        if (site.unit, origin.node) not in reported:
+            reported.add((site.unit, origin.node))
             yield finding(
                 "global-rank-as-device",
                 site,

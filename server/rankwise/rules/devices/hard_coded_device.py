@@ -16,7 +16,7 @@ from rankwise.rules.reporting import finding, here, weight
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    for use in facts.devices:
+    for use in () if facts.is_test else facts.devices:
         site, severity = use.site, weight(use.site)
         numbers = [atom for atom in atoms(use.device) if not is_surely(atom, None)]
         if severity is None or site.sure_ranks != RANKS or site.unit.picks_devices or _may_be_single(site):

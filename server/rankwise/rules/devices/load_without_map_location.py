@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.queries import NONE, RANKS, can_both_run, is_surely, last_name, taint_of
+from rankwise.analysis.queries import NONE, RANKS, can_both_run, is_surely, last_name, mentions_around, taint_of
 from rankwise.fixes.arguments import set_keyword
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
@@ -19,7 +19,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         site, severity = load.site, weight(load.site)
         if (
             "mmap" in load.named
-            or load not in restored
+            or not (load in restored or _is_restored_beside(facts, load))
             or severity is None
             or site.sure_ranks != RANKS
             or site.unit.picks_devices
@@ -45,6 +45,14 @@ def check(facts: Facts) -> Iterator[Finding]:
                     else None
                 ],
             )
+
+
+def _is_restored_beside(facts: Facts, load: LibraryCall) -> bool:
+    """It is the one load of a function that restores weights, whatever it does to them on the way."""
+    is_alone = sum(each.site.frame is load.site.frame for each in facts.calls[Role.LOAD]) == 1
+    return (
+        is_alone and load.site.frame.function is not None and "load_state_dict" in mentions_around(load.site).attributes
+    )
 
 
 def _has_alternative(facts: Facts, load: LibraryCall) -> bool:

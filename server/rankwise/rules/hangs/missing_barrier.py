@@ -1,10 +1,25 @@
 """Ranks use a path that another is still writing."""
 
 import ast
+import operator
 from collections.abc import Iterator
+from functools import partial
 
 from rankwise.analysis.facts import DistributedEvidence, Facts, FileAccess, Site
-from rankwise.analysis.queries import MAIN, RANKS, Topic, can_both_run, is_inside, matching, only, taint_of
+from rankwise.analysis.queries import (
+    MAIN,
+    RANKS,
+    Topic,
+    Value,
+    atoms,
+    can_both_run,
+    is_inside,
+    is_possible,
+    matching,
+    only,
+    taint_of,
+    where,
+)
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.statements import insert_before, outer_statement
 from rankwise.libraries.vocabulary import Trait
@@ -60,7 +75,13 @@ def _races(write: FileAccess, use: FileAccess) -> bool:
         return False
     # After a write, only reading it is a race; a folder that is created or deleted races with anything inside it.
     matters = {"write": use.action == "read", "create": use.action == "write", "delete": True}[write.action]
-    return matters and any(is_inside(written, path) for written in write.paths[-1:] for path in use.paths)
+    written = (each for whole in write.paths[-1:] for each in _possible(whole, use.site))
+    return matters and any(is_inside(each, path) for each in written for path in use.paths)
+
+
+def _possible(path: Value, site: Site) -> list[Value]:
+    """A path that a test has chosen, and those of its choices that go with reaching the site."""
+    return [path, *(each for each in atoms(path) if is_possible(site, where(path, partial(operator.is_, each))))]
 
 
 def _also_creates(access: FileAccess, write: FileAccess, use: FileAccess) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rankwise.analysis.facts import Facts, FileAccess, Site
-from rankwise.analysis.queries import LOCAL_MAIN, Topic, constants
+from rankwise.analysis.queries import LOCAL_MAIN, Topic, constants, taint_of
 from rankwise.fixes.arguments import set_keyword
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.naming import last_part, put_rank_in_name
@@ -33,7 +33,11 @@ def check(facts: Facts) -> Iterator[Finding]:
             continue
         site, fault = access.site, _FAULTS[access.action]
         if any("a" in str(mode) for mode in constants(access.call.value("mode")) if access.call.spec.role is Role.OPEN):
-            severity, fault = "hint", "appends to this same file, so its lines are repeated and may mix"
+            fault = "appends to this same file, so its lines are repeated and may mix"
+            # A line that says which rank wrote it is meant to come from all of them.
+            severity = (
+                "hint" if any(taint_of(each).ranked or taint_of(each).doubt for each in access.contents) else severity
+            )
         if access.action == "create" and _is_rare(site):
             severity, fault = "hint", "may create this same path, and all but the first would raise FileExistsError"
         share = own_share(access) if access.action == "write" and site.sure_ranks != LOCAL_MAIN else None

@@ -17,7 +17,7 @@ from rankwise.analysis.queries import (
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries import frameworks, types
-from rankwise.libraries.vocabulary import Strategies
+from rankwise.libraries.vocabulary import Role, Strategies
 from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.guard_fix import guard_write
 from rankwise.rules.guarding import repeated_writes
@@ -82,7 +82,8 @@ def _severity(facts: Facts, wrapper: AbstractObject) -> Severity:
     """`prepare` uses DDP unless it is launched with DeepSpeed or FSDP, whose wrappers pass attributes on."""
     if not is_prepared(wrapper):
         return "error" if wrapper in facts.wrappers else "warning"  # Only a test of the program says that it is one.
-    if heuristics.is_sharded_script(facts.entry.path.stem):
+    has_mesh = any("parallelism_config" in each.named for each in facts.calls[Role.ACCELERATOR])
+    if has_mesh or heuristics.is_sharded_script(facts.entry.path.stem):
         return "hint"
     return "warning" if facts.strategies and all(each.name != "ddp" for each in facts.strategies) else "error"
 

@@ -1,0 +1,371 @@
+"""Shapes of code that real projects have, each with the verdict that it should get."""
+
+import pytest
+
+from tests.rules.checking import check
+from tests.rules.openings import with_accelerator, with_ddp, with_group, with_imports, with_prepared, with_transformers
+
+
+def test_a_guarded_collective_is_found_however_often_its_function_is_called():
+    with_group("""
+        def collect():
+            for item in dataset:
+                if rank == 0:
+                    dist.all_gather_object([], item)  # expect: rank-guarded-collective
+                dist.all_reduce(torch.ones(1))
+        for _ in range(args.epochs):
+            collect()
+            dist.all_gather_object([], 1)
+        collect()
+    """)
+
+
+def test_rank_0_leaves_a_loop_though_some_launcher_gives_every_process_that_number():
+    with_group("""
+        index = rank if args.launcher == "torchrun" else 0
+        for epoch in range(args.epochs):
+            if index == 0:
+                if args.patience < epoch:
+                    break  # expect: rank-guarded-collective
+            dist.barrier()
+    """)
+
+
+def test_the_closure_of_an_optimiser_may_communicate():
+    with_ddp("""
+        signal = torch.zeros(1)
+        def closure():
+            dist.broadcast(signal, src=0)
+        if rank == 0:
+            optimizer.step(closure)
+        else:
+            dist.broadcast(signal, src=0)
+    """)
+
+
+def test_a_main_block_with_an_accelerator_also_runs_in_one_process():
+    with_imports("""
+        from accelerate import Accelerator
+        def main():
+            model = Accelerator().prepare(nn.Linear(2, 2))
+            print(model.module.weight)  # expect: module-on-unwrapped
+        if __name__ == "__main__":
+            main()
+    """)
+
+
+def test_the_command_that_exports_is_not_the_one_that_trains():
+    checks = "".join(f"    if args.a{n} and args.b{n} or args.c{n}:\n        raise ValueError()\n" for n in range(60))
+    with_imports(f"""
+def export():
+{checks}
+    torch.save({{}}, "merged.pt")
+if args.command == "train":
+    dist.init_process_group("nccl")
+    torch.save({{}}, "last.pt")  # expect: write-on-every-rank
+elif args.command == "export":
+    export()
+""")
+
+
+@pytest.mark.parametrize(("start", "mark"), [("", ""), ("dist.init_process_group()", "# expect: write-on-every-rank")])
+def test_a_script_for_jax(start, mark):
+    checked = with_imports(f"""
+        import jax
+        {start}
+        print(os.environ.get("LOCAL_RANK"))
+        np.save("weights.npy", [1])  {mark}
+    """)
+    assert len(checked.findings) == bool(start)
+
+
+@pytest.mark.parametrize(
+    ("layer", "mark"), [("nn.Linear(2, 2)", ""), ("nn.BatchNorm1d(2)", "# expect: rank-guarded-forward")]
+)
+def test_layers_that_are_set_by_name(layer, mark):
+    with_group(f"""
+        class Model(nn.Module):
+            def __init__(self, names):
+                super().__init__()
+                self.head = nn.Linear(2, 2)
+                for name in names:
+                    setattr(self, name, {layer})
+            def forward(self, x):
+                return self.head(x)
+        model = DDP(Model(args.names))
+        if rank == 0:
+            model(torch.ones(2))  {mark}
+    """)
+
+
+def test_a_method_that_wraps_comes_before_the_others_also_in_a_subclass():
+    check(
+        """
+        from base import Runner
+        class Captioner(Runner):
+            def __init__(self, model):
+                self.model = model
+            def caption(self, images):
+                return self.model.generate(images)  # expect: wrapped-attribute
+        """,
+        base="""
+        from torch.nn.parallel import DistributedDataParallel
+        class Runner:
+            def init_distributed(self):
+                self.model = DistributedDataParallel(self.model)
+        """,
+    )
+
+
+def test_an_object_of_one_of_several_asserted_classes():
+    with_prepared("""
+        class Plain:
+            def loss(self, net):
+                return net.config  # expect: wrapped-attribute
+        class Other:
+            def loss(self, net):
+                return 0
+        method = load_data("method")
+        assert isinstance(method, (Plain, Other))
+        method.loss(model)
+    """)
+
+
+def test_a_training_pass_is_each_ranks_own_wherever_its_batch_came_from():
+    check("""
+        import torch
+        from accelerate import Accelerator
+        class Learner:
+            def __init__(self, model):
+                self.accelerator = Accelerator()
+                self.model = self.accelerator.prepare(model)
+            def fit(self, batches):
+                for batch in batches:
+                    loss = self.model(batch)
+                    self.accelerator.backward(loss)
+                    if loss < 0.1:
+                        break  # expect: rank-local-branch
+            def validate(self, batches):
+                self.model.eval()
+                for batch in batches:
+                    if self.model(batch) < 0.1:
+                        break
+                    self.accelerator.wait_for_everyone()
+    """)
+
+
+def test_rows_that_a_converted_mask_selects():
+    with_prepared("""
+        for x, keep in eval_loader:
+            accelerator.gather(x[keep.bool()])  # expect: collective-shape-mismatch, gather-duplicates-samples
+    """)
+
+
+def test_weights_that_are_converted_keep_their_prefix():
+    with_ddp("""
+        weights = {name: each.half() for name, each in model.state_dict().items()}  # expect: wrapped-state-dict
+        if rank == 0:
+            torch.save(weights, "half.pt")
+    """)
+
+
+def test_a_checkpoint_that_is_filtered_into_the_models_own():
+    with_group("""
+        def restore(net):
+            saved = torch.load("pretrained.pt")  # expect: load-without-map-location
+            own = net.state_dict()
+            own.update({name: each for name, each in saved.items() if name in own})
+            net.load_state_dict(own)
+        restore(Net())
+    """)
+
+
+def test_the_rank_that_unseen_code_returns_beside_the_worlds_size():
+    with_group("""
+        from mmcv.runner import get_dist_info
+        rank, world_size = get_dist_info()
+        if rank == 0:
+            dist.barrier()  # expect: rank-guarded-collective
+    """)
+
+
+def test_a_callback_from_another_file_in_a_script_for_several_ranks():
+    with_transformers(
+        """
+        from callbacks import Copy
+        device = int(os.environ["LOCAL_RANK"])
+        Trainer(model, TrainingArguments("out"), callbacks=[Copy]).train()
+        """,
+        callbacks="""
+        import shutil
+        from transformers import TrainerCallback
+        class Copy(TrainerCallback):
+            def on_save(self, args, state, control, **kwargs):
+                shutil.copy("out/adapter.bin", "out/model.bin")  # expect: write-on-every-rank warning
+        """,
+    )
+
+
+def test_lines_that_every_rank_appends():
+    with_group("""
+        with open("losses.csv", "a") as file:  # expect: write-on-every-rank warning
+            file.write(args.name)
+        with open("ranks.log", "a") as file:  # expect: write-on-every-rank hint
+            file.write(f"{rank} is up")
+    """)
+
+
+@pytest.mark.parametrize(("caught", "mark"), [("OSError", ""), ("RuntimeError", "# expect: write-on-every-rank")])
+def test_only_a_handler_for_it_settles_a_race_to_delete(caught, mark):
+    with_group(f"""
+        try:
+            os.remove("latest.pt")  {mark}
+        except {caught}:
+            pass
+    """)
+
+
+def test_a_finding_in_a_helper_names_its_other_calls():
+    with_accelerator("""
+        def keep(name):
+            torch.save({}, "state.pt")  # expect: write-on-every-rank
+        keep("step")
+        keep("epoch")
+    """).points_to('keep("step")', 'keep("epoch")')
+
+
+def test_what_runs_at_exit_has_not_ended_the_group():
+    with_group("""
+        import atexit
+        def clean_up():
+            dist.destroy_process_group()
+        atexit.register(clean_up)
+        dist.barrier()
+    """)
+
+
+def test_a_flag_that_says_which_rank_has_an_attribute():
+    check("""
+        from accelerate import Accelerator
+        class Trainer:
+            def __init__(self):
+                self.accelerator = Accelerator()
+                self.has_average = False
+                if self.accelerator.is_main_process:
+                    self.start_average()
+            def start_average(self):
+                self.average, self.has_average = [], True
+            def last(self):
+                self.accelerator.wait_for_everyone()
+                return self.average if self.has_average else None
+    """)
+
+
+def test_plain_backward_where_the_accelerator_is_not_used():
+    with_accelerator("""
+        class Trainer:
+            def __init__(self):
+                self.model = accelerator.prepare(model) if args.use_accelerate else model
+            def step(self, batch):
+                loss = self.model(batch)
+                if args.use_accelerate:
+                    accelerator.backward(loss)
+                else:
+                    loss.backward()
+                optimizer.step()
+        Trainer().step(dataset)
+    """)
+
+
+def test_a_barrier_only_in_the_passes_that_every_rank_makes():
+    with_group("""
+        shared_passes = len(dataset) // world_size
+        for index, case in enumerate(dataset[rank::world_size]):
+            if index < shared_passes:
+                dist.barrier()
+    """)
+
+
+def test_a_test_speaks_only_for_its_own_file():
+    check(
+        """
+        import torch
+        def load(net):
+            net.load_state_dict(torch.load("weights.pt"))
+        """,
+        **{
+            "tests/test_loading.py": """
+            import torch, torch.distributed as dist
+            from train import load
+            def test_load():
+                dist.init_process_group("gloo")
+                load(torch.nn.Linear(2, 2).to("cuda:0"))
+                if dist.get_rank() == 0:
+                    dist.barrier()  # expect: rank-guarded-collective
+            """
+        },
+    )
+
+
+def test_a_possible_exit_of_rank_0_does_not_unpair_later_branches():
+    with_group(
+        """
+        for epoch in range(args.epochs):
+            if rank == 0 and args.stop_early:
+                break  # expect: rank-guarded-collective
+            if rank == 0:
+                dist.gather_object(epoch, [None] * world_size)
+            else:
+                dist.gather_object(epoch)
+    """,
+        anywhere=["rank-guarded-collective"],
+    )
+
+
+def test_the_option_that_a_helper_starts_the_group_with_is_the_rank():
+    with_imports("""
+        def start(index):
+            dist.init_process_group("nccl", rank=index, world_size=args.gpus)
+        def train(index):
+            start(index)
+            if index == 0:
+                dist.barrier()  # expect: rank-guarded-collective
+        train(args.index)
+    """)
+
+
+def test_a_race_for_one_of_two_paths():
+    with_group("""
+        adapters = Path(args.out) / "adapters"
+        folder = adapters if args.lora else Path(args.out) / "model"
+        if rank == 0:
+            torch.save({}, folder)
+        if args.lora:
+            torch.load(adapters, map_location="cpu")  # expect: missing-barrier
+    """)
+
+
+@pytest.mark.parametrize("loader", ["DataLoader", "GraphDataLoader"])
+def test_a_training_sampler_whose_shuffling_is_an_option(loader):
+    with_ddp(f"""
+        from graphs import GraphDataLoader
+        batches = {loader}(dataset, sampler=DistributedSampler(dataset, shuffle=args.shuffle))
+        for epoch in range(args.epochs):
+            for batch in batches:  # expect: missing-set-epoch
+                model(batch).backward()
+    """)
+
+
+@pytest.mark.parametrize(
+    ("telling", "mark"), [("pass", "# expect: missing-set-epoch"), ("sampler.set_epoch(epoch)", "")]
+)
+def test_a_loader_that_is_read_with_next(telling, mark):
+    with_ddp(f"""
+        sampler = DistributedSampler(dataset)  {mark}
+        shuffled = DataLoader(dataset, sampler=sampler)
+        for epoch in range(args.epochs):
+            {telling}
+            batches = iter(shuffled)
+            for step in range(len(shuffled)):
+                model(next(batches)).backward()
+    """)

@@ -41,9 +41,10 @@ function suspects({ suspects, ranks }: Report) {
   return rows.length ? [fact(rows.length > 1 ? "Suspects" : "Suspect", html`${rows}${more}`)] : [];
 }
 
-function error({ ranks, first_rank }: Report) {
+function error({ ranks, first_rank, suspects }: Report) {
   const message = ranks.find(({ rank }) => rank === first_rank)?.error?.split("\n", 1)[0];
-  if (!message) return [];
+  // After a timeout, the error is that of a rank which only waited.
+  if (!message || !suspects.some((rank) => rank === first_rank)) return [];
   return [fact("Error", message.length > LONGEST_ERROR ? `${message.slice(0, LONGEST_ERROR)} …` : message)];
 }
 

@@ -9,9 +9,9 @@ from rankwise.runtime.diagnosis.failure import explain_failure
 from rankwise.runtime.diagnosis.hang import explain_hang
 from rankwise.runtime.protocol.frames import Frame
 from rankwise.runtime.protocol.sharing import Bulletin, Ruling
-from rankwise.runtime.protocol.snapshot import Evidence
+from rankwise.runtime.protocol.snapshot import Evidence, Raised, Snapshot
 from rankwise.runtime.sources.shared_folder import CALLS, NODES, SharedFolder
-from tests.explain.made_up import cancelled, torchrun, traceback
+from tests.explain.made_up import LOST, cancelled, torchrun, traceback, watchdog
 from tests.runtime.snapshots import ended, evidence, op, queued, waits, works
 
 HERE, THERE = (Frame("/home/me/train.py", 41, "log"),), (Frame("/home/me/train.py", 58, "main"),)
@@ -52,6 +52,13 @@ def test_one_of_the_first_release_gains_the_new_keys(explain, saved):
     assert explain(saved(old)).items() >= {"suspects": [1], "cause": "killed", "text": "No.\n"}.items()
 
 
+def test_a_log_corrects_the_first_release_on_the_watchdog_s_abort(explain, saved):
+    ranks = [{"rank": rank, "state": "exited", "exit_code": code} for rank, code in enumerate((-6, -15))]
+    old = {"verdict": "failure", "ranks": ranks, "findings": [], "first_rank": 0, "cause": None, "text": "Rank 0.\n"}
+    report = explain(saved(old), watchdog(0))
+    assert (report["cause"], report["suspects"]) == ("timeout", [1])
+
+
 def test_the_reports_of_two_nodes_prove_what_neither_could(explain, saved):
     ranks = [waits(rank, op("barrier" if rank < 2 else "all_reduce")) for rank in range(3)]
     nodes = [explain_hang(Evidence(tuple(part), 3), 60) for part in (ranks[:2], ranks[2:])]
@@ -87,6 +94,27 @@ def test_a_report_that_is_printed_in_the_log(explain):
     report = explain(f"step 1\n\n{DEADLOCK.text}{cancelled()}")
     assert (report["verdict"], report["suspects"]) == ("deadlock", [0])
     assert report["ranks"][0]["stack"] == [{"filename": "train.py", "row": 41, "function": "log"}]
+
+
+@pytest.mark.parametrize(
+    ("culprit", "cause"),
+    [
+        (ended(3, exit_code=-9), "killed"),
+        (ended(3, orderly=True), "peer-exited"),
+        (Snapshot(3, presence="lost", host="node2"), "node-lost"),
+    ],
+)
+def test_the_logs_of_a_watched_job_have_no_tracebacks_of_the_innocent(explain, culprit, cause):
+    others = (ended(rank, 1, Raised("RuntimeError", LOST), 1) for rank in range(3))
+    printed = explain_failure(evidence(*others, culprit)).text
+    notice = torchrun({0: 1}).partition("Traceback")[0]
+    elsewhere = f"{notice}rankwise: The whole job's report is printed on node2.\n"
+    report = explain(elsewhere, f"{notice}\n{printed}")
+    assert (report["suspects"], report["cause"], report["text"]) == ([3], cause, printed)
+    report = explain(elsewhere)
+    assert report["suspects"] == []
+    assert "printed on node2" in report["text"]
+    assert "that is its rank on its own node" in explain(notice)["text"]
 
 
 def test_a_shared_folder_with_and_without_its_verdict(explain, tmp_path):

@@ -18,7 +18,7 @@ from rankwise.runtime.protocol.collectives import Collective
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
 from rankwise.runtime.sources import dumps
 from rankwise.runtime.sources.logs.attempts import attempts_in
-from rankwise.runtime.sources.logs.events import Event, Launch, Log, Printed
+from rankwise.runtime.sources.logs.events import Event, Exit, Launch, Log, Printed
 from rankwise.runtime.sources.logs.facts import Facts
 from rankwise.runtime.sources.logs.ranks import as_postmortem
 from rankwise.runtime.sources.reports import SavedReport, read_printed
@@ -48,6 +48,8 @@ def explain(saved: Saved) -> dict[str, Any]:
             notes.insert(0, f"That is the watcher's verdict. The log adds: {fresh.text.splitlines()[0]}")
     elif fresh:
         data = _with_findings(fresh, known).as_json()
+        if data.get("first_rank") in facts.guessed - facts.raised.keys() - facts.timeouts.keys():
+            notes.insert(0, "torchrun's summary is missing, so that is its rank on its own node.")
         if spot := facts.spot_of(data.get("first_rank")):
             data["log"] = {"filename": spot.name and os.path.abspath(spot.name), "row": spot.row}
             notes.insert(0, f"In the log: {spot.name or 'line'}{':' if spot.name else ' '}{spot.row}")
@@ -74,7 +76,8 @@ def _as_text(text: str) -> str:
 
 def _read_logs(logs: Sequence[tuple[Path, Log]]) -> tuple[Facts, list[SavedReport], list[str]]:
     """Of each log's last attempt that went wrong: what it says, the reports printed in it, and notes on the others."""
-    facts, printed, notes = Facts(), [], []
+    nodes = sum(any(isinstance(each, Exit) and each.launcher is not None for each in log.events) for _, log in logs)
+    facts, printed, notes = Facts(nodes), [], []
     for path, log in logs:
         name = "" if path == STANDARD_INPUT else str(path)
         *earlier, last = attempts_in(log)
@@ -86,12 +89,13 @@ def _read_logs(logs: Sequence[tuple[Path, Log]]) -> tuple[Facts, list[SavedRepor
         shown = earlier if len(earlier) <= _ATTEMPTS_SHOWN else [earlier[0], *earlier[1 - _ATTEMPTS_SHOWN :]]
         notes += filter(None, (_earlier_attempt(log, events) for events in shown))
         notes += [f"{path} has too many errors, so only its first and its last were read."] if log.is_cut else []
+    notes += [] if printed else [log.pointer for _, log in logs if log.pointer]
     return facts, printed, list(dict.fromkeys(notes))[: 2 * _ATTEMPTS_SHOWN]
 
 
 def _still_held(printed: Printed, log: Log) -> bool:
     """What a stuck job had in its buffers is written when it is ended."""
-    return printed.text.startswith(("Deadlock", "Until")) or not log.went_on_after(printed)
+    return printed.text.startswith(("Deadlock", "Until", "Failure")) or not log.went_on_after(printed)
 
 
 def _earlier_attempt(log: Log, events: Sequence[Event]) -> str | None:
@@ -122,7 +126,8 @@ def _both(earlier: Snapshot | None, closer: Snapshot) -> Snapshot:
     if earlier is None:
         return closer
     joined = replace(closer, host=closer.host or earlier.host, pid=closer.pid or earlier.pid)
-    if closer.ending.raised or not earlier.ended:
+    knows_the_end = closer.ending.raised or (closer.presence in ("exited", "lost") and not earlier.ending.raised)
+    if knows_the_end or not earlier.ended:
         return joined
     raised, record = earlier.ending.raised, closer.look.record
     if raised and record and record.history and not record.pending:
@@ -150,6 +155,8 @@ def _report_that_stands(reports: list[SavedReport], fresh: Report | None, known:
         return report
     if len(fresh.standings) > len(report.evidence.snapshots) and not report.sees_every_rank:
         return None
+    if fresh.cause == TIMEOUT.name and report.verdict == "failure" and not report.data.get("cause"):
+        return None  # Version 0.1.0 took the watchdog's abort for a crash.
     is_final = report.verdict == "deadlock" or (report.verdict == "failure" and report.evidence.snapshots)
     was_only_ended = known.ended_by and not fresh.suspects and fresh.cause in (None, TIME_LIMIT.name)
     return report if is_final or (report.verdict != "ok" and (fresh.verdict != "failure" or was_only_ended)) else None

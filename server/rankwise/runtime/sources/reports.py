@@ -1,7 +1,8 @@
-"""Snapshots from Rankwise's own reports: a file of `--report` of any release, or a report on a hang in a job's log."""
+"""Snapshots from Rankwise's own reports: a file of `--report` of any release, or one that is printed in a job's log."""
 
 import itertools
 import re
+import signal
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -19,6 +20,8 @@ from rankwise.runtime.sources.unpickling import Unusable
 
 _ROW = re.compile(r"  ranks? ([\d,-]+) +(\S+)(?: #(\d{1,18}))?.*?(?:   (\S+):(\d{1,9}) in ([\w<>.]+).*)?$")
 _BY_THE_WATCHDOG = "DistBackendError: Watchdog caught collective operation timeout"
+_AFTERMATH = re.compile(r"  ranks? ([\d,-]+): (.*)")
+_LOST_PEER = Raised("DistNetworkError", "DistNetworkError: Connection closed by peer")
 _NOT_WAITING = ("working", "waiting", "exited", "does", "has", "its", "is", "perhaps")
 
 
@@ -82,12 +85,28 @@ def _snapshot(rank: Mapping[str, Any], report: Mapping[str, Any]) -> Snapshot:
 def read_printed(printed: Printed) -> SavedReport:
     """Its table has only the names of files."""
     table = list(itertools.takewhile(lambda line: line.startswith("  "), printed.rest))
-    snapshots = sorted({each.rank: each for each in _rows(table)}.values(), key=lambda snapshot: snapshot.rank)
+    found = _failed(printed) if printed.text.startswith("Failure") else _rows(table)
+    snapshots = sorted({each.rank: each for each in found}.values(), key=lambda snapshot: snapshot.rank)
     verdict = printed.text.partition(":")[0].lower()
     # The table of a timeout has no verdict of its own.
     data = {"verdict": verdict if verdict in get_args(Verdict) else "stall"}
     data["text"] = "\n".join([printed.text, *printed.rest, ""])
     return SavedReport(data, Evidence(tuple(snapshots), snapshots[-1].rank + 1 if snapshots else 0))
+
+
+def _failed(printed: Printed) -> Iterator[Snapshot]:
+    """The watcher has kept the other ranks' tracebacks out of the log, so only its own words show them innocent."""
+    for row in filter(None, map(_AFTERMATH.match, printed.rest)):
+        ending = Ending(_LOST_PEER, at=1) if row[2].startswith("follow-on") else Ending(exit_code=-signal.SIGTERM, at=2)
+        yield from (Snapshot(rank, presence="exited", ending=ending) for rank in numbers_in(row[1]))
+    named = [rank for ranks in re.findall(r"ranks? ([\d,-]+)", printed.text) for rank in numbers_in(ranks)]
+    fate = re.search(r"killed by (SIG[A-Z]+)|exited with code (\d{1,3})", printed.text)
+    code = None if fate is None else int(fate[2] or -getattr(signal.Signals, fate[1], signal.SIGTERM))
+    for rank in named:
+        if "has lost" in printed.text:
+            yield Snapshot(rank, presence="lost")
+        else:
+            yield Snapshot(rank, presence="exited", ending=Ending(None, code, "exited while" in printed.text, 0))
 
 
 def _rows(table: Sequence[str]) -> Iterator[Snapshot]:

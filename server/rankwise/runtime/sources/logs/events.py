@@ -59,7 +59,7 @@ class Late:
 
 @dataclass(eq=False)
 class Printed(Remark):
-    """`rankwise run` has printed a report on a hang."""
+    """`rankwise run` has printed a report. One that has a traceback is read as that."""
 
     rest: list[str] = field(default_factory=list)
 
@@ -77,6 +77,8 @@ class Log:
     rows: int = 0
     steps: int = 0
     """How many lines show progress, as a step's number or a loss does. Counted from the first event on."""
+    pointer: str | None = None
+    """What `rankwise run` has said of where the report is, on a node that did not print it."""
     is_cut: bool = False
     """It had too many events, and some from its middle were dropped."""
 

@@ -13,8 +13,11 @@ _SMALLEST_NODE = 2
 class Exits:
     """Those of one file."""
 
-    def __init__(self, exits: Sequence[Exit], writers: Iterable[Writer]) -> None:
-        """`writers` are those of the file's other events."""
+    def __init__(self, exits: Sequence[Exit], writers: Iterable[Writer], is_alone: bool) -> None:
+        """`writers` are those of the file's other events. `is_alone`: nothing else shows a second node."""
+        self._is_alone = is_alone and len({each.writer.node for each in exits if each.launcher is not None}) <= 1
+        self.is_guessed = False
+        """A local rank has been taken for the rank."""
         writers = set(writers)
         has_launcher = any(each.local_rank is not None or each.is_launcher_s_doing for each in exits)
         self.tasks_are_ranks = not has_launcher and all(
@@ -46,7 +49,8 @@ class Exits:
         closed = {each.pid for each in exits if each.is_launcher_s_doing}
         firsts = {(each.rank or 0) - (each.local_rank or 0) for each in listed.values()}
         notices = [each for each in exits if each.launcher is not None]
-        if not listed and len(notices) == 1 and min(ranks_seen, default=0) < _SMALLEST_NODE:
+        if not listed and len(notices) == 1 and min(ranks_seen, default=0) < _SMALLEST_NODE and self._is_alone:
+            self.is_guessed = True
             firsts = {0}  # Its summary has been cut off, and nothing shows a node before it.
         first = min(firsts) if len(firsts) == 1 and len(notices) <= 1 else None
         local_ranks = _local_ranks(exits) if first is not None else {}

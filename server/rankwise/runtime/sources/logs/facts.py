@@ -35,6 +35,10 @@ class Spot:
 
 @dataclass
 class Facts:
+    nodes: int = 1
+    """How many of the files have a launcher's lines."""
+    guessed: set[int] = field(default_factory=set)
+    """Ranks whose exit is known only by their local rank."""
     raised: dict[int, tuple[Raised, Spot]] = field(default_factory=dict)
     timeouts: dict[int, tuple[Timeout, Spot]] = field(default_factory=dict)
     exits: dict[int, tuple[Exit, Spot]] = field(default_factory=dict)
@@ -58,8 +62,9 @@ class Facts:
         self.seen |= log.ranks or ({own_rank} if own_rank is not None else set())
         self.stated_size = max(self.stated_size, log.world_size)
         self.endings += [(each.text, Spot(name, each.row)) for each in events if isinstance(each, Cancelled)]
-        events = _before_the_end(events)
-        exits = Exits([each for each in events if isinstance(each, Exit)], (each.writer for each in events))
+        events, is_alone = _before_the_end(events), self.nodes <= 1 and log.pointer is None
+        exits = Exits([each for each in events if isinstance(each, Exit)], (each.writer for each in events), is_alone)
+        self.guessed |= exits.by_rank.keys() if exits.is_guessed else set()
         self.exits = {rank: (each, Spot(name, each.row)) for rank, each in exits.by_rank.items()} | self.exits
         self.exit_codes += [each.code for each in exits.unplaced if each.code and each.code != -signal.SIGTERM]
         self.left_in_order |= exits.left_in_order

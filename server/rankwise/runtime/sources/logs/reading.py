@@ -30,14 +30,15 @@ _BY_WORD = "|".join(_SIGNAL_WORDS)
 _OF_NOTE = re.compile(
     r"rror|ERROR|WARN|exit|ignal|ailed|Fail|erminated|CANCELLED|illed|what\(\)|OMP_NUM|restart|rank +:|host +:|time +:"
     r"|traceback :|orld|WORLD|nranks|Num proc|join|lagging|Deadlock|Straggler|Transport|Stall|TERM_|core dumped|emory"
-    r"|Duplicate|socket|ready|atchdog|imed out|CUDA|NET/|other ranks|Until then|Root Cause|return code"
+    r"|Duplicate|socket|ready|atchdog|imed out|CUDA|NET/|other ranks|Until then|^rankwise: |Root Cause|return code"
 )
 _SIZE = re.compile(
     r"(?:(?<![\w-])(?<!parallel )(?<!local )(?i:world[_ ]size)['\"]?(?: ?[=:] ?| )|\bnranks |Num processes: )"
     r"(\d{1,5})\b"
 )
 _IN_REPORT = re.compile(
-    r"  |(One or more m|M)issing from |The (ranks'|root of|Trainer's) |On ranks? \d|Look at |Only \d+ of "
+    r"  |(One or more m|M)issing from |The (ranks'|root of|Trainer's|other ranks:)|It was here"
+    r"|What each rank |On ranks? \d|Look at |Only \d+ of "
     r"|(Likely cause|Possible cause|Or|Cause|Remedy): "
 )
 _IS_WARNING = re.compile(r"^\[?[WI]\d{0,4} |\bINFO\b|[Ww]arning|WARNING|(?i:retry|skipping)")
@@ -104,7 +105,8 @@ class _Reader:
                     r"^(Deadlock|Straggler|Transport|Stall): (the ranks|ranks? \d|a coll|every rank|no coll)",
                     self._report,
                 ),
-                (r"^Until then:", self._report),
+                (r"^Until then:|^Failure: (rank \d+ (failed first: it|exited while)|the job has lost)", self._report),
+                (r"^rankwise: (The whole job's report is printed on .*)", self._pointer),
             )
         ]
 
@@ -240,6 +242,9 @@ class _Reader:
 
     def _late(self, line: Line, found: re.Match[str]) -> None:
         self._add(Late(line.row, line.writer, list(numbers_in(found[1]))))
+
+    def _pointer(self, _: Line, found: re.Match[str]) -> None:
+        self.log.pointer = found[1]
 
     def _report(self, line: Line, _: re.Match[str]) -> None:
         self._printed = Printed(line.row, line.writer, line.text)

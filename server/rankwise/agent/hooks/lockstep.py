@@ -5,10 +5,13 @@ iteration. `TORCH_NCCL_BLOCKING_WAIT` would not do: it blinds the flight recorde
 Only a debug session can wrap collectives, because there `torch.compile` runs eagerly.
 """
 
+import contextlib
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
-from .. import groups, tensors
+from .. import groups, stacks, tensors
 from .events import Events
 from .patching import Arguments, Proceed, around
 
@@ -39,17 +42,26 @@ def patch_collectives(events: Events, module: Any) -> None:
 
 
 def patch_autograd(events: Events, module: Any) -> None:
-    def backward(proceed: Proceed, arguments: Arguments) -> Any:
-        if not events.is_debugged:
-            return proceed()
-        # For a GPU, autograd would call hooks and custom functions on native threads, which pydevd does not trace.
-        with module.set_multithreading_enabled(False):
-            result = proceed()
-        _wait(next(iter(arguments.values()), None), groups.every())  # DDP starts its all-reduce from C++.
-        return result
+    def on_callers_thread(original: Callable[..., Any]) -> Callable[..., Any]:
+        """Without `around`, whose binding of arguments would show in a small training step."""
 
-    around(module, "backward", backward)
-    around(module, "grad", backward)
+        @functools.wraps(original)
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            is_debugged = events.is_debugged
+            try:
+                # For a GPU, autograd would call hooks and custom functions on threads that pydevd does not trace.
+                with module.set_multithreading_enabled(False) if is_debugged else contextlib.nullcontext():
+                    result = original(*args, **kwargs)
+            except BaseException as error:
+                stacks.hide_own_frames(error)
+                raise
+            if is_debugged and (process_groups := groups.every()):  # DDP starts its all-reduce from C++.
+                _wait(args[0] if args else kwargs.get("tensors", kwargs.get("outputs")), process_groups)
+            return result
+
+        return backward
+
+    module.backward, module.grad = on_callers_thread(module.backward), on_callers_thread(module.grad)
 
 
 def _wait(value: Any, process_groups: list[Any]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rankwise.runtime.checking import Search
-from rankwise.runtime.diagnosis.causes import TIME_LIMIT, is_timeout
+from rankwise.runtime.diagnosis.causes import TIME_LIMIT, TIMEOUT, is_timeout
 from rankwise.runtime.diagnosis.labels import grouped
 from rankwise.runtime.diagnosis.postmortem import Postmortem, explain_postmortem
 from rankwise.runtime.diagnosis.report import Report

@@ -10,7 +10,7 @@ from rankwise.runtime.sources.shared import read_folder
 from tests.waiting import until
 
 SOON = ("--hang-after", "0.5")
-WATCHER = "from rankwise.runtime.sharing import calls, member, roll; {}; import rankwise.cli.main as m; exit(m.main())"
+WATCHER = "from rankwise.runtime.sharing import member, roll; {}; import rankwise.cli.main as m; exit(m.main())"
 IMPATIENT = ("-c", WATCHER.format("roll.SILENT_AFTER = 1"))
 """For a watcher that has no living peer to take for silent."""
 BROKEN = {
@@ -120,10 +120,9 @@ def test_each_attempt_of_an_elastic_job_is_judged_by_itself(cluster):
 
 
 def test_when_the_judge_goes_silent_another_takes_over_and_names_it(cluster):
-    quick = ("-c", WATCHER.format("roll.SILENT_AFTER = 4; calls.LEASE = 7"))
     judge = cluster.task(0, 2, "wait()", options=SOON)
     until(lambda: list(cluster.shared.glob("calls/*.claim")), "a judge")
-    other = cluster.task(1, 2, "wait()", options=(*SOON, "--on-hang", "exit"), program=quick)
+    other = cluster.task(1, 2, "wait()", options=(*SOON, "--on-hang", "exit"))
     cluster.wait_for_report("task0.py", "task1.py")
     judge.process.send_signal(signal.SIGSTOP)
     report = other.wait_for_report("its node does not answer")

@@ -231,3 +231,13 @@ NCCL = "DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled system erro
 def test_causes(cause, message):
     traceback = f"Traceback:\n    except OutOfMemoryError:\n{message}"
     assert getattr(causes.of_exception(Raised("Error", message, traceback)), "name", None) == cause
+
+
+def test_a_long_stack_keeps_the_users_frames_among_a_frameworks():
+    inside = [Frame(f"/lightning/loop{depth}.py", 1, "run", "lightning") for depth in range(12)]
+    stack = (*inside[:6], Frame("/train.py", 8, "training_step"), *inside[6:], Frame("/train.py", 13, "<module>"))
+    text = explain_hang(evidence(waits(0, op("barrier"), stack=stack), works(1)), 60).text
+    assert all(
+        place in text for place in ("loop0.py:1 in run", "train.py:8 in training_step", "train.py:13 in <module>")
+    )
+    assert text.count(" in run") == 4

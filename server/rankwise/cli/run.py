@@ -48,10 +48,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE", help="write the verdict there, as JSON")
     parser.add_argument(
         "--shared-dir",
-        type=Path,
         metavar="DIR",
         help="for a job of several nodes: a folder that all of them see, through which they give one verdict "
-        "(default under SLURM: rankwise-JOBID in the submit folder)",
+        "(default under SLURM: rankwise-JOBID in the submit folder; '' for none)",
     )
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help="what you would have typed")
 
@@ -67,7 +66,8 @@ def execute(arguments: argparse.Namespace) -> int:
         except OSError as error:
             return _refuse(f"cannot write the report to {report}: {error.strerror}")
     limits = Limits(arguments.hang_after, arguments.kill_after, arguments.on_hang == "exit")
-    sharing = Sharing(arguments.shared_dir) if arguments.shared_dir else Sharing.under_slurm(os.environ)
+    folder: str | None = arguments.shared_dir
+    sharing = Sharing.under_slurm(os.environ) if folder is None else Sharing(Path(folder)) if folder else None
     return run_watched(command, limits, report, quick_warnings, sharing)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +25,7 @@ def write(path: Path, report: Report) -> None:
 
 
 def write_json(path: Path, report: Mapping[str, Any]) -> None:
-    draft = path.with_name(f".{path.name}.{os.getpid()}") if _is_plain_file(path) else path
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}") if _is_plain_file(path) else path
     draft.write_text(json.dumps(report, indent=2) + "\n")
     if draft != path:
         draft.replace(path)

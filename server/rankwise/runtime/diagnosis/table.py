@@ -125,4 +125,11 @@ def _places(stack: Stack, collective: Collective | None = None) -> tuple[str, ..
     public = [name for name in called if not name.startswith(("_", "<")) and name not in _WRAPPERS]
     if places and public and not (collective and collective.name == public[-1]):
         places[0] += f", calling {public[-1]}"
-    return tuple(places if len(places) <= _CALLERS_SHOWN + 1 else [*places[: _CALLERS_SHOWN - 2], "...", *places[-2:]])
+    if len(places) <= _CALLERS_SHOWN + 1:
+        return tuple(places)
+    # Under a framework, the user's few frames lie among many of its own.
+    libraries = [frame.library is not None for frame in stack if frame.library not in PLUMBING]
+    ends = [0, len(places) - 1, len(places) - 2, *range(1, len(places) - 2)]
+    kept = set(sorted(ends, key=lambda index: index > 0 and libraries[index])[:_CALLERS_SHOWN])
+    shown = (place if index in kept else "..." for index, place in enumerate(places))
+    return tuple(place for index, place in enumerate(shown) if index in kept or index - 1 in kept)

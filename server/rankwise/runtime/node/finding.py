@@ -114,16 +114,24 @@ class Seen:
             return {each.laddr for each in self.process.net_connections("tcp") if each.status == psutil.CONN_LISTEN}
         return set()
 
-    def _first(self, names: tuple[str, ...]) -> int | None:
+    @functools.cached_property
+    def talks_to_other_hosts(self) -> bool:
+        with contextlib.suppress(psutil.Error):
+            ends = [(each.laddr[0], each.raddr[0]) for each in self.process.net_connections("tcp") if each.raddr]
+            return any(own != other and not re.match(r"(::ffff:)?127\.", other) for own, other in ends)
+        return False
+
+    def number_in(self, *names: str) -> int | None:
+        """From the first of these variables that holds one."""
         return next((int(text) for name in names if (text := self.environment.get(name, "")).isdecimal()), None)
 
     @property
     def rank(self) -> int | None:
-        return self._first(_RANK)
+        return self.number_in(*_RANK)
 
     @property
     def world_size(self) -> int | None:
-        return self._first(_WORLD_SIZE)
+        return self.number_in(*_WORLD_SIZE)
 
     def has_rank_of(self, other: "Seen") -> bool:
         return all(self.environment.get(name) == other.environment.get(name) for name in _RANK)

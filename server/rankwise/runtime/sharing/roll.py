@@ -5,6 +5,7 @@ learnt only after the round began, or if its ranks have ended, which cannot go o
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -83,7 +84,9 @@ class RollCall:
             waited, self._waited = waited + step, self._waited + step
 
     def _patience(self, bulletin: Bulletin, asked: Asked) -> float:
-        """Only one that has answered in this term can be busy with a close look."""
+        """Only one that has answered in this term can be busy with a close look. Our own node is never lost."""
+        if bulletin.member == self._member.name.member:
+            return math.inf
         is_busy = asked != "look" and bulletin.answers[:1] == (self._member.bench.call.term,)
         return SILENT_AFTER + is_busy * _CLOSE_LOOK_TAKES
 

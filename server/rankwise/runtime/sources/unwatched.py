@@ -57,11 +57,14 @@ class _Target:
     advanced_at: float | None = None
     first_cpu: tuple[float, float] | None = None
     error: SpyError | None = None
+    may_have_unseen_peers: bool = False
+    """The job's size is not known, and it may not be on this machine alone."""
 
 
 class UnwatchedJob:
     def __init__(self, ranks: Sequence[Seen]) -> None:
-        self._targets = [_Target(each) for each in ranks]
+        unsure = not any(each.world_size for each in ranks) and any(each.talks_to_other_hosts for each in ranks)
+        self._targets = [_Target(each, may_have_unseen_peers=unsure) for each in ranks]
         self.remarks: list[str] = []
 
     async def look(self, closely: bool = False) -> Evidence:
@@ -76,6 +79,10 @@ class UnwatchedJob:
         self.remarks = [str(error) for error in errors[:1]]
         if not are_known and len(numbers) > 1:
             self.remarks.append("The ranks' numbers are not known, so they are counted in the order of their pids.")
+        if self._targets[0].may_have_unseen_peers:
+            self.remarks.append(
+                "The job may have ranks on other nodes too. If so, the numbers here are this node's own."
+            )
         snapshots = sorted(map(_snapshot, self._targets, numbers), key=lambda snapshot: snapshot.rank)
         sizes = [each.seen.world_size or 0 for each in self._targets] if are_known else []
         readable = tuple(each for each in snapshots if each.look.threads or each.ended)
@@ -102,15 +109,22 @@ def _spawn_frame(stack: Stack) -> int | None:
 def _numbers(targets: list[_Target]) -> tuple[list[int], bool]:
     """And whether they are known."""
 
-    def number(target: _Target) -> int | None:
+    def local(target: _Target) -> int | None:
         for thread in target.threads[:1]:
             if (index := _spawn_frame(thread.stack)) is not None:
                 return _integer(thread.variables[index].get("i"))
         starts_the_rest = any(each.seen.parent is target.seen for each in targets)
-        return 0 if target.seen.rank is None and starts_the_rest else target.seen.rank
+        return 0 if starts_the_rest else target.seen.number_in("LOCAL_RANK")
 
-    numbers = [each for each in map(number, targets) if each is not None]
-    return (numbers, True) if len(set(numbers)) == len(targets) else (list(range(len(targets))), False)
+    node = max(each.seen.number_in("NODE_RANK", "GROUP_RANK") or 0 for each in targets)
+    for numbers in (
+        [each.seen.number_in("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK") for each in targets],
+        [each.seen.number_in("SLURM_PROCID") for each in targets],
+        [None if (index := local(each)) is None else node * len(targets) + index for each in targets],
+    ):
+        if len(known := list(dict.fromkeys(each for each in numbers if each is not None))) == len(targets):
+            return known, True
+    return list(range(len(targets))), False
 
 
 def _integer(text: str | None) -> int | None:
@@ -159,6 +173,8 @@ def _describe(target: _Target, thread: SpiedThread, cpu: float | None, process_i
     stack, on_gpu = thread.stack, target.seen.uses_gpu
     activity = _waits_for_thread(thread) or activity_of(stack, linecache.getline(stack[0].filename, stack[0].row))
     call = _call_in(thread, "device" if on_gpu else "host")
+    if call and target.may_have_unseen_peers:
+        call = replace(call, group=None, peer=None, root=None) if call.group != SETUP else None
     # A thread that waits on gloo is never woken. One that is, and is found in the same call, has gone round.
     sleeps = call is not None and call.group != SETUP and not on_gpu and thread.native_id is not None
     wakings = procfs.wakings(target.seen.pid, thread.native_id or 0) if sleeps else None
@@ -175,7 +191,7 @@ def _describe(target: _Target, thread: SpiedThread, cpu: float | None, process_i
     # A wait for the GPU spins, so there the use of a CPU shows nothing.
     computes = trail.cpu_share > _SHARE_OF_THE_BUSY and not on_gpu and call is None
     # With its group unknown, a collective may be whole and under way. On a GPU, so may any that was queued before.
-    unproved = call is not None and (on_gpu or (call.group is None and not process_is_idle))
+    unproved = call is not None and (on_gpu or target.may_have_unseen_peers or not (call.group or process_is_idle))
     return Thread(
         stack,
         activity,

@@ -58,7 +58,8 @@ async def measure(fault, count, ranks, hang_after, folder, written):
         f"{fault}: the last node has the verdict {max(node.has_report_at for node in nodes) - due:.1f} s after "
         f"--hang-after. For each node: {at_start['files'] / count:.1f} files at the start, {healthy / count:.1f} while "
         f"healthy, {(written['files'] - at_start['files']) / count:.0f} with "
-        f"{(written['bytes'] - at_start['bytes']) / count / 1e3:.0f} kB until the verdict."
+        f"{(written['bytes'] - at_start['bytes']) / count / 1e3:.0f} kB until the verdict.",
+        flush=True,
     )
     for node in nodes:
         node.close()

@@ -54,6 +54,7 @@ def listed(process, ranks):
     """Its entry in the list, once all its ranks are there."""
 
     def has_all():
+        assert process.poll() is None
         jobs = finding.jobs_among(descendants(process))
         return [len(job.ranks) for job in jobs] == [ranks]
 

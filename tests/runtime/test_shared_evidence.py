@@ -12,7 +12,7 @@ from rankwise.runtime.protocol.codec import ProtocolError
 from rankwise.runtime.protocol.sharing import Bulletin, from_file, to_file
 from rankwise.runtime.protocol.snapshot import Raised
 from rankwise.runtime.sharing import roll
-from rankwise.runtime.sharing.background import until
+from rankwise.runtime.sharing.background import nap, until
 from rankwise.runtime.sharing.calls import BEAT, LEASE, Bench
 from rankwise.runtime.sources.shared import merged
 from tests.runtime.simulated import SimulatedNode
@@ -87,3 +87,18 @@ async def test_a_job_is_not_ended_on_a_deadlock_that_a_node_no_longer_confirms(t
     finally:
         for node in nodes:
             node.close()
+
+
+@pytest.mark.parametrize("turns", range(4))
+async def test_a_nap_that_is_cancelled_as_it_ends_is_cancelled(turns):
+    """Or the loop around it would go on, and `rankwise run` would never exit."""
+    alarm = asyncio.Event()
+    napping = asyncio.create_task(nap(PATIENCE, alarm))
+    for _ in range(3):
+        await asyncio.sleep(0)
+    alarm.set()
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    was_cancelled = napping.cancel()
+    await asyncio.wait([napping])
+    assert napping.cancelled() == was_cancelled

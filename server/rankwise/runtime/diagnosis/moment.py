@@ -34,9 +34,9 @@ def explain_moment(first: Evidence, last: Evidence, seconds: float, has_agents: 
         if moving or (advanced and not waiting):
             return _running(f"{ranks_label(advanced)} advanced through collectives within {seconds:.0f} s", last)
         if not waiting and all(is_busy(each) or each.look.quiet_for < seconds / 2 for each in living):
-            return _running(
-                f"every rank's code has moved on within {seconds:.0f} s" if living else "it is ending", last
-            )
+            how = f"every rank's code has moved within {seconds:.0f} s" if living else "it is ending"
+            doubt = "No collective was seen to finish. A loop that only waits for something looks busy too."
+            return _running(how, last, *([doubt] if living else []))
     stood = min((each.look.quiet_for for each in waiting or living), default=seconds)
     report = explain_hang(last, max(stood, _PATIENCE), _PATIENCE, has_agents=has_agents)
     if report.verdict == "deadlock":
@@ -52,10 +52,10 @@ def explain_moment(first: Evidence, last: Evidence, seconds: float, has_agents: 
     return replace(report, text=report.text + "".join(f"{line}\n" for line in lines))
 
 
-def _running(how: str, evidence: Evidence) -> Report:
+def _running(how: str, evidence: Evidence, *remarks: str) -> Report:
     standings = [Standing.of(each) for each in evidence.snapshots]
     unseen = sorted(set(range(evidence.world_size)) - {each.rank for each in standings})
     lines = [f"Running: {how}. At the last look:", *table(standings, evidence.world_size)]
     lines += [f"Not seen: {ranks_label(unseen)} (on other nodes, or not started)."] if unseen else []
     details = {"world_size": evidence.world_size, "unseen_ranks": unseen}
-    return Report("ok", "\n".join(lines) + "\n", standings, details=details)
+    return Report("ok", "\n".join([*lines, *remarks]) + "\n", standings, details=details)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from collections.abc import Coroutine
 from typing import Any
 
 from rankwise.runtime.protocol.messages import Answer, Request, from_line, to_line
@@ -10,6 +11,18 @@ from rankwise.runtime.protocol.messages import Answer, Request, from_line, to_li
 
 class RankError(Exception):
     """A rank refused a request, or has gone. The text is for the user."""
+
+
+async def answer_within(seconds: float, question: Coroutine[Any, Any, Any]) -> Any:
+    """None if it is refused or late. Before Python 3.12, `asyncio.wait_for` can lose the caller's cancellation."""
+    asking = asyncio.create_task(question)
+    try:
+        await asyncio.wait([asking], timeout=seconds)
+        return asking.result() if asking.done() else None
+    except RankError:
+        return None
+    finally:
+        asking.cancel()
 
 
 class Link:

@@ -1,7 +1,6 @@
 """One rank's process, as seen through its agent."""
 
 import asyncio
-import contextlib
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +10,7 @@ from typing import Any
 from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.node import procfs, spy
 from rankwise.runtime.node.crashes import CrashLog
-from rankwise.runtime.node.link import Link, RankError
+from rankwise.runtime.node.link import Link, RankError, answer_within
 from rankwise.runtime.protocol.codec import ProtocolError, decode
 from rankwise.runtime.protocol.collectives import Collective, Group, Record
 from rankwise.runtime.protocol.frames import Stack
@@ -181,8 +180,6 @@ class Rank:
             self._seen_workers = tuple(await asyncio.gather(*map(self._look_at_worker, self.workers)))
 
     async def _look_at_worker(self, worker: WorkerProcess) -> Worker:
-        stack: Stack = ()
-        with contextlib.suppress(RankError, asyncio.TimeoutError):
-            answer = await asyncio.wait_for(worker.link.ask(TakeLook("stacks"), "the worker"), _SILENT_AFTER)
-            stack = decode(Look, answer).threads[0].stack
+        answer = await answer_within(_SILENT_AFTER, worker.link.ask(TakeLook("stacks"), "the worker"))
+        stack = decode(Look, answer).threads[0].stack if answer else ()
         return Worker.at(worker.index, worker.pid, stack or await spy.main_stack(worker.pid))

@@ -2,7 +2,6 @@
 
 import asyncio
 import concurrent.futures
-import contextlib
 import threading
 from collections.abc import Callable
 from typing import TypeVar
@@ -35,6 +34,10 @@ async def until(condition: Callable[[], object], within: float) -> bool:
 
 
 async def nap(seconds: float, alarm: asyncio.Event) -> None:
-    with contextlib.suppress(asyncio.TimeoutError):
-        await asyncio.wait_for(alarm.wait(), seconds)
+    """Not with `asyncio.wait_for`: before Python 3.12 it loses a cancellation that comes together with its result."""
+    timer = asyncio.get_running_loop().call_later(seconds, alarm.set)
+    try:
+        await alarm.wait()
+    finally:
+        timer.cancel()
     alarm.clear()

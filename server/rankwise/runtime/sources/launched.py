@@ -1,14 +1,13 @@
 """Evidence from the ranks of a job that we have started on this machine."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable
 from dataclasses import replace
 
 from rankwise.runtime.node import procfs
 from rankwise.runtime.node.job import Job
-from rankwise.runtime.node.link import RankError
+from rankwise.runtime.node.link import answer_within
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.protocol.messages import Depth, ListSources
 from rankwise.runtime.protocol.snapshot import Ending, Evidence, Look, Snapshot, Thread
@@ -50,8 +49,7 @@ class LaunchedJob:
         """The user's own, those on the stacks first. The cause of a hang may lie in a call that has returned."""
         files = self.files_on_stacks() + [file for rank in self._job.ranks for file in rank.sources]
         if living := [rank for rank in self._job.ranks if not rank.exited and not rank.silent]:
-            with contextlib.suppress(RankError, asyncio.TimeoutError):
-                files += await asyncio.wait_for(living[0].ask(ListSources()), _LIST_WITHIN)
+            files += await answer_within(_LIST_WITHIN, living[0].ask(ListSources())) or []
         return files
 
     def files_on_stacks(self) -> list[str]:

@@ -369,3 +369,20 @@ def test_a_loader_that_is_read_with_next(telling, mark):
             for step in range(len(shuffled)):
                 model(next(batches)).backward()
     """)
+
+
+def test_a_shared_logger_makes_no_script_distributed():
+    check(
+        """
+        import torch
+        from logs import log
+        log("converting")
+        torch.save({}, "converted.pt")
+        """,
+        logs="""
+        from accelerate import PartialState
+        def log(text):
+            if PartialState().is_main_process:
+                print(text)
+        """,
+    )

@@ -201,10 +201,13 @@ class Condition:
 
     def of_job(self, lanes: Lanes = RANKS) -> Condition:
         """What must be true of a job, in the unknowns that all ranks share, for this to hold on one of these lanes."""
-        here = self.on(lanes)
-        if here.variable is _LANE:
-            here = any_of(here.children)
-        return here.without(lambda variable: variable.taint.may_differ) if here.taint.may_differ else here
+        found = self.diagrams.simplifications.get((self, lanes))
+        if found is None:
+            here = self.on(lanes)
+            here = any_of(here.children) if here.variable is _LANE else here
+            found = here.without(lambda variable: variable.taint.may_differ) if here.taint.may_differ else here
+            self.diagrams.simplifications[self, lanes] = found
+        return found
 
     def of_strategy(self) -> Condition:
         """What it says of the lane and the strategy alone."""

@@ -213,8 +213,14 @@ def _start_alone(state: State, made: LibraryCall) -> None:
     begin(state, made)
 
 
+def only_asks(state: State, name: str) -> bool:
+    """A shared module, such as a logger, makes a `PartialState` for any program that imports it."""
+    return name == types.STATE and not state.scope.module.is_entry
+
+
 def begin(state: State, made: LibraryCall) -> None:
-    state.saw(DistributedEvidence.DISTRIBUTED, in_passing=made.name == types.STATE)
+    if not only_asks(state, made.name):
+        state.saw(DistributedEvidence.DISTRIBUTED, in_passing=made.name == types.STATE)
     state.unit.start = state.unit.start or made
     # Helpers ask for the shared state in passing, so where they do says nothing of how the program is run.
     if made.name != types.STATE or state.guard is None or state.frame.depth < 2:

@@ -41,7 +41,7 @@ def call(state: State, name: str, spec: Call, receiver: Value | None, arguments:
         named["self"] = Argument(receiver, function.value if isinstance(function, ast.Attribute) else None)
     made = LibraryCall(state.site(node), name, spec, arguments, named)
     made.is_dropped = isinstance(state.statement, ast.Expr) and state.statement.value is node
-    if name.startswith((types.ACCELERATOR, types.STATE, types.FABRIC)):
+    if name.startswith((types.ACCELERATOR, types.STATE, types.FABRIC)) and not distributed.only_asks(state, name):
         state.saw(DistributedEvidence.DISTRIBUTED, in_passing=name == types.STATE)
     if name.startswith("deepspeed."):
         state.facts.considered |= Strategies.DEEPSPEED

@@ -1,6 +1,7 @@
 /** The adapter's own requests and events, as docs/debug-protocol.md describes them. */
 
 import * as vscode from "vscode";
+import type { Report } from "../report/report";
 
 export const DEBUG_TYPE = "rankwise";
 
@@ -57,7 +58,7 @@ export interface BadArguments {
 
 export interface Hang {
   text: string;
-  report: { verdict: string; findings: { filename: string; location: { row: number; column: number } }[] };
+  report: Report;
 }
 
 export function activeSession(): vscode.DebugSession {

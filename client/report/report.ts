@@ -42,11 +42,12 @@ export interface Finding {
   rule: string;
   message: string;
   filename: string;
-  location: { row: number };
+  location: { row: number; column: number };
 }
 
 export interface Report {
   verdict: string;
+  cause: string | null;
   suspects: number[];
   first_rank?: number | null;
   ranks: Rank[];

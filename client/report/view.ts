@@ -16,7 +16,9 @@ const PLACE = /(File "[^"\n]+", line \d+|[\w.-]+\.py:\d+)/;
 export function view(report: Report) {
   const [headline = "", ...lines] = report.text.trimEnd().split("\n");
   const hasWaits = report.waits.some(({ waits_for }) => waits_for.length);
-  const facts = [...suspects(report), ...error(report), ...advice(lines), ...findings(report)];
+  // A failure with no cause has no remedy of ours, and a line that looks like one is the program's.
+  const hasAdvice = report.verdict !== "failure" || Boolean(report.cause);
+  const facts = [...suspects(report), ...error(report), ...(hasAdvice ? advice(lines) : []), ...findings(report)];
   if (report.log) facts.push(fact("In the log", link(report.log, `line ${report.log.row}`)));
   return html`
     <h1>${headline}</h1>

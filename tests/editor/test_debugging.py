@@ -299,6 +299,15 @@ def test_a_deadlock_is_reported_with_no_breakpoint(workbench):
     workbench.screenshots("deadlock")
 
 
+def test_the_report_of_a_hang_opens_as_a_page(workbench):
+    workbench.open("hang.py")
+    launch(workbench, "Hang", hangAfter=1)
+    message = workbench.page.locator(".notification-toast", has_text="Deadlock")
+    message.get_by_role("button", name="Show Report").click()
+    expect(workbench.webview().locator("h1")).to_contain_text("Deadlock")
+    expect(workbench.webview().locator("dl")).to_contain_text("rank-guarded-collective")
+
+
 def test_32_ranks_from_a_shell_script_take_two_rows(workbench):
     break_at(workbench, "many.py", "print")
     workbench.open("start.sh")

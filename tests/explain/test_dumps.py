@@ -53,6 +53,18 @@ def test_dumps_with_nothing_unfinished(explain, tmp_path):
     assert (report["verdict"], report["suspects"]) == ("ok", [])
 
 
+def test_dumps_of_a_recorder_that_was_off(explain, tmp_path):
+    dumps = write_dumps(tmp_path / "dumps", [{"version": "2.4", "pg_config": {}, "pg_status": {}, "entries": []}] * 4)
+    assert "it records no collective" in explain(dumps)
+    assert explain(dumps, "".join(map(watchdog, (0, 1, 3))))["suspects"] == [2]
+
+
+def test_dumps_with_only_counters_that_are_older_than_the_timeout(explain, tmp_path):
+    job = Job(4, 8)
+    dumps = write_dumps(tmp_path / "dumps", (job.dump(rank, job.program(), 0, only_active=True) for rank in range(4)))
+    assert explain(dumps, "".join(map(watchdog, (0, 1, 3))))["suspects"] == [2]
+
+
 def test_a_rank_that_wrote_no_dump_or_whose_dump_is_an_earlier_job_s(explain, late):
     (late / "trace_5").write_bytes(pickle.dumps(JOB.dump(5, JOB.program() * 2, 0, at=1_760_000_000)))
     report = explain(late)

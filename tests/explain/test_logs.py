@@ -14,6 +14,27 @@ GLOO_TIMEOUT = "RuntimeError: [unbound_buffer.cc:78] Timed out waiting 5000ms fo
 GARBAGE = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate more than 1EB memory."
 BRIDGES = "node1:7:7 [0] NCCL INFO NET/Socket : Using [0]eth0:10.0.0.7<0> [1]veth12ab:fe80::1%veth12ab<0>\n"
 NCCL = "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:77, unhandled system error"
+STORE_WAIT = "torch.distributed.DistStoreError: wait timeout after 600000ms, keys: /default_pg/0"
+NO_PARAMETERS = (
+    "RuntimeError: DDP expects same model across all ranks, but Rank 1 has 9 params, while rank 0 has inconsistent 0 "
+    "params."
+)
+TORCHRUN_STARTS = "W0301 03:00:00.0 6999 run.py:766] Setting OMP_NUM_THREADS environment variable for each process\n"
+DEEPSPEED_STARTS = "[2026-03-01 03:00:00,001] [INFO] [launch.py:164:main] dist_world_size=4\n"
+STEP_CANCELLED = cancelled("").replace("JOB 4242", "STEP 4242.0")
+TRAINED = "{'train_runtime': 812.1, 'train_samples_per_second': 4.2}\n"
+
+
+def srun(tasks, fate):
+    return f"srun: error: node1: tasks {tasks}: {fate}\n"
+
+
+def deepspeed(code):
+    return f"[ERROR] [launch.py:325:sigkill_handler] ['python'] exits with return code = {code}\n"
+
+
+def caught(message, where):
+    return traceback(message).replace("<module>", where)
 
 
 def timeouts(ranks, **how):
@@ -277,6 +298,85 @@ CASES = {
         "timeout",
         [2],
     ),
+    "two runs of torchrun": (traceback(OOM, 1) + torchrun({1: 1}) + LATE.replace("6999", "8999"), "timeout", [2]),
+    "two runs of DeepSpeed": (
+        DEEPSPEED_STARTS + traceback(OOM, 1) + deepspeed(1) + DEEPSPEED_STARTS + timeouts([0, 1, 2]) + deepspeed(-6),
+        "timeout",
+        [3],
+    ),
+    "two runs of srun": (
+        traceback(OOM, 1)
+        + srun(1, "Exited with exit code 1")
+        + steps(9)
+        + timeouts([0, 1, 3])
+        + srun("0-1,3", "Aborted"),
+        "timeout",
+        [2],
+    ),
+    "a larger run before": (
+        "world_size=6\n" + traceback(OOM, 5) + torchrun({5: 1}) + TORCHRUN_STARTS + timeouts(range(4)),
+        "timeout",
+        [],
+    ),
+    "two nodes whose launchers have one process id": (
+        traceback(OOM, 3) + torchrun({1: 1, 0: -15}, 2, "node2") + timeouts([0, 1]) + torchrun({0: -6, 1: -6}),
+        "out-of-memory",
+        [3],
+    ),
+    "two nodes' summaries at once": (
+        lost(0)
+        + "".join(
+            map(
+                str.__add__,
+                torchrun({1: -9}, 2, "node2", pids=8000).replace("6999", "7999").splitlines(keepends=True),
+                torchrun({0: 1}).splitlines(keepends=True),
+            )
+        ),
+        "killed",
+        [],
+    ),
+    "a task that srun says ran out of memory": (srun(2, "Out Of Memory") + lost(0, 1), "out-of-memory", [2]),
+    "a killed task that is a whole node": (TORCHRUN_STARTS + srun(1, "Killed"), "killed", []),
+    "tasks that SLURM kills after a timeout": (
+        timeouts([1, 2, 3]) + srun(2, "Aborted") + STEP_CANCELLED + srun("0-1,3", "Killed"),
+        "timeout",
+        [0],
+    ),
+    "tasks that scancel kills": (STEP_CANCELLED + srun("0-3", "Killed"), None, []),
+    "a kill of no known rank, and lost connections": (lost(0, 1) + deepspeed(-9), "killed", []),
+    "Lightning's kill of itself": (
+        lost(1) + "[rank: 1] Child process with PID 7 terminated with code 1. Forcefully terminating\nKilled\n",
+        None,
+        [],
+    ),
+    "the last rank, known only by Lightning's count": (
+        "Initializing distributed: GLOBAL_RANK: 0, MEMBER: 1/4\n" + timeouts([0, 1, 2]),
+        "timeout",
+        [3],
+    ),
+    "DDP's check of a model that never came": (traceback(NO_PARAMETERS, 1) + timeouts([1, 2, 3]), "timeout", [0]),
+    "a worker that the launcher ended with its rank": (
+        traceback("RuntimeError: DataLoader worker (pid 81) is killed by signal: Terminated.", 1)
+        + "[rank1]: The above exception was the direct cause of the following exception:\n"
+        + traceback("RuntimeError: DataLoader worker (pid(s) 81) exited unexpectedly", 1)
+        + torchrun({2: -9, 0: -15, 1: -15}),
+        "killed",
+        [2],
+    ),
+    "gloo's other word for a timeout": (
+        traceback(GLOO_TIMEOUT, 1, call="barrier")
+        + traceback("RuntimeError: Application timeout caused pair closure", 2, call="barrier"),
+        "timeout",
+        [0],
+    ),
+    "a rank that waited at the store": (traceback(STORE_WAIT, 1), "rendezvous", []),
+    "a rank that waited at the store for one that failed": (traceback(STORE_WAIT, 1) + traceback(BAD, 3), None, [3]),
+    "wandb's summary after a crash": (
+        traceback(OOM) + "wandb: epoch 0.3\nwandb: loss 1.9\nwandb: step 40\n",
+        "out-of-memory",
+        [],
+    ),
+    "an error after the end of training": (TRAINED + traceback(BAD, 0) + TRAINED, None, [0]),
     "rich's traceback": (
         f"╭──── Traceback (most recent call last) ────╮\n│ /home/me/train.py:7 in main │\n"
         f"│ ❱ 7 except MemoryError: │\n╰───╯\n{OOM}\n",
@@ -373,6 +473,29 @@ def test_torchrun_s_folder_of_logs_and_a_folder_of_several_jobs(explain, tmp_pat
     assert "slurm-99.out: the folder has a later run." in report["text"]
 
 
+def test_torchrun_s_folder_of_logs_on_the_second_node(explain, tmp_path):
+    for local in range(4):
+        folder = tmp_path / "logs" / "attempt_0" / str(local)
+        folder.mkdir(parents=True)
+        (folder / "stdout.log").write_text(steps(3))
+        (folder / "stderr.log").write_text("loading\n" if local == 2 else watchdog(4 + local))
+    assert explain(tmp_path / "logs")["suspects"] == [6]
+
+
+def test_two_jobs_in_one_folder(explain, tmp_path):
+    (tmp_path / "jobs").mkdir()
+    (tmp_path / "jobs" / "a.out").write_text(CRASH)
+    (tmp_path / "jobs" / "b").write_bytes(gzip.compress(LATE.replace("_03:14", "_05:14").encode()))
+    (tmp_path / "jobs" / "README").write_text(OOM)
+    report = explain(tmp_path / "jobs")
+    assert (report["cause"], report["suspects"]) == ("timeout", [2])
+    assert "a.out: another log has a later run of the same ranks." in report["text"]
+
+
+def test_a_lost_connection_is_shown_though_the_launcher_ended_its_rank(explain):
+    assert "That is a follow-on error" in explain(lost(0, 1) + torchrun({1: 1, 0: -15}))["text"]
+
+
 def test_it_says_what_the_log_cannot_settle(explain):
     text = explain(timeouts([5]))["text"]
     assert "Any of ranks 0-4 may be the late one" in text
@@ -381,6 +504,11 @@ def test_it_says_what_the_log_cannot_settle(explain):
     assert "suspect the network" in explain("nranks 4\n" + timeouts(range(4)))["text"]
     assert "Give the logs of all nodes" in explain(lost(0))["text"]
     assert "An earlier run in the log, up to line 5, failed too: rank 1" in explain(CASES["a restart"][0])["text"]
+    assert "may have printed it, and gone on" in explain(caught(BAD, "load"))["text"]
+    assert "may have printed it, and gone on" not in explain(traceback(BAD))["text"]
+    killed = explain(TORCHRUN_STARTS + srun(1, "Out Of Memory") + timeouts(range(4)))["text"]
+    assert "was ended by SIGKILL" in killed
+    assert "The log also says: srun: error: node1: tasks 1: Out Of Memory" in killed
     sizes = explain(timeouts([0, 1]) + watchdog(2, elements=7))
     assert (sizes["suspects"], sizes["first_difference"][1]["ranks"]) == ([2], [2])
     assert "tensors of different sizes" in sizes["text"]
@@ -397,6 +525,16 @@ def test_it_says_what_the_log_cannot_settle(explain):
         + steps(5),
         steps(3) + "Exception ignored in: <function _MultiProcessingDataLoaderIter.__del__>\n" + traceback(BAD),
         f'{TORCH}/x.py:3: UserWarning: CUDA out of memory may follow\n  warnings.warn("...")\n',
+        "CUDA out of memory at a batch size of 64, halving it\n" + TRAINED,
+        caught(BAD, "upload") + TRAINED,
+        steps(3) + "MeanAbsoluteError: 0.231\n",
+        caught("OSError: [Errno 16] Device or resource busy: '.nfs0001'", "_run_finalizers"),
+        caught(BAD, "__del__") + f"{BAD}\n",
+        traceback("KeyError: '/psm_1'", script="/usr/lib/python3.12/multiprocessing/resource_tracker.py"),
+        f"E0301 03:14:15.9 77 api.py:953] {STORE_WAIT.replace('default_pg', 'torchelastic/agent/terminal_state')}\n",
+        "run.sh: line 9: 4411 Killed                  tensorboard\n" + steps(50),
+        "+ echo 'Address already in use? Change the port.'\n",
+        "Namespace(retries=3, on='OutOfMemoryError')\n",
     ],
 )
 def test_a_job_that_has_not_failed_is_not_said_to_have(explain, log):
@@ -406,3 +544,4 @@ def test_a_job_that_has_not_failed_is_not_said_to_have(explain, log):
 def test_a_log_cannot_steer_the_terminal(explain):
     text = explain(traceback("ValueError: \x1b]0;title\x07a\x1b[2Jb\x08\x9bc", 0))["text"]
     assert "ValueError: abc\n" in text
+    assert "\u202e" not in explain(traceback("ValueError: \u202eabc", 0))["text"]

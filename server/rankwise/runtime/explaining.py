@@ -17,17 +17,17 @@ from rankwise.runtime.diagnosis.waits import Wait, waits_of
 from rankwise.runtime.protocol.collectives import Collective
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
 from rankwise.runtime.sources import dumps
-from rankwise.runtime.sources.logs.attempts import attempts_in
+from rankwise.runtime.sources.logs.attempts import attempts_in, of_earlier_runs
 from rankwise.runtime.sources.logs.events import Event, Exit, Launch, Log, Printed
 from rankwise.runtime.sources.logs.facts import Facts
 from rankwise.runtime.sources.logs.ranks import as_postmortem
 from rankwise.runtime.sources.reports import SavedReport, read_printed
-from rankwise.runtime.sources.saved import STANDARD_INPUT, Saved, rank_of_file
+from rankwise.runtime.sources.saved import STANDARD_INPUT, Saved, ranks_of_files
 
 _FINDINGS_WITHIN = 60.0
 _NAMES_SHOWN, _ATTEMPTS_SHOWN, _LONGEST_ASIDE = 5, 3, 200
 _NO_TRACE = "A hang leaves no trace until something times out: if the job is still running, use `rankwise inspect`."
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class NoAccount(Exception):
@@ -36,6 +36,7 @@ class NoAccount(Exception):
 
 def explain(saved: Saved) -> dict[str, Any]:
     """The report, as `--report` writes it."""
+    saved = _without_earlier_runs(saved)
     facts, printed, notes = _read_logs(saved.logs)
     used, unused = dumps.of_one_job(saved.dumps)
     unused = saved.unused + unused
@@ -69,6 +70,12 @@ def explain(saved: Saved) -> dict[str, Any]:
     }
 
 
+def _without_earlier_runs(saved: Saved) -> Saved:
+    pairs = list(zip(saved.logs, of_earlier_runs([log for _, log in saved.logs]), strict=True))
+    earlier = [(path, "another log has a later run of the same ranks") for (path, _), is_earlier in pairs if is_earlier]
+    return replace(saved, logs=[each for each, is_earlier in pairs if not is_earlier], unused=saved.unused + earlier)
+
+
 def _as_text(text: str) -> str:
     """What a file holds must not steer the terminal."""
     return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", text)
@@ -77,14 +84,14 @@ def _as_text(text: str) -> str:
 def _read_logs(logs: Sequence[tuple[Path, Log]]) -> tuple[Facts, list[SavedReport], list[str]]:
     """Of each log's last attempt that went wrong: what it says, the reports printed in it, and notes on the others."""
     nodes = sum(any(isinstance(each, Exit) and each.launcher is not None for each in log.events) for _, log in logs)
-    facts, printed, notes = Facts(nodes), [], []
+    facts, printed, notes, own_ranks = Facts(nodes), [], [], ranks_of_files(logs)
     for path, log in logs:
         name = "" if path == STANDARD_INPUT else str(path)
         *earlier, last = attempts_in(log)
         if earlier and all(isinstance(each, Launch) for each in last):
             notes.append(f"The job was started again after this, by line {last[0].row}, and that run shows no failure.")
             last = earlier.pop()
-        facts.add(name, log, last, rank_of_file(path))
+        facts.add(name, log, last, own_ranks.get(path), after=earlier[-1][-1].row if earlier else 0)
         printed += [read_printed(each) for each in last if isinstance(each, Printed) and _still_held(each, log)][-1:]
         shown = earlier if len(earlier) <= _ATTEMPTS_SHOWN else [earlier[0], *earlier[1 - _ATTEMPTS_SHOWN :]]
         notes += filter(None, (_earlier_attempt(log, events) for events in shown))
@@ -130,8 +137,8 @@ def _both(earlier: Snapshot | None, closer: Snapshot) -> Snapshot:
     if knows_the_end or not earlier.ended:
         return joined
     raised, record = earlier.ending.raised, closer.look.record
-    if raised and record and record.history and not record.pending:
-        if raised.collective and raised.collective.name == record.history[-1].name:
+    if raised and record and not record.pending:
+        if raised.collective and record.history and raised.collective.name == record.history[-1].name:
             joined = dumps.with_last_unfinished(joined)  # gloo has retired it, since it failed.
         elif is_timeout(raised):
             joined = replace(joined, look=earlier.look)  # The dump is older than the timeout.

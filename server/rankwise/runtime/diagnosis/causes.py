@@ -224,7 +224,7 @@ _SIGNS = [
     (
         r"Timed out waiting \d+ms for (recv|send)|Watchdog caught collective operation timeout"
         r"|timed out in blocking wait|WorkNCCL\(.*Timeout\(ms\)=\d+\) ran for"
-        r"|failed to pass monitoredBarrier in"
+        r"|failed to pass monitoredBarrier in|Application timeout caused pair closure"
         r"|retr(ie|ei)ving ncclUniqueId(?s:.*)(wait timeout|Socket Timeout|Timeout wait)",
         TIMEOUT,
     ),
@@ -256,7 +256,7 @@ _SIGNS = [
         ),
     ),
     (
-        r"(DistStore|Runtime)Error: (Socket Timeout|wait timeout after)",
+        r"(DistStore|Runtime)Error: (Socket Timeout|wait timeout after(?!.*/terminal_state))",
         replace(RENDEZVOUS, text="A rank waited in vain for another at the store, where ranks meet to make a group."),
     ),
     (r"NET/Socket : Using .*\](br-|veth|docker)", CONTAINER_NETWORK),
@@ -267,6 +267,7 @@ _LOST_PEER = re.compile(
     r"|closed by remote peer|communicator was aborted",
     re.I,
 )
+_WAIT_AT_STORE = re.compile(r"Socket Timeout|wait timeout after|waiting for clients|Timed out initializing process")
 _TRANSPORT = re.compile(r"gloo|nccl|DistNetworkError|DistBackendError|DistStoreError", re.I)
 
 
@@ -314,6 +315,12 @@ def of_sizes(collectives: Sequence[Collective]) -> Cause:
 def is_timeout(raised: Raised | None) -> bool:
     """Whether the rank that raised it had only waited for others."""
     return raised is not None and of_exception(raised) is TIMEOUT
+
+
+def has_waited_at_store(raised: Raised | None) -> bool:
+    """Whether it only says that another rank did not come to make a group."""
+    cause = raised and of_exception(raised)
+    return bool(raised and cause and cause.name == RENDEZVOUS.name and _WAIT_AT_STORE.search(raised.message))
 
 
 def is_vague(raised: Raised) -> bool:

@@ -10,6 +10,7 @@ from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.protocol.snapshot import Raised, Snapshot
 
 WATCH_IT = "Next time, start the job under `rankwise run`, which says where every rank is when it hangs or fails."
+MAY_BE_CAUGHT = "No exit code shows that it ended the job. The program may have printed it, and gone on."
 _RECORD = (
     "Next time, start the job under `rankwise run`. Or have torch dump its flight recorder, and explain the dumps with "
     "the log: TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1 "

@@ -90,7 +90,7 @@ def explain_failure(evidence: Evidence, job_failed: bool = False) -> Report | No
         cause, shapes = _sizes(first, evidence, difference)
         lines += shapes
     details = {"first_rank": first.rank, "world_size": evidence.world_size}
-    suspects = [] if _follows(first) else [first.rank]
+    suspects = [] if _follows(first) or causes.has_waited_at_store(ending.raised) else [first.rank]
     text = "\n".join([*lines, *whereabouts(suspects, evidence), *advice(cause)]) + "\n"
     return Report("failure", text, standings, suspects, cause.name if cause else None, difference, details)
 

@@ -55,6 +55,8 @@ class Postmortem:
     """Lines outside any traceback that point at a cause, such as NCCL's warnings."""
     ended_by: str | None = None
     """The line which says that the job was ended from outside."""
+    may_be_caught: frozenset[Raised] = frozenset()
+    """Those of `errors` of which nothing shows that they ended a process."""
     named_late: frozenset[int] = frozenset()
     """The ranks that torch itself says did not join."""
 
@@ -77,7 +79,13 @@ def explain_postmortem(known: Postmortem) -> Report | None:
         report = _explain_error(known, waited)
     elif known.ended_by and (causes.of_text(known.ended_by) or not _shows_failure(known, first)):
         return _explain_ending(known, known.ended_by)
-    elif first and first.ending.exit_code not in _ASKED_TO_END and not _launcher_says_more(known):
+    elif first and first.ending.raised and _is_crash(known.exit_code):
+        report = _explain_hints(known, known.exit_code)
+    elif (
+        first
+        and (first.ending.raised or first.ending.exit_code not in _ASKED_TO_END)
+        and not _launcher_says_more(known)
+    ):
         report = _explain_rank(known)
     elif errors := (*filter(causes.of_exception, known.launcher_errors), *known.errors, *known.launcher_errors):
         report = _explain_error(known, errors[0])
@@ -93,6 +101,11 @@ def _has_failed_by_itself(snapshot: Snapshot) -> bool:
     if raised:
         return not is_follow_on(raised) and not is_timeout(raised)
     return code is not None and code < 0 and code not in _ASKED_TO_END
+
+
+def _is_crash(exit_code: int | None) -> bool:
+    """SIGABRT is also how a rank ends that has only lost a peer, or timed out."""
+    return exit_code is not None and exit_code < 0 and exit_code not in (-signal.SIGABRT, *_ASKED_TO_END)
 
 
 def _shows_failure(known: Postmortem, first: Snapshot | None) -> bool:
@@ -157,6 +170,7 @@ def _explain_error(known: Postmortem, error: Raised, timeout: Report | None = No
     lines = [headline, error.traceback.rstrip(), *quote]
     others = [each for each in known.errors if not causes.same_error(each, error) and not is_follow_on(each)]
     lines += [f"Also raised: {each.message.splitlines()[0]}" for each in others[:3]]
+    lines += [doubts.MAY_BE_CAUGHT] if error in known.may_be_caught else []
     if timeout:
         lines.append(f"Besides, {timeout.text.splitlines()[0].removeprefix('Failure: ')}")
     report = _plain_failure(known, lines, cause)
@@ -183,7 +197,9 @@ def _explain_hints(known: Postmortem, exit_code: int | None) -> Report:
     fate = f"was ended by {causes.signal_name(exit_code)}" if exit_code < 0 else f"exited with code {exit_code}"
     if exit_code < 0 and cause is not causes.HOST_MEMORY and (of_signal := causes.of_signal(exit_code)):
         quote, cause = [], of_signal
-    report = _plain_failure(known, [f"Failure: a process {fate}, and the log has no error before that.", *quote], cause)
+    lost = [each.rank for each in known.evidence.snapshots if each.ending.raised]
+    rest = f"{ranks_label(lost)} then lost the connection" if lost else "the log has no error before that"
+    report = _plain_failure(known, [f"Failure: a process {fate}, and {rest}.", *quote], cause)
     return _with_lines(report, [] if cause else [doubts.WATCH_IT])
 
 
@@ -192,6 +208,10 @@ def _explain_timeout(known: Postmortem, first: Snapshot) -> Report:
     hang, candidates = who_was_late(first, graph)
     hang, suspects = _likeliest(known, graph, hang, candidates)
     remarks = list(doubts.of_waits(graph, hang, candidates, suspects, known.size_known))
+    if known.exit_code and _is_crash(known.exit_code):
+        remarks.insert(0, f"A process whose rank is not given was ended by {causes.signal_name(known.exit_code)}.")
+    quote, cause = _complaint(known)
+    remarks += quote if cause and cause.name != causes.TIMEOUT.name else []
     return describe_timeout(first, known.evidence, graph, hang, suspects, remarks)
 
 

@@ -31,6 +31,7 @@ MOST_RANKS = 1 << 17
 _FRAMES_KEPT = 5
 _ANOTHER_JOB_NS = 3600 * 10**9
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError, AssertionError, OverflowError, RecursionError)
+_RECORDER_OFF = "it records no collective, as when TORCH_NCCL_TRACE_BUFFER_SIZE is 0"
 _ONE_WAY = ("broadcast", "reduce", "scatter", "gather")
 """On gloo these can finish on one rank before another has started them."""
 
@@ -155,6 +156,8 @@ def _counters(status: Mapping[str, Any], names: list[str], entries: Iterable[Ent
 
 def of_one_job(dumps: Sequence[Dump]) -> tuple[list[Dump], list[tuple[Path, str]]]:
     """Those to use, and the rest with the reason. A dead rank writes no dump, so an earlier job's may lie there."""
+    if not any(dump.record.history or dump.counters for dump in dumps):
+        return [], [(dump.path, _RECORDER_OFF) for dump in dumps]
     sizes = Counter(dump.world_size for dump in dumps if dump.world_size)
     size = sizes.most_common(1)[0][0] if sizes else None
     began = statistics.median_high([dump.span[0] for dump in dumps if dump.span] or [0])

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
@@ -27,9 +27,10 @@ _HEAD = 4096
 _MOST_HOLES = 8
 """Where nodes append to one file over NFS, a log gets runs of zeros. Binary data has many more."""
 _PICKLE = re.compile(rb"\x80[\x02-\x05]")
+_GZIP = b"\x1f\x8b"
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _OUR_KEYS = re.compile(rb'"(verdict|entries|pg_config|pg_status)"')
-_LOG_NAME = re.compile(r"(?i)^[^.]*$|\.(log|out|err|txt|stdout|stderr|[oe]?\d+)(\.|$)")
+_LOG_NAME = re.compile(r"(?i)^(?!readme)[^.]*$|\.(log|out|err|txt|stdout|stderr|[oe]?\d+)(\.|$)")
 """In a folder, other text is not read: source code and notes quote errors too."""
 _NUMBERED_RUN = re.compile(r"(slurm-|attempt_)(\d+)\b")
 
@@ -51,7 +52,18 @@ def read_paths(paths: Iterable[Path]) -> Saved:
     return reader.saved
 
 
-def rank_of_file(path: Path) -> int | None:
+def ranks_of_files(logs: Sequence[tuple[Path, Log]]) -> dict[Path, int]:
+    """Of those that only one rank writes to. One prefix, in any file of a node, gives the node's first rank."""
+    local_ranks = {path: local for path, _ in logs if (local := _local_rank_of(path)) is not None}
+    firsts = {
+        path.parent.parent: min(log.ranks) - local_ranks[path]
+        for path, log in logs
+        if path in local_ranks and len(log.ranks) == 1 and min(log.ranks) >= local_ranks[path]
+    }
+    return {path: firsts.get(path.parent.parent, 0) + local for path, local in local_ranks.items()}
+
+
+def _local_rank_of(path: Path) -> int | None:
     """torchrun's --log-dir has a file for each local rank: `attempt_0/3/stderr.log`."""
     is_own = (
         path.parent.name.isdecimal() and len(path.parent.name) < 4 and path.parent.parent.name.startswith("attempt_")
@@ -120,7 +132,7 @@ class _Reader:
             self._read_data(path, load_plain(file, size) if _PICKLE.match(head) else _load_json(file), was_named)
         elif not was_named and not _LOG_NAME.search(path.name):
             raise Unusable("it is no dump or report, and is not named like a log")
-        elif path.suffix == ".gz":
+        elif head.startswith(_GZIP):
             try:
                 self._read_log(path, gzip.GzipFile(fileobj=file))
             except (EOFError, zlib.error) as error:

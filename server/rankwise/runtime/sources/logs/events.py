@@ -22,7 +22,11 @@ class Exit:
     time: str = ""
     launcher: str | None = None
     """Set on torchrun's notice of an attempt's first failure: its own process id, or "" if it gives none."""
+    first_rank: int | None = None
+    """Set on that notice if a summary follows: the lowest rank of the launcher's node."""
     is_launcher_s_doing: bool = False
+    is_of_shell: bool = False
+    """A shell says so of any of its children, which need not be the job."""
     is_root_cause: bool = False
     """torchrun saw it end first."""
     steps_before: int = 0
@@ -47,6 +51,11 @@ class Complaint(Remark):
 class Launch(Remark):
     """A launcher starts its ranks, for the first time or again."""
 
+    @property
+    def is_of_node(self) -> bool:
+        """It is the word of a launcher that starts several ranks on its node."""
+        return "OMP_NUM_THREADS" in self.text or "dist_world_size" in self.text
+
 
 @dataclass(eq=False)
 class Late:
@@ -70,10 +79,10 @@ Event = Error | Timeout | Counters | Exit | Cancelled | Complaint | Launch | Lat
 @dataclass
 class Log:
     events: list[Event] = field(default_factory=list)
-    world_size: int = 0
-    """As the job states it, or 0."""
-    ranks: set[int] = field(default_factory=set)
-    """All that have written a line."""
+    sizes: dict[int, int] = field(default_factory=dict)
+    """The world sizes that are stated, each with the last row that does so."""
+    ranks: dict[int, int] = field(default_factory=dict)
+    """All that have written a line, each with its last row."""
     rows: int = 0
     steps: int = 0
     """How many lines show progress, as a step's number or a loss does. Counted from the first event on."""

@@ -13,13 +13,13 @@ _SMALLEST_NODE = 2
 class Exits:
     """Those of one file."""
 
-    def __init__(self, exits: Sequence[Exit], writers: Iterable[Writer], is_alone: bool) -> None:
+    def __init__(self, exits: Sequence[Exit], writers: Iterable[Writer], is_alone: bool, has_launcher: bool) -> None:
         """`writers` are those of the file's other events. `is_alone`: nothing else shows a second node."""
         self._is_alone = is_alone and len({each.writer.node for each in exits if each.launcher is not None}) <= 1
         self.is_guessed = False
         """A local rank has been taken for the rank."""
         writers = set(writers)
-        has_launcher = any(each.local_rank is not None or each.is_launcher_s_doing for each in exits)
+        has_launcher |= any(each.local_rank is not None or each.is_launcher_s_doing for each in exits)
         self.tasks_are_ranks = not has_launcher and all(
             each.rank in (None, each.task) and each.local_rank is None for each in writers if each.task is not None
         )

@@ -11,7 +11,7 @@ from rankwise.runtime.diagnosis.labels import grouped
 from rankwise.runtime.protocol.activity import activity_of, collective_call
 from rankwise.runtime.protocol.collectives import SETUP, Collective
 from rankwise.runtime.protocol.snapshot import Raised
-from rankwise.runtime.sources.logs.events import Cancelled, Complaint, Event, Exit, Late, Log
+from rankwise.runtime.sources.logs.events import Cancelled, Complaint, Event, Exit, Late, Launch, Log
 from rankwise.runtime.sources.logs.exits import Exits
 from rankwise.runtime.sources.logs.reading import numbers_in
 from rankwise.runtime.sources.logs.tracebacks import Error
@@ -21,6 +21,8 @@ _ONLY_PASS_ON = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedExc
 _NEAR, _NEAR_THE_END = 300, 30
 """A complaint counts if it is within so many rows of a failure, or of the log's end."""
 _TOLD_TO_END = re.compile(r"killed by signal: (Terminated|Interrupt)")
+_NO_PARAMETERS = re.compile(r"DDP expects same model .* has inconsistent 0 params")
+_STEPS_AFTER_ANOTHER_PROGRAM = 20
 _MISSED_BARRIER = re.compile(r"Ranks? ([\d, ]+) failed to pass monitoredBarrier")
 _NO_ID_FROM_RANK_0 = re.compile(r"ving ncclUniqueId from \[0\] via c10d key-value store by key '0'")
 
@@ -54,19 +56,30 @@ class Facts:
     seen: set[int] = field(default_factory=set)
     hosts: dict[int, str] = field(default_factory=dict)
     stated_size: int = 0
+    may_be_caught: set[Raised] = field(default_factory=set)
+    """Those of `errors` that are not printed as Python prints the one that ends a program."""
     interfaces: str | None = None
     """The line in which NCCL chooses those of containers. That does no harm on one node."""
 
-    def add(self, name: str, log: Log, events: Sequence[Event], own_rank: int | None = None) -> None:
-        """`own_rank` is given for a file that only one rank has written to."""
-        self.seen |= log.ranks or ({own_rank} if own_rank is not None else set())
-        self.stated_size = max(self.stated_size, log.world_size)
+    def add(self, name: str, log: Log, events: Sequence[Event], own_rank: int | None = None, after: int = 0) -> None:
+        """`own_rank` is given for a file that only one rank has written to. An earlier run ends on row `after`."""
+        seen = {rank for rank, row in log.ranks.items() if row > after}
+        self.seen |= seen or ({own_rank} if own_rank is not None else set())
+        self.stated_size = max([self.stated_size, *(size for size, row in log.sizes.items() if row > after)])
         self.endings += [(each.text, Spot(name, each.row)) for each in events if isinstance(each, Cancelled)]
         events, is_alone = _before_the_end(events), self.nodes <= 1 and log.pointer is None
-        exits = Exits([each for each in events if isinstance(each, Exit)], (each.writer for each in events), is_alone)
+        events = [each for each in events if not _is_of_another_program(each, log)]
+        exits = Exits(
+            [each for each in events if isinstance(each, Exit)],
+            (each.writer for each in events),
+            is_alone,
+            has_launcher=any(isinstance(each, Launch) and each.is_of_node for each in events),
+        )
         self.guessed |= exits.by_rank.keys() if exits.is_guessed else set()
         self.exits = {rank: (each, Spot(name, each.row)) for rank, each in exits.by_rank.items()} | self.exits
-        self.exit_codes += [each.code for each in exits.unplaced if each.code and each.code != -signal.SIGTERM]
+        # When a rank fails, Lightning kills its own process, and the shell reports that.
+        unplaced = [each for each in exits.unplaced if not (each.is_of_shell and exits.by_rank)]
+        self.exit_codes += [each.code for each in unplaced if each.code and each.code != -signal.SIGTERM]
         self.left_in_order |= exits.left_in_order
         self.counters += [each for each in events if isinstance(each, Counters)]
         self.late.update(rank for each in events if isinstance(each, Late) for rank in each.ranks)
@@ -78,7 +91,7 @@ class Facts:
         for each in events:
             if isinstance(each, Complaint) and causes.of_text(each.text) is causes.CONTAINER_NETWORK:
                 self.interfaces = each.text
-            elif isinstance(each, Complaint) and each.row >= earliest and (rows or not log.went_on_after(each)):
+            elif isinstance(each, Complaint) and each.row >= earliest and (rows or not log.went_on_after(each, 1)):
                 self.complaints.append((each.text, Spot(name, each.row)))
 
     def _add_timeouts(self, name: str, timeouts: list[Timeout], exits: Exits, own_rank: int | None) -> None:
@@ -97,17 +110,19 @@ class Facts:
         by_rank: dict[int | None, list[tuple[Error, Raised]]] = {}
         for error in errors:
             raised, spot = _with_collective(error.as_raised()), Spot(name, error.row)
-            if error.kind in _ONLY_PASS_ON or _TOLD_TO_END.search(raised.message):
+            ranks = (rank for rank in (error.rank, exits.rank_of(error.writer), own_rank) if rank is not None)
+            rank = next(ranks, None)
+            is_root_cause = rank in exits.by_rank and exits.by_rank[rank].is_root_cause
+            if error.kind in _ONLY_PASS_ON or (_TOLD_TO_END.search(raised.traceback) and not is_root_cause):
                 continue
-            if self.timeouts and causes.of_exception(raised) is causes.GARBAGE_SIZE:
+            if self.timeouts and _has_read_garbage(raised):
                 continue
             if error.kind == "KeyboardInterrupt":
                 self.endings.append((raised.message, spot))
             elif _is_launcher_s(raised):
                 self.launcher_errors += [(raised, spot)] if error.kind != "CalledProcessError" else []
             else:
-                ranks = (rank for rank in (error.rank, exits.rank_of(error.writer), own_rank) if rank is not None)
-                by_rank.setdefault(next(ranks, None), []).append((error, raised))
+                by_rank.setdefault(rank, []).append((error, raised))
         for rank, own in by_rank.items():
             if rank is not None:
                 has_failed = rank in exits.by_rank and (exits.by_rank[rank].code or 0) > 0
@@ -163,7 +178,8 @@ class Facts:
             for rank in failed[: len(original[0])]:
                 self._note(rank, raised, Spot(name, error.row))
         else:
-            best = (max(kind, key=lambda each: len(each[1].stack)) for kind in kinds)
+            best = [max(kind, key=lambda each: len(each[1].stack)) for kind in kinds]
+            self.may_be_caught |= {raised for error, raised in best if error.may_be_caught}
             self.errors += [(raised, Spot(name, error.row)) for error, raised in best]
 
     def spot_of(self, rank: int | None) -> Spot | None:
@@ -179,16 +195,32 @@ def _gist(raised: Raised) -> str:
     return causes.without_numbers(raised.message.partition("\n")[0])
 
 
+def _has_read_garbage(raised: Raised) -> bool:
+    """A collective that has timed out returns, and leaves its result unwritten."""
+    return causes.of_exception(raised) is causes.GARBAGE_SIZE or _NO_PARAMETERS.search(raised.message) is not None
+
+
+def _is_of_another_program(event: Event, log: Log) -> bool:
+    return isinstance(event, Exit) and event.is_of_shell and log.went_on_after(event, _STEPS_AFTER_ANOTHER_PROGRAM)
+
+
 def _before_the_end(events: Sequence[Event]) -> Sequence[Event]:
     """What fails once a job has been cancelled fails for that reason. SLURM reports a lack of memory afterwards.
 
-    A step alone is also cancelled because one of its tasks has failed, whose error may yet be on its way.
+    A step alone is also cancelled because one of its tasks has failed, whose error may yet be on its way. The
+    tasks that are killed after that are killed by SLURM.
     """
     for end, event in enumerate(events):
         if isinstance(event, Cancelled) and ("STEP" not in event.text or "DUE TO" in event.text):
             memory = (each for each in events[end:] if isinstance(each, Complaint) and "oom" in each.text)
             return [*events[:end], *memory]
-    return events
+    end = next((index for index, event in enumerate(events) if isinstance(event, Cancelled)), len(events))
+    return [
+        replace(each, code=-signal.SIGTERM)
+        if index > end and isinstance(each, Exit) and each.task is not None and each.code == -signal.SIGKILL
+        else each
+        for index, each in enumerate(events)
+    ]
 
 
 def _is_launcher_s(raised: Raised) -> bool:

@@ -18,7 +18,7 @@ _WIDTHS_OF_TERMINALS = range(60, 400)
 _KEYWORDS = (
     *("Error", "ERROR", "error:", "Exception", 'File "', "Traceback", "ProcessGroupNCCL", "WorkNCCL", "NCCL WARN"),
     *("exitcode", "signal", "CANCELLED", "terminate", "Killed", "core dumped", "with return code", "killed:", "TERM_"),
-    *("Deadlock: ", "Straggler: ", "Transport: ", "Stall: ", "OMP_NUM_THREADS"),
+    *("Deadlock: ", "Straggler: ", "Transport: ", "Stall: ", "OMP_NUM_THREADS", "Out Of Memory"),
 )
 """A block with none of these shows only that the job went on. Searching for them is ten times as fast as reading."""
 

@@ -52,6 +52,9 @@ def as_postmortem(facts: Facts) -> Postmortem:
         ended_by=max(
             (text for text, _ in facts.endings), key=lambda text: ("DUE TO" in text, "CANCELLED" in text), default=None
         ),
+        may_be_caught=frozenset(
+            () if facts.exits or facts.exit_codes or facts.timeouts or facts.raised else facts.may_be_caught
+        ),
         named_late=frozenset(facts.late),
     )
 
@@ -86,7 +89,8 @@ def _kind(ending: Ending, timed_out: bool) -> _Kind:
     if raised and is_follow_on(raised):
         return _Kind.FOLLOW_ON
     if raised:
-        return _Kind.TIMEOUT if is_timeout(raised) else _Kind.VAGUE if is_vague(raised) else _Kind.OWN_FAULT
+        has_waited = is_timeout(raised) or causes.has_waited_at_store(raised)
+        return _Kind.TIMEOUT if has_waited else _Kind.VAGUE if is_vague(raised) else _Kind.OWN_FAULT
     if code == -signal.SIGTERM:
         return _Kind.TOLD_TO_END
     # The watchdog's lines may have been cut off, and it ends a rank with SIGABRT.

@@ -8,7 +8,7 @@ from typing import TextIO
 from rankwise.runtime.diagnosis import causes
 from rankwise.runtime.sources.logs.events import Cancelled, Complaint, Event, Exit, Late, Launch, Log, Printed, Remark
 from rankwise.runtime.sources.logs.lines import Line, Writer, read_lines
-from rankwise.runtime.sources.logs.tracebacks import Error, Tracebacks, shows_progress
+from rankwise.runtime.sources.logs.tracebacks import Error, Tracebacks, steps_shown
 from rankwise.runtime.sources.logs.watchdog import Watchdog
 
 _MOST_EVENTS = 40_000
@@ -19,6 +19,7 @@ _STEPS_OF_A_NEW_RUN, _STEPS_OF_A_REQUEUED_JOB = 1000, 20
 _ROWS_BETWEEN_COMPLAINTS = 20
 _SIGNAL_WORDS = {
     "Killed": -9,
+    "Out Of Memory": -9,
     "Terminated": -15,
     "Aborted": -6,
     "Segmentation fault": -11,
@@ -31,17 +32,18 @@ _OF_NOTE = re.compile(
     r"rror|ERROR|WARN|exit|ignal|ailed|Fail|erminated|CANCELLED|illed|what\(\)|OMP_NUM|restart|rank +:|host +:|time +:"
     r"|traceback :|orld|WORLD|nranks|Num proc|join|lagging|Deadlock|Straggler|Transport|Stall|TERM_|core dumped|emory"
     r"|Duplicate|socket|ready|atchdog|imed out|CUDA|NET/|other ranks|Until then|^rankwise: |Root Cause|return code"
+    r"|MEMBER: |processes registered"
 )
 _SIZE = re.compile(
-    r"(?:(?<![\w-])(?<!parallel )(?<!local )(?i:world[_ ]size)['\"]?(?: ?[=:] ?| )|\bnranks |Num processes: )"
-    r"(\d{1,5})\b"
+    r"(?:(?<![\w-])(?<!parallel )(?<!local )(?i:world[_ ]size)['\"]?(?: ?[=:] ?| )|\bnranks |Num processes: "
+    r"|\bdist_world_size=|MEMBER: \d+/|processes registered\. Starting with )(\d{1,5})\b"
 )
 _IN_REPORT = re.compile(
     r"  |(One or more m|M)issing from |The (ranks'|root of|Trainer's|other ranks:)|It was here"
     r"|What each rank |On ranks? \d|Look at |Only \d+ of "
     r"|(Likely cause|Possible cause|Or|Cause|Remedy): "
 )
-_IS_WARNING = re.compile(r"^\[?[WI]\d{0,4} |\bINFO\b|[Ww]arning|WARNING|(?i:retry|skipping)")
+_IS_WARNING = re.compile(r"^\[?[WI]\d{0,4} |\bINFO\b|[Ww]arning|WARNING|(?i:retry|skipping)|^\++ |Namespace\(")
 
 
 def read_log(file: TextIO) -> Log:
@@ -67,6 +69,8 @@ class _Reader:
         self.log = Log()
         self._tracebacks, self._watchdog = Tracebacks(), Watchdog()
         self._summaries: dict[Writer, Exit] = {}
+        self._notices: dict[int, Exit] = {}
+        """torchrun's of a first failure, by process id, until its summary comes."""
         self._in_root_cause: set[Writer] = set()
         self._last_word: tuple[Exit | Cancelled, int] | None = None
         """The latest sign that the job is over, and how many steps after it show that it is not."""
@@ -99,6 +103,7 @@ class _Reader:
                 (r"\*\*\* (JOB|STEP) \S+ (ON \S+ )?CANCELLED|job killed: walltime|^TERM_[A-Z]+: ", self._cancelled),
                 (r"Received \S+ death signal|SignalException: Process \d+ got signal", self._cancelled),
                 (r"^Setting OMP_NUM_THREADS|\] Setting OMP_NUM_THREADS|will restart worker group", self._launch),
+                (r"\] dist_world_size=\d|All distributed processes registered", self._launch),
                 (r"\[([\d, ]+)\] finished collective #\d+, but didn't join", self._late),
                 (r"ranks \[([\d, ]+)\] are the lagging ranks", self._late),
                 (
@@ -117,7 +122,7 @@ class _Reader:
             return
         self.log.rows = line.row
         if line.writer.rank is not None:
-            self.log.ranks.add(line.writer.rank)
+            self.log.ranks[line.writer.rank] = line.row
         if self._printed and line.writer == self._printed.writer:
             if _IN_REPORT.match(line.text) and len(self._printed.rest) < _MOST_RANKS_IN_A_LIST:
                 self._printed.rest.append(line.text)
@@ -135,8 +140,8 @@ class _Reader:
         if isinstance(outcome, Error):
             self._add(outcome)
         elif not outcome:
-            if self.log.events and shows_progress(line.text):
-                self._count_steps(line, 1)
+            if self.log.events and (steps := steps_shown(line.text)):
+                self._count_steps(line, steps)
             if is_of_note:
                 self._aside(line)
 
@@ -167,7 +172,7 @@ class _Reader:
 
     def _aside(self, line: Line) -> None:
         if size := _SIZE.search(line.text):
-            self.log.world_size = max(self.log.world_size, int(size[1]))
+            self.log.sizes[int(size[1])] = line.row
         elif (not _IS_WARNING.search(line.text) or "NET/Socket" in line.text) and (cause := causes.of_text(line.text)):
             earlier = self._complained.get(cause.text)
             if earlier is None or line.row - earlier.row > _ROWS_BETWEEN_COMPLAINTS:
@@ -177,9 +182,9 @@ class _Reader:
     def _first_failure(self, line: Line, found: re.Match[str]) -> None:
         launcher = re.match(r"E\d{4} [\d:.]+ (\d+) ", line.text)
         code, local_rank, pid = map(int, found.groups())
-        self._add(
-            Exit(line.row, line.writer, code, None, local_rank, pid=pid, launcher=launcher[1] if launcher else "")
-        )
+        notice = Exit(line.row, line.writer, code, None, local_rank, pid=pid, launcher=launcher[1] if launcher else "")
+        self._notices[pid] = notice
+        self._add(notice)
 
     def _closing(self, line: Line, found: re.Match[str]) -> None:
         self._add(Exit(line.row, line.writer, -15, pid=int(found[1] or found[2]), is_launcher_s_doing=True))
@@ -199,7 +204,13 @@ class _Reader:
         elif key == "host":
             block.host = value
         elif key == "exitcode" and (ending := re.match(r"(-?\d{1,3}) \(pid: (\d{1,9})\)", value)) and not block.pid:
+            notice = self._notices.get(int(ending[2]))
+            if notice and block.rank is not None and notice.local_rank != block.local_rank:
+                return  # Two nodes print their summaries at once.
             block.code, block.pid = int(ending[1]), int(ending[2])
+            if notice and block.rank is not None:
+                del self._notices[block.pid]
+                notice.first_rank = block.rank - (block.local_rank or 0)
             block.is_root_cause = line.writer in self._in_root_cause
             self._in_root_cause.discard(line.writer)
             self._add(block)
@@ -227,18 +238,20 @@ class _Reader:
     def _tasks(self, line: Line, found: re.Match[str]) -> None:
         code = _SIGNAL_WORDS[found[3]] if found[3] else int(found[4])
         self._add(*(Exit(line.row, line.writer, code, task=task, host=found[1]) for task in numbers_in(found[2])))
+        self._aside(line)
 
     def _some_exit(self, line: Line, found: re.Match[str]) -> None:
         self._add(Exit(line.row, line.writer, _code_of(found[1]) if found[1] else int(found[2])))
 
     def _shell_exit(self, line: Line, found: re.Match[str]) -> None:
-        self._add(Exit(line.row, line.writer, _SIGNAL_WORDS[found[1]]))
+        self._add(Exit(line.row, line.writer, _SIGNAL_WORDS[found[1]], is_of_shell=True))
 
     def _cancelled(self, line: Line, _: re.Match[str]) -> None:
         self._add(Cancelled(line.row, line.writer, line.text.strip()))
 
     def _launch(self, line: Line, _: re.Match[str]) -> None:
         self._add(Launch(line.row, line.writer, line.text))
+        self._aside(line)
 
     def _late(self, line: Line, found: re.Match[str]) -> None:
         self._add(Late(line.row, line.writer, list(numbers_in(found[1]))))

@@ -28,18 +28,25 @@ _OUTERMOST = ("<module>", "_run_module_as_main", "_wrap", "_bootstrap", "wrapper
 """In `_feed`, a DataLoader worker loses a batch for which its rank then waits for ever."""
 _CHAINS = ("The above exception was the direct cause", "During handling of the above exception")
 _HARMLESS = ("Exception ignored", "--- Logging error ---", "Error in atexit", "Exception in thread")
+_CLEANING_UP = ("__del__", "_run_finalizers", "_exit_barrier")
+"""Python, multiprocessing and torchrun print what goes wrong in these, and go on."""
 _MORE_MESSAGE = re.compile(
     r"nccl\w+(Error|Usage|Argument): |Last error:|Parameter (indices|at index)|Parameters which|CUDA kernel errors"
 )
 _NOT_MESSAGE = re.compile(r"\[[EFWI]\d* |[EFWI]\d{4} |frame #\d|Exception raised from|\s*\d+%\|")
 _PROGRESS = re.compile(r"(?i)\b(step|epoch|iter\w*|loss|batch)\b\W{0,4}\d|\d(it/s|s/it)|\b(done|finished|completed?)\b")
+_FINISH = re.compile(r"\{'train_runtime': |`Trainer\.fit` stopped: |\] Process \d+ exits successfully")
+_METRIC = re.compile(r"-?\d+\.\d+(e-?\d+)?")
 
 _shared = functools.lru_cache(maxsize=1 << 13)(lambda text: text)
 """A thousand ranks print the same lines."""
 
 
-def shows_progress(text: str) -> bool:
-    return _PROGRESS.search(text) is not None
+def steps_shown(text: str) -> int:
+    """The end of training shows as much life as several steps do. wandb prints its summary after a crash too."""
+    if text.startswith("wandb:"):
+        return 0
+    return _STEPS_THAT_SHOW_LIFE if _FINISH.search(text) else int(_PROGRESS.search(text) is not None)
 
 
 @dataclass(eq=False)
@@ -71,6 +78,10 @@ class Error:
         """Python's own traceback begins at the top of the program, and one that a handler prints begins there."""
         is_whole = self.text[:1] == [TRACEBACK] and not self.is_mixed and self.writer.rank is None
         return is_whole and bool(self.frames) and self.frames[0].function not in _OUTERMOST
+
+    @property
+    def may_be_caught(self) -> bool:
+        return self.was_caught or not (self.frames or self.is_native)
 
     def as_raised(self) -> Raised:
         message = "\n".join(self.message)
@@ -145,9 +156,9 @@ class Tracebacks:
             state = self._new(line)
             state.indent = len(text) - len(text.lstrip())
             return self._raise(state, found)
-        elif line.writer in self._recent and shows_progress(text):
+        elif line.writer in self._recent and (steps := steps_shown(text)):
             for error in self._recent[line.writer]:
-                error.steps_after += 1
+                error.steps_after += steps
             self._recent[line.writer] = [each for each in self._recent[line.writer] if not each.was_outlived]
         return False
 
@@ -175,6 +186,7 @@ class Tracebacks:
                 state.indent = max(0, len(line.text) - len(line.text.lstrip()) - 2)
             place = frame_at(frame[1], int(frame[2]), frame[3] or "<module>")
             error.is_mixed |= error.frames[:1] == [place] and place.function == "<module>"
+            error.is_harmless |= not error.frames and _is_cleaning_up(place)
             error.frames[_MOST_LINES:] = [place]
             return _add(error, f'  File "{place.filename}", line {place.row}, in {place.function}')
         if text.startswith(("│", "╰")):
@@ -196,6 +208,9 @@ class Tracebacks:
         error.message = [_shared(f"{found[1]}: {found[2]}" if found[2] else found[1])]
         state.expects, state.strays = "message", 0
         _add(error, error.message[0])
+        if is_first and not error.frames:  # Two ranks have printed one traceback at once.
+            recent = self._recent.get(error.writer, [])[-1:]
+            error.is_harmless |= any(each.is_harmless and each.message[:1] == error.message for each in recent)
         if is_first:
             self._recent[error.writer] = [*self._recent.get(error.writer, [])[-_MOST_STRAY_LINES:], error]
         return error if is_first else True
@@ -209,7 +224,7 @@ class Tracebacks:
         if _MORE_MESSAGE.match(text) or text == "Original":
             return True
         is_own = state.error.writer.rank is not None and not state.strays and not _EXCEPTION.match(text)
-        is_own = is_own and not shows_progress(text)
+        is_own = is_own and not steps_shown(text)
         return is_own or (message[-1].endswith("Last error:") and not _EXCEPTION.match(text))
 
     def _nested(self, state: _Open, text: str) -> bool:
@@ -226,10 +241,14 @@ class Tracebacks:
         return _add(error, text)
 
 
+def _is_cleaning_up(outermost: Frame) -> bool:
+    return outermost.function in _CLEANING_UP or outermost.filename.endswith("multiprocessing/resource_tracker.py")
+
+
 def _alone(text: str) -> re.Match[str] | None:
     """An exception with no traceback before it, or NCCL's part of one whose beginning has been cut off."""
     found = _EXCEPTION.match(text) or _NCCL_RESULT.match(text)
-    return found if found and found[2] else None
+    return found if found and found[2] and not _METRIC.fullmatch(found[2]) else None
 
 
 def _add(error: Error, *lines: str) -> bool:

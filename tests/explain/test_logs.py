@@ -23,6 +23,11 @@ TORCHRUN_STARTS = "W0301 03:00:00.0 6999 run.py:766] Setting OMP_NUM_THREADS env
 DEEPSPEED_STARTS = "[2026-03-01 03:00:00,001] [INFO] [launch.py:164:main] dist_world_size=4\n"
 STEP_CANCELLED = cancelled("").replace("JOB 4242", "STEP 4242.0")
 TRAINED = "{'train_runtime': 812.1, 'train_samples_per_second': 4.2}\n"
+NOISE = "ModuleNotFoundError: No module named 'apex'\n"
+OUTPUT = "train 2.31 val 2.40 41 ms\n" * 150
+TRITON = (
+    "[rank0]:E0301 03:00:00.1 7 select_algorithm.py:9] No valid triton configs. OutOfMemoryError: out of resource\n"
+)
 
 
 def srun(tasks, fate):
@@ -377,6 +382,11 @@ CASES = {
         [],
     ),
     "an error after the end of training": (TRAINED + traceback(BAD, 0) + TRAINED, None, [0]),
+    "a printed error, much output, and timeouts": (NOISE + OUTPUT + timeouts([0, 1, 3]), "timeout", [2]),
+    "a printed error, and the time limit": (NOISE + cancelled(), "time-limit", []),
+    "a printed error, and a kill": (NOISE + torchrun({1: -9, 0: -15}), "killed", [1]),
+    "an error that ends the program, and much output": (traceback(OOM) + OUTPUT, "out-of-memory", []),
+    "a kernel that the compiler leaves out, and a crash": (TRITON + torchrun({1: -11}), None, [1]),
     "rich's traceback": (
         f"╭──── Traceback (most recent call last) ────╮\n│ /home/me/train.py:7 in main │\n"
         f"│ ❱ 7 except MemoryError: │\n╰───╯\n{OOM}\n",
@@ -527,6 +537,9 @@ def test_it_says_what_the_log_cannot_settle(explain):
         f'{TORCH}/x.py:3: UserWarning: CUDA out of memory may follow\n  warnings.warn("...")\n',
         "CUDA out of memory at a batch size of 64, halving it\n" + TRAINED,
         caught(BAD, "upload") + TRAINED,
+        caught(BAD, "load") + OUTPUT,
+        NOISE + OUTPUT,
+        TRITON,
         steps(3) + "MeanAbsoluteError: 0.231\n",
         caught("OSError: [Errno 16] Device or resource busy: '.nfs0001'", "_run_finalizers"),
         caught(BAD, "__del__") + f"{BAD}\n",

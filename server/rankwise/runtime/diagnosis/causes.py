@@ -193,7 +193,7 @@ _SIGNS = [
         ),
     ),
     (
-        r"OutOfMemoryError|(CUDA|HIP) (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+        r"OutOfMemoryError(?!: out of resource)|(CUDA|HIP) (error: )?out of memory|CUBLAS_STATUS_ALLOC_FAILED"
         r"|Cuda failure (2 )?'out of memory'|Failed to CUDA calloc",
         Cause(
             "out-of-memory",

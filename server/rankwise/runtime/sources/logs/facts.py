@@ -21,6 +21,7 @@ _ONLY_PASS_ON = ("ChildFailedError", "ProcessRaisedException", "ProcessExitedExc
 _NEAR, _NEAR_THE_END = 300, 30
 """A complaint counts if it is within so many rows of a failure, or of the log's end."""
 _TOLD_TO_END = re.compile(r"killed by signal: (Terminated|Interrupt)")
+_CRASHES = (-signal.SIGKILL, -signal.SIGSEGV, -signal.SIGBUS)
 _NO_PARAMETERS = re.compile(r"DDP expects same model .* has inconsistent 0 params")
 _STEPS_AFTER_ANOTHER_PROGRAM = 20
 _MISSED_BARRIER = re.compile(r"Ranks? ([\d, ]+) failed to pass monitoredBarrier")
@@ -135,6 +136,10 @@ class Facts:
     def _final(self, name: str, errors: list[tuple[Error, Raised]], has_failed: bool) -> list[tuple[Error, Raised]]:
         """Those that may have ended their process. `has_failed`: one of the processes has exited with an error."""
         final = [each for each in errors if not each[0].was_outlived]
+        # Python prints a traceback as it ends. A bare line is the program's own, if something else has ended the job.
+        was_killed = any(each.code in _CRASHES for each, _ in self.exits.values())
+        if not has_failed and (self.endings or was_killed):
+            final = [each for each in final if each[0].frames or each[0].is_native or causes.of_exception(each[1])]
         # Progress may go to another file. Then an error that was caught counts only for want of anything else.
         uncaught = [each for each in final if not each[0].was_caught]
         is_explained = bool(uncaught) or (not has_failed and bool(self.timeouts or self.endings or self.exits))

@@ -17,6 +17,8 @@ from rankwise.runtime.sources.logs.lines import TRACEBACK, Line, Writer
 _MOST_LINES, _MOST_MESSAGE_LINES, _MOST_WRITERS = 240, 30, 1 << 14
 _MOST_STRAY_LINES = 50
 _STEPS_THAT_SHOW_LIFE = 3
+_LINES_IN_A_STEP = 50
+"""Programs word their progress in many ways. After an error that may have been caught, any output counts."""
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d{1,9})(?:, in ([\w<>.]+))?')
 _RICH_FRAME = re.compile(r"│ (\S+\.py):(\d{1,9}) in ([\w<>.]+)")
@@ -104,6 +106,7 @@ class Tracebacks:
         self._recent: dict[Writer, list[Error]] = {}
         self._owners: dict[Writer, int] = {}
         self._harmless_at: dict[Writer, int] = {}
+        self._ordinary_lines = 0
 
     def announce(self, writer: Writer, rank: int) -> None:
         """The writer's next traceback is that of `rank`."""
@@ -156,11 +159,18 @@ class Tracebacks:
             state = self._new(line)
             state.indent = len(text) - len(text.lstrip())
             return self._raise(state, found)
-        elif line.writer in self._recent and (steps := steps_shown(text)):
-            for error in self._recent[line.writer]:
-                error.steps_after += steps
-            self._recent[line.writer] = [each for each in self._recent[line.writer] if not each.was_outlived]
+        elif self._recent.get(line.writer):
+            self._go_on(line.writer, text)
         return False
+
+    def _go_on(self, writer: Writer, text: str) -> None:
+        steps, is_ordinary = steps_shown(text), not _NOT_MESSAGE.match(text) and "NCCL" not in text
+        self._ordinary_lines += is_ordinary
+        is_long = is_ordinary and self._ordinary_lines % _LINES_IN_A_STEP == 0
+        if steps or is_long:
+            for error in self._recent[writer]:
+                error.steps_after += steps or error.may_be_caught
+            self._recent[writer] = [each for each in self._recent[writer] if not each.was_outlived]
 
     def _new(self, line: Line) -> _Open:
         if len(self._open) > _MOST_WRITERS:

@@ -20,7 +20,7 @@ from rankwise.runtime.diagnosis.labels import grouped, ranks_label
 from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.inspecting import NoJob, SeveralJobs, find_job, inspect
 from rankwise.runtime.node.finding import FoundJob
-from rankwise.runtime.node.link import RankError
+from rankwise.runtime.node.link import RankError, wait_for
 from rankwise.runtime.node.spy import SpyError
 from rankwise.runtime.protocol.frames import Frame, Stack, place_of, without_plumbing
 from rankwise.runtime.protocol.messages import Evaluate, Fingerprint, ListChildren, ListScope, Request
@@ -201,7 +201,7 @@ class Attached:
             raise RequestError(f"rank {snapshot.rank} cannot be read: native code holds the GIL.")
         frame = (place.depth, place.frame.function) if place else (0, "")
         try:
-            return await asyncio.wait_for(self._job.ask(snapshot, listing.request, *frame), within)
+            return await wait_for(self._job.ask(snapshot, listing.request, *frame), within)
         except asyncio.TimeoutError as error:
             raise RequestError(f"rank {snapshot.rank} did not answer within {within:.0f} s.") from error
 

@@ -9,6 +9,7 @@ from typing import Any
 from rankwise.dap.member import Member, Stop
 from rankwise.dap.threads import Threads
 from rankwise.dap.wire import Message, RequestError
+from rankwise.runtime.node.link import wait_for
 from rankwise.runtime.protocol.frames import OWN_FOLDER, Frame, Stack, without_plumbing
 from rankwise.runtime.protocol.messages import ListChildren, ListScope, Request
 
@@ -187,6 +188,6 @@ async def ask_agent(member: Member, request: Request, within: float = _READ_WITH
     if member.rank.silent:
         raise RequestError(f"{member.name} cannot be read: native code holds the GIL.")
     try:
-        return await asyncio.wait_for(member.rank.ask(request), within)
+        return await wait_for(member.rank.ask(request), within)
     except asyncio.TimeoutError as error:
         raise RequestError(f"{member.name} did not answer within {within:.0f} s.") from error

@@ -10,7 +10,7 @@ from rankwise.dap.threads import Threads
 from rankwise.runtime.diagnosis.graph import WaitGraph
 from rankwise.runtime.diagnosis.labels import numbers
 from rankwise.runtime.node.job import Job
-from rankwise.runtime.node.link import RankError
+from rankwise.runtime.node.link import RankError, wait_for
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.protocol.codec import decode
 from rankwise.runtime.protocol.messages import ListAwaitedWorkers, Locate, Request
@@ -97,5 +97,5 @@ def _companion(member: Member) -> Sighting:
 async def _ask(member: Member, request: Request) -> Any:
     """None if the rank cannot say."""
     with contextlib.suppress(RankError, asyncio.TimeoutError):
-        return await asyncio.wait_for(member.rank.ask(request), _ANSWER_WITHIN) if member.ready else None
+        return await wait_for(member.rank.ask(request), _ANSWER_WITHIN) if member.ready else None
     return None

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Coroutine
+from collections.abc import Awaitable
 from typing import Any
 
 from rankwise.runtime.protocol.messages import Answer, Request, from_line, to_line
@@ -13,16 +13,23 @@ class RankError(Exception):
     """A rank refused a request, or has gone. The text is for the user."""
 
 
-async def answer_within(seconds: float, question: Coroutine[Any, Any, Any]) -> Any:
-    """None if it is refused or late. Before Python 3.12, `asyncio.wait_for` can lose the caller's cancellation."""
-    asking = asyncio.create_task(question)
+async def wait_for(question: Awaitable[Any], seconds: float) -> Any:
+    """Like `asyncio.wait_for`, which before Python 3.12 loses a cancellation that comes together with the answer."""
+    asking = asyncio.ensure_future(question)
     try:
         await asyncio.wait([asking], timeout=seconds)
-        return asking.result() if asking.done() else None
-    except RankError:
-        return None
+        if not asking.done():
+            raise asyncio.TimeoutError
+        return asking.result()
     finally:
         asking.cancel()
+
+
+async def answer_within(seconds: float, question: Awaitable[Any]) -> Any:
+    """None if it is refused or late."""
+    with contextlib.suppress(RankError, asyncio.TimeoutError):
+        return await wait_for(question, seconds)
+    return None
 
 
 class Link:

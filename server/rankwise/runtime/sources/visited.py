@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
-from rankwise.runtime.node.link import RankError
+from rankwise.runtime.node.link import RankError, wait_for
 from rankwise.runtime.node.visits import Visit
 from rankwise.runtime.protocol.codec import decode
 from rankwise.runtime.protocol.messages import ForgetValues, Relay, Request, Survey, Surveyed
@@ -24,8 +24,8 @@ class VisitedJob:
 
     async def look(self, closely: bool = False) -> Evidence:
         """Raises `RankError`, `ProtocolError` or `asyncio.TimeoutError`."""
-        asking = asyncio.gather(*(visit.ask(Survey(closely)) for visit in self.visits))
-        self.answers = [decode(Surveyed, each) for each in await asyncio.wait_for(asking, _ANSWERS_WITHIN)]
+        asking = (wait_for(visit.ask(Survey(closely)), _ANSWERS_WITHIN) for visit in self.visits)
+        self.answers = [decode(Surveyed, each) for each in await asyncio.gather(*asking)]
         snapshots = sorted((one for each in self.answers for one in each.evidence.snapshots), key=lambda one: one.rank)
         return Evidence(tuple(snapshots), max(each.evidence.world_size for each in self.answers))
 

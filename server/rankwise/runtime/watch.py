@@ -152,7 +152,9 @@ class Watch:
         def depth_for(snapshot: Snapshot) -> Depth:
             return "history" if closely or self._monitor.depth_for(snapshot) == "history" else "stacks"
 
+        await self._source.wait_for_answers()  # To questions that were put before the visitor's.
         await self._source.look(depth_for)
+        await self._source.wait_for_answers()
         if closely:
             await self._source.look_from_outside()
         files = await self._source.files() if closely else []

@@ -171,7 +171,9 @@ class FoundJob:
         if self.is_watched and first.watcher:
             return first.watcher
         launcher = next((each for each in first.ancestors[:2] if each.is_launcher), None)
-        return launcher or (first.parent if first.parent and first.parent.has_torch else first)
+        # `mp.spawn` sets no variables. A parent that does, such as a notebook, may have started other jobs too.
+        spawner = first.parent if first.parent and first.parent.has_torch and first.has_rank_of(first.parent) else None
+        return launcher or spawner or first
 
     def has(self, process: Seen) -> bool:
         return any(process in (each, *each.ancestors) or each in process.ancestors for each in self.ranks)

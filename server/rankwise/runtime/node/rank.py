@@ -149,6 +149,11 @@ class Rank:
             self._observation = asyncio.create_task(self._observe(depth, even_if_busy))
         await asyncio.wait([self._observation], timeout=_ANSWER_WITHIN)
 
+    async def wait_for_answer(self) -> None:
+        observation = self._observation
+        while observation and not observation.done() and not self.silent:
+            await asyncio.wait([observation], timeout=_ANSWER_WITHIN)
+
     async def _observe(self, depth: Depth, even_if_busy: bool) -> None:
         asked_at, before = time.monotonic(), self.look
         asked: Depth = "pending" if depth == "history" and self._has_history else depth

@@ -82,6 +82,12 @@ class Attempt:
         return self.failure is not None
 
     @property
+    def is_idle(self) -> bool:
+        """Nothing has been ruled that still holds, and no ruling is needed."""
+        member = self.member
+        return not (self.stands or self.standing_verdict or member.failing or member.is_judge or member.as_told_to_end)
+
+    @property
     def needs_judge(self) -> bool:
         if self._station.job.ending or self.problem:
             return False

@@ -147,6 +147,7 @@ def _is_unchanged(before: Roll, after: Roll) -> bool:
         not any(each.told_to_end for each in after.heard)
         and sum(each.failing for each in after.heard) == sum(each.failing for each in before.heard)
         and lost_ranks(before.evidence) == lost_ranks(after.evidence)
+        and len(now) == len(before.evidence.snapshots)  # A rank that was not seen before may be at work.
         and all(
             (later := now.get(each.rank))
             and (later.host, later.pid, later.ended) == (each.host, each.pid, each.ended)

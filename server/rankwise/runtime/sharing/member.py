@@ -69,6 +69,8 @@ class Member:
         self.ranks, self._take = ranks, take
         self.bench = Bench(name.job, earlier.calls)
         self.failing = self.cut_short = self.has_ruled = False
+        self.withdrawn = False
+        """It has no peers after all. A bulletin that it left behind would pass for a lost node's."""
         self.as_told_to_end: tuple[Snapshot, ...] | None = None
         self.exit_code: int | None = None
         self.steps = 0
@@ -151,6 +153,9 @@ class Member:
                     self._take(ruling)
 
     async def _post(self, call: Call | None) -> None:
+        if self.withdrawn:
+            await self._timed(lambda: self.folder.remove(NODES, str(self.name)))
+            return
         bulletin = self._bulletin()
         if bulletin is None:
             return
@@ -189,7 +194,7 @@ class Member:
 
     def _gist(self, bulletin: Bulletin) -> Hashable:
         """A change in this is posted unasked."""
-        ranks = [(each.rank, each.pid, each.ended, each.ending.exit_code) for each in bulletin.snapshots]
+        ranks = [(each.rank, each.pid, each.ended, each.ending.exit_code or 0) for each in bulletin.snapshots]
         joined = all(each.look.groups for each in bulletin.snapshots)
         settled = not bulletin.is_final and time.monotonic() - self._began_at > _SETTLED_AFTER
         return (*ranks, joined, settled, replace(bulletin, snapshots=(), answers=()))

@@ -72,12 +72,14 @@ class RollCall:
             if len(without_overlap(living)) < len(living):
                 return Roll(heard, [], Evidence((), 0), mixed=True)
             seen = {snapshot.rank for each in heard for snapshot in each.snapshots}
-            silent = [each for each in self._current if each.member not in answers and _has_others(each, seen)]
+            # One whose ranks another has answered for is awaited too, since it may be of a second job.
+            unheard = [each for each in self._current if each.member not in answers]
+            silent = [each for each in unheard if _has_others(each, seen)]
             known = seen | {snapshot.rank for each in silent for snapshot in each.snapshots}
-            awaited = (each for each in silent if each.member not in self._lost)
+            awaited = (each for each in unheard if each.member not in self._lost)
             expected = any(waited < self._patience(each, asked) for each in awaited)
             if not expected and (len(known) >= self._member.world_size or self._waited >= SILENT_AFTER):
-                self._lost = {each.member for each in silent}
+                self._lost = {each.member for each in unheard}
                 return _roll(heard, silent)
             await asyncio.sleep(_PAUSE)
             step = min(time.monotonic() - listed_at, _LONGEST_STEP)

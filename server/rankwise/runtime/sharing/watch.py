@@ -43,7 +43,10 @@ class Sharing:
     @classmethod
     def under_slurm(cls, environment: Mapping[str, str]) -> "Sharing | None":
         job, submitted_in = environment.get("SLURM_JOB_ID", ""), environment.get("SLURM_SUBMIT_DIR")
-        return cls(Path(submitted_in, f"rankwise-{job}"), chosen=False) if job.isdecimal() and submitted_in else None
+        tasks = environment.get("SLURM_NTASKS", "1")
+        if not (job.isdecimal() and submitted_in) or environment.get("SLURM_JOB_NUM_NODES") == tasks == "1":
+            return None
+        return cls(Path(submitted_in, f"rankwise-{job}"), chosen=False)
 
 
 class SharedWatch(Watch):
@@ -113,7 +116,12 @@ class SharedWatch(Watch):
         """The attempt of the ranks that there are now, once it is known which job they belong to."""
         job, ranks = self._job, self._job.numbered
         size = max((rank.world_size or 0 for rank in ranks), default=0)
-        has_peers = size > max(job.local_size, len(ranks))
+        here = len({rank.number for rank in ranks})
+        has_peers = size > max(job.local_size, here)
+        # Ranks that come one by one, as Lightning's do, look at first as if they had peers elsewhere.
+        if self._attempt and self._attempt.is_idle and 0 < size <= here and not self._sharing.chosen:
+            self._attempt.member.withdrawn = True
+            self._retire(self._attempt)
         if self._earlier is None or not size or not (self._sharing.chosen or has_peers):
             return self._attempt
         mark = hashlib.sha256(repr((size, ranks[0].arrival.job_marks)).encode()).hexdigest()[:12]

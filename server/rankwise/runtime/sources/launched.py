@@ -32,6 +32,10 @@ class LaunchedJob:
             return False  # In a moment it is known whether that is a failure.
         return not any(rank.overdue and not rank.silent and not rank.exited for rank in ranks)
 
+    async def wait_for_answers(self) -> None:
+        """Until each rank has answered the question that is open now, or counts as silent."""
+        await asyncio.gather(*(rank.wait_for_answer() for rank in self._job.ranks))
+
     async def look_from_outside(self) -> None:
         await asyncio.gather(*(rank.look_from_outside() for rank in self._job.ranks))
 

@@ -15,11 +15,11 @@ class Batch:
     def __del__(self):
         open(f"freed-{rank}", "w").close()
 def wait(name, batch):
-    open(f"{name}-{rank}", "w").close()
-    while not os.path.exists(name): time.sleep(0.05)
+    os.mkdir(f"{name}-{rank}")
+    while not os.access(name, 0): time.sleep(0.05)
 def save(name):
-    open(f"{name}-{rank}", "w").close()
-    while not os.path.exists(name): time.sleep(0.05)
+    os.mkdir(f"{name}-{rank}")
+    while not os.access(name, 0): time.sleep(0.05)
 def train(seed):
     wait("first", Batch())
     save("second")
@@ -33,7 +33,7 @@ def train(rank):
     dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
     loss = torch.full([2], rank + 1.0)
     open(f"first-{rank}", "w").close()
-    while rank and not os.path.exists("first"): time.sleep(0.05)
+    while rank and not os.access("first", 0): time.sleep(0.05)
     dist.all_reduce(loss)
     print(loss.tolist(), flush=True)
     dist.barrier()
@@ -58,6 +58,19 @@ def attach(client, pid):
     client.request("configurationDone")
 
 
+def look_until_all_answer(client, ranks):
+    """On a busy machine, a rank can be late enough to count as silent."""
+
+    def all_answer():
+        stop = client.next_stop(ranks)
+        if all(each["state"] == "running" for each in client.request("rankwise/ranks")["groups"]):
+            return stop
+        client.resume()
+        return None
+
+    return until(all_answer, "an answer from every rank")
+
+
 def frame(client, rank, function):
     return next(each["id"] for each in client.frames(rank) if each["name"] == function)
 
@@ -71,7 +84,7 @@ def test_every_rank_is_read_and_compared_and_the_job_runs_on(client, job):
     job.start("python", SCRIPTS / "start.py", "3", "train.py")
     reach(job, "first", 3)
     attach(client, str(job.process.pid))
-    assert client.next_stop(3)["threadId"] == 1
+    assert look_until_all_answer(client, 3)["threadId"] == 1
     assert client.thread_names() == ["rank 0", "rank 1", "rank 2"]
     assert [each["name"] for each in client.frames(1)] == ["wait", "train", "<module>"]
     assert variables(client, frame(client, 1, "train"))["seed"]["value"] == "7"
@@ -94,7 +107,7 @@ def test_every_rank_is_read_and_compared_and_the_job_runs_on(client, job):
     with pytest.raises(RefusedError, match="the rank has left wait"):
         variables(client, waiting)
     client.resume()
-    client.next_stop(3)
+    look_until_all_answer(client, 3)
     assert client.frames(2)[0]["name"] == "save"
     reach(job, "freed", 3)  # What was shown is not kept alive.
 
@@ -112,15 +125,16 @@ def test_a_rank_that_waits_in_a_collective_is_read_and_cannot_be_made_to_start_a
     reach(job, "first", 2)
     attach(client, job.process.pid)
 
-    def groups():
+    expected = [("rank 0", "waiting in all_reduce, train.py:7"), ("rank 1", "running, train.py:6")]
+
+    def stands_as_expected():
         client.next_stop()
         shown = [(each["label"], each["description"]) for each in client.request("rankwise/ranks")["groups"]]
-        return shown if "waiting" in shown[0][1] else client.resume()
+        if shown != expected:
+            client.resume()
+        return shown == expected
 
-    assert until(groups, "a wait") == [
-        ("rank 0", "waiting in all_reduce, train.py:7"),
-        ("rank 1", "running, train.py:6"),
-    ]
+    until(stands_as_expected, expected)
     assert "[2., 2.]" in client.locals(1)["loss"]["value"].replace(".0", ".")
     assert [row["cells"][5] for row in client.compare("loss")["rows"]] == ["1", "2"]
     with pytest.raises(RefusedError, match="was refused"):

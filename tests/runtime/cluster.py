@@ -1,5 +1,6 @@
 """Several real `rankwise run`, each as on a node of its own: with its own host name, clocks and output."""
 
+import contextlib
 import json
 import os
 import signal
@@ -9,6 +10,7 @@ from rankwise.runtime.protocol.settings import free_port
 from tests.runtime.watched import ROOT, Watched
 from tests.waiting import until
 
+WATCHER = "tests.runtime.scripts.watcher"
 NODE = """\
 import socket, time
 socket.gethostname = lambda: "node{number}"
@@ -21,16 +23,16 @@ class Cluster:
     def __init__(self, folder):
         self.folder, self.shared, self.nodes, self.port = folder, folder / "shared", [], free_port()
 
-    def add(self, *command, options=(), variables=None, shared=True, **how):
-        """The later a node, the earlier its clocks."""
+    def add(self, *command, options=(), variables=None, shared=True, program=("-m", WATCHER), **how):
+        """The later a node, the earlier its clocks. No hang is reported unless the options ask for it."""
         number = len(self.nodes)
         node = Watched(self.folder / f"node{number}")
         node.folder.mkdir()
         (node.folder / "sitecustomize.py").write_text(NODE.format(number=number, leap=3600 * (9 - number)))
         self.nodes.append(node)
         variables = {"PYTHONPATH": f"{node.folder}{os.pathsep}{ROOT}", "CLUSTER": str(self.folder), **(variables or {})}
-        options = (*(("--shared-dir", self.shared) if shared else ()), *options)
-        node.start(*command, options=options, variables=variables, **how)
+        options = (*(("--shared-dir", self.shared) if shared else ()), "--hang-after", "3600", *options)
+        node.start(*command, options=options, variables=variables, program=program, **how)
         return node
 
     def torchrun(self, count, *program, ranks=1, options=()):
@@ -49,6 +51,10 @@ class Cluster:
     def tell(self, name="go"):
         (self.folder / name).touch()
 
+    def leave_alone(self, node):
+        """It need no longer wait for its peers."""
+        (node.folder / "alone").touch()
+
     def wait(self, nodes=None):
         return [node.wait() for node in nodes or self.nodes]
 
@@ -62,7 +68,8 @@ class Cluster:
     def kill(self, node):
         """As when the power fails: nothing on it sees anything else die."""
         for pid in node.processes.pids():
-            os.kill(pid, signal.SIGSTOP)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGSTOP)
         node.close()
 
     def close(self):

@@ -70,6 +70,8 @@ def report_with(pid, folder, *texts):
 
     def wanted():
         result = inspect(pid, "--report", folder / "inspected.json")
+        if "py-spy cannot read" in result.stderr:  # Its Python is still starting.
+            return None
         assert result.returncode == 0, result.stderr
         report = json.loads((folder / "inspected.json").read_text())
         assert report["text"] == result.stdout
@@ -82,7 +84,7 @@ def report_with(pid, folder, *texts):
 def test_a_deadlock_of_spawned_ranks_without_a_watcher(start, tmp_path):
     job = start(SCENES, "guarded", RANKS="3")
     assert listed(job, 3)["watched"] is False
-    report = report_with(job.pid, tmp_path, "Deadlock")
+    report = report_with(job.pid, tmp_path, "Deadlock", "Likely cause")
     assert (report["verdict"], report["suspects"]) == ("deadlock", [0])
     assert [rank["collective"] for rank in report["ranks"]] == ["all_reduce", "barrier", "barrier"]
     assert f"ranks 1-2  barrier      scenes.py:{row_of(SCENES, 'barrier')} in guarded" in report["text"]
@@ -94,7 +96,7 @@ def test_a_deadlock_of_spawned_ranks_without_a_watcher(start, tmp_path):
 def test_a_watched_job_is_asked_through_its_agents(job):
     job.start("python", SCENES, "stuck_loader", options=("--hang-after", "3600"))
     assert listed(job.process, 2)["watched"] is True
-    report = report_with(job.process.pid, job.folder, "in __getitem__", "barrier")
+    report = report_with(job.process.pid, job.folder, "Straggler", "in __getitem__", "barrier")
     assert (report["verdict"], report["suspects"]) == ("straggler", [1])
     assert (report["ranks"][0]["collective_number"] is not None) == job.backend.records
     job.tell()
@@ -106,7 +108,11 @@ def test_a_watched_job_is_asked_through_its_agents(job):
 def test_the_workers_of_a_rank_are_read_and_any_of_the_processes_names_the_job(start, tmp_path):
     job = start(SCENES, "stuck_loader")
     listed(job, 2)
-    [worker] = until(lambda: [each for each in descendants(job) if each.parent.pid != job.pid], "the worker")
+
+    def workers():
+        return [each for each in descendants(job) if each.parent.pid != job.pid and each.is_python]
+
+    [worker] = until(workers, "the worker")
     report = report_with(worker.pid, tmp_path, "Missing from barrier: rank 1", "DataLoader", "in __getitem__")
     assert report["ranks"][1]["workers"][0]["stack"][0]["row"] == row_of(SCENES, "told")
     assert (report["suspects"], report["world_size"]) == ([1], 2)
@@ -148,6 +154,13 @@ def test_of_several_jobs_one_has_to_be_named(start):
         assert (result.returncode, result.stdout) == (2, "")
         assert "Name one: rankwise inspect PID" in result.stderr
         assert all(f"{job.pid}      1  no " in result.stderr for job in jobs)
+
+
+def test_jobs_that_a_program_with_torch_has_started_are_listed_by_their_own_ids(start, monkeypatch):
+    jobs = [start("-c", "import time; time.sleep(3600)", RANK="0") for _ in range(2)]
+    monkeypatch.setattr(finding.Seen, "has_torch", property(lambda seen: seen.pid == os.getpid()))
+    table = finding.all_processes()
+    assert {each.head.pid for each in finding.jobs_among([table[job.pid] for job in jobs])} == {job.pid for job in jobs}
 
 
 def test_what_is_no_job_is_refused(tmp_path):

@@ -4,6 +4,7 @@ RANKWISE_TEST_NODES=4x2 runs every test on four nodes of two ranks.
 """
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -42,13 +43,15 @@ def test_a_deadlock_across_nodes_is_printed_once_and_ends_every_node(cluster):
 
 def test_a_slow_node_is_named_once_and_left_to_finish(cluster):
     odd, place = start(cluster, "slow")[-1], f"nodes.py:{row_of(SCRIPT, 'slow')} in <module>"
-    report = cluster.wait_for_report(place, f"nodes.py:{row_of(SCRIPT, 'barrier')} in <module>")
+    barrier = f"nodes.py:{row_of(SCRIPT, 'barrier')} in <module>"
+    report = cluster.wait_for_report("Straggler", place, barrier)
     assert (report["verdict"], report["suspects"], report["unseen_ranks"]) == ("straggler", [odd], [])
     assert f"Look at rank {odd} on node{len(cluster.nodes) - 1}." in report["text"]
     assert read_folder(cluster.shared).report["suspects"] == [odd]
     cluster.tell()
     assert set(cluster.wait()) == {0}
-    assert cluster.errors.count(place) == 1
+    reports = [text for node in cluster.nodes for text in re.split("Straggler|Stall", node.errors)]
+    assert sum(place in text and barrier in text for text in reports) == 1, "one may come before both ranks are there"
     assert all("finished" in node.out and node.report["verdict"] == "ok" for node in cluster.nodes)
     assert read_folder(cluster.shared).report is None
 
@@ -70,6 +73,8 @@ def test_a_killed_node_is_the_suspect(cluster):
     until(lambda: len(read_folder(cluster.shared).evidence.snapshots) > ranks[-1], "every rank is known")
     *others, last = cluster.nodes
     cluster.kill(last)
+    if len(others) == 1:
+        cluster.leave_alone(*others)
     assert set(cluster.wait(others)) == {1}
     report = cluster.common_report(others)
     assert (report["verdict"], report["suspects"], report["cause"]) == ("failure", ranks, "node-lost")

@@ -1,6 +1,8 @@
 """What the judge makes of bulletins: their files, their clocks, and their age."""
 
 import asyncio
+import functools
+import json
 from dataclasses import replace
 
 import pytest
@@ -8,12 +10,15 @@ import pytest
 from rankwise.runtime.diagnosis.failure import explain_failure
 from rankwise.runtime.diagnosis.hang import explain_hang
 from rankwise.runtime.monitor import Limits
-from rankwise.runtime.protocol.codec import ProtocolError
+from rankwise.runtime.node import rank as rank_module
+from rankwise.runtime.node.link import wait_for
+from rankwise.runtime.protocol.codec import ProtocolError, encode
 from rankwise.runtime.protocol.sharing import Bulletin, from_file, to_file
 from rankwise.runtime.protocol.snapshot import Raised
 from rankwise.runtime.sharing import roll
 from rankwise.runtime.sharing.background import nap, until
 from rankwise.runtime.sharing.calls import BEAT, LEASE, Bench
+from rankwise.runtime.sharing.judge import _is_unchanged
 from rankwise.runtime.sources.shared import merged
 from tests.runtime.simulated import SimulatedNode
 from tests.runtime.snapshots import ended, op, queued, waits, works
@@ -89,11 +94,66 @@ async def test_a_job_is_not_ended_on_a_deadlock_that_a_node_no_longer_confirms(t
             node.close()
 
 
+async def test_ranks_of_two_jobs_make_no_deadlock_though_their_true_peers_answer_late(tmp_path, monkeypatch):
+    monkeypatch.setattr(roll, "SILENT_AFTER", PATIENCE)
+    limits = Limits(0.5, end_on_deadlock=True)
+    nodes = [SimulatedNode(tmp_path, f"node{number}", [number % 2], 2, limits) for number in range(4)]
+
+    async def late_look(depth_for):
+        await asyncio.sleep(3)
+        return True
+
+    try:
+        for node in nodes:
+            node.job.ranks = []  # Until each has seen that the folder holds no earlier job's files.
+        assert await until(lambda: all(node.watch._earlier for node in nodes), PATIENCE)
+        for node in nodes:
+            node.job.ranks = node.ranks
+            node.watch.ranks_changed()
+        nodes[1].watch._source.look = nodes[2].watch._source.look = late_look
+        assert await until(lambda: len({path.name.split("-")[1] for path in tmp_path.glob("nodes/*")}) == 4, PATIENCE)
+        nodes[0].ranks[0].stand(waits(0, op("barrier")).look)
+        nodes[3].ranks[0].stand(waits(1, op("broadcast")).look)
+        assert await until(lambda: any(node.said or node.watch.to_end.done() for node in nodes), PATIENCE)
+        assert not any(node.watch.to_end.done() for node in nodes)
+        assert "another job with the same ranks" in "".join(text for node in nodes for text in node.said)
+    finally:
+        for node in nodes:
+            node.close()
+
+
+def test_what_was_decided_without_a_node_is_void_once_that_answers():
+    def roll_of(*heard):
+        return roll.Roll(list(heard), [], merged(heard, []), mixed=False)
+
+    ours, theirs = bulletin(works(0), works(1)), bulletin(works(2, busy=True))
+    assert _is_unchanged(roll_of(ours), roll_of(ours))
+    assert not _is_unchanged(roll_of(ours), roll_of(ours, theirs))
+
+
+async def test_a_visitor_is_shown_the_answer_of_a_rank_that_is_a_little_late(tmp_path, monkeypatch):
+    monkeypatch.setattr(rank_module, "_ANSWER_WITHIN", 0.01)
+    monkeypatch.setattr(rank_module, "_SILENT_AFTER", PATIENCE)
+    node, look = SimulatedNode(tmp_path, "node0", [0], 1, Limits(0)), works(0).look
+
+    async def answer(request):
+        await asyncio.sleep(0.1)
+        return json.loads(json.dumps(encode(look)))
+
+    [rank] = node.ranks
+    rank.observe, rank.ask = functools.partial(rank_module.Rank.observe, rank), answer
+    try:
+        assert (await node.watch.survey(closely=False)).evidence.snapshots[0].look.threads == look.threads != ()
+    finally:
+        node.close()
+
+
+@pytest.mark.parametrize("waiting", [lambda e: nap(PATIENCE, e), lambda e: wait_for(e.wait(), PATIENCE)])
 @pytest.mark.parametrize("turns", range(4))
-async def test_a_nap_that_is_cancelled_as_it_ends_is_cancelled(turns):
+async def test_a_wait_that_is_cancelled_as_it_ends_is_cancelled(turns, waiting):
     """Or the loop around it would go on, and `rankwise run` would never exit."""
     alarm = asyncio.Event()
-    napping = asyncio.create_task(nap(PATIENCE, alarm))
+    napping = asyncio.create_task(waiting(alarm))
     for _ in range(3):
         await asyncio.sleep(0)
     alarm.set()

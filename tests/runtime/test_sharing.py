@@ -6,13 +6,12 @@ import subprocess
 
 import pytest
 
+from rankwise.runtime.sharing.watch import Sharing
 from rankwise.runtime.sources.shared import read_folder
 from tests.waiting import until
 
 SOON = ("--hang-after", "0.5")
-WATCHER = "from rankwise.runtime.sharing import member, roll; {}; import rankwise.cli.main as m; exit(m.main())"
-IMPATIENT = ("-c", WATCHER.format("roll.SILENT_AFTER = 1"))
-"""For a watcher that has no living peer to take for silent."""
+WATCHER = "from tests.runtime.scripts.watcher import main, member; {}; exit(main())"
 BROKEN = {
     "read-only": 'mount -t tmpfs -o ro tmpfs "$CLUSTER/shared"',
     "full": 'mount -t tmpfs -o size=4k tmpfs "$CLUSTER/shared" && head -c 4096 /dev/zero > "$CLUSTER/shared/filler"',
@@ -29,7 +28,7 @@ def test_a_healthy_job_under_slurm_writes_next_to_nothing(cluster):
     assert cluster.task(0, 1, "pass", shared=False, variables=slurm).wait() == 0
     assert not cluster.shared.exists(), "a job that one watcher sees whole needs no folder"
     for rank in range(2):
-        cluster.task(rank, 2, "wait()", shared=False, variables=slurm, options=("--hang-after", "3600"))
+        cluster.task(rank, 2, "wait()", shared=False, variables=slurm)
     cluster.wait_for_bulletins(2)
     cluster.tell()
     assert cluster.wait() == [0, 0, 0]
@@ -38,6 +37,21 @@ def test_a_healthy_job_under_slurm_writes_next_to_nothing(cluster):
     assert len(written) == 2
     assert max(written) <= 4, "at the start, once soon after it, when the rank exits, and when the command does"
     assert "share" not in cluster.errors
+
+
+def test_under_slurm_a_watcher_whose_ranks_come_one_by_one_judges_them_by_itself(cluster):
+    slurm = {"SLURM_JOB_ID": "77", "SLURM_SUBMIT_DIR": str(cluster.folder), "SLURM_JOB_NUM_NODES": "1"}
+    assert Sharing.under_slurm(slurm) is Sharing.under_slurm(slurm | {"SLURM_NTASKS": "1"}) is None
+    cluster.shared = cluster.folder / "rankwise-77"
+    rank = 'WORLD_SIZE=2 python -c "from tests.runtime.scripts.waiting import wait; wait()"'
+    command = f"RANK=0 {rank} & until [ -e ../second ]; do sleep 0.1; done; RANK=1 {rank}; wait"
+    node = cluster.add("sh", "-c", command, shared=False, variables=slurm | {"SLURM_NTASKS": "2"})
+    cluster.wait_for_bulletins(1)
+    cluster.tell("second")
+    until(lambda: not os.listdir(cluster.shared / "nodes"), "the bulletin's removal")
+    cluster.tell()
+    assert (node.wait(), node.report["verdict"], len(node.report["ranks"])) == (0, "ok", 2)
+    assert not cluster.bulletins
 
 
 def test_kill_after_ends_every_task_with_one_report(cluster):
@@ -54,7 +68,7 @@ def test_a_job_that_is_told_to_end_has_one_last_word(cluster):
     shows = "from rankwise.runtime.monitor import Monitor as M; real = M.follow; "
     shows += "M.follow = lambda m, e: (real(m, e), m.is_notable(e) and print('stands', flush=True))"
     for rank in range(2):
-        how = {"options": ("--hang-after", "3600"), "program": ("-c", WATCHER.format(shows)), "start_new_session": True}
+        how = {"program": ("-c", WATCHER.format(shows)), "start_new_session": True}
         cluster.task(rank, 2, "wait('never')", **how)
     for node in cluster.nodes:
         node.wait_for("stands")
@@ -70,7 +84,9 @@ def test_a_job_that_is_told_to_end_has_one_last_word(cluster):
 def test_a_failure_is_printed_once_and_an_earlier_jobs_files_are_left_out(cluster):
     survivor = cluster.task(0, 2, "wait(); raise SystemExit(1)")
     cluster.wait_for_bulletins(1)
-    failed = cluster.task(1, 2, "raise ValueError('a bad batch')")
+    failed = cluster.task(1, 2, "wait('fail'); raise ValueError('a bad batch')")
+    cluster.wait_for_bulletins(2)
+    cluster.tell("fail")
     assert failed.wait() == 1
     report = survivor.wait_for_report("rank 1 failed first")
     assert (report["suspects"], hosts(report)) == ([1], ["node0", "node1"])
@@ -81,7 +97,8 @@ def test_a_failure_is_printed_once_and_an_earlier_jobs_files_are_left_out(cluste
 
     # The next job has the same folder, size and variables, and its rank 1 never starts.
     job = cluster.bulletins[0].partition("-")[0]
-    again = cluster.task(0, 2, "wait('again')", options=(*SOON, "--on-hang", "exit"), program=IMPATIENT)
+    again = cluster.task(0, 2, "wait('again')", options=(*SOON, "--on-hang", "exit"))
+    cluster.leave_alone(again)
     until(lambda: len(cluster.bulletins) > 2, "its bulletin")
     whole = next(cluster.shared.glob("calls/*.verdict")).read_bytes()
     (cluster.shared / f"nodes/{job}-0bad-0-1.json").write_bytes(whole[:50])
@@ -125,6 +142,7 @@ def test_when_the_judge_goes_silent_another_takes_over_and_names_it(cluster):
     other = cluster.task(1, 2, "wait()", options=(*SOON, "--on-hang", "exit"))
     cluster.wait_for_report("task0.py", "task1.py")
     judge.process.send_signal(signal.SIGSTOP)
+    cluster.leave_alone(other)
     report = other.wait_for_report("its node does not answer")
     assert (report["suspects"], report["cause"]) == ([0], "node-lost")
     assert "Nothing is heard of rank 0 on node0" in other.errors

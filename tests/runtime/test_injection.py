@@ -32,12 +32,32 @@ def run(folder, script, shell="bash", injected=True, **variables):
         ("bash", f"PYTHONPATH=src {SHOW}"),
         ("bash", f"env A=1 PYTHONPATH=src nohup {SHOW} | cat"),
         ("bash", f"echo 'export PYTHONPATH=src' >env; . ./env; {SHOW}"),
+        ("bash", f"export PYTHONPATH=src\n{SHOW} $PYTHONPATH/train.py"),
+        ("bash", f"export PYTHONPATH=${{PYTHONPATH:-src}}\n{SHOW}"),
         ("sh", f"export PYTHONPATH=src\n{SHOW}"),
         ("sh", f"PYTHONPATH=src {SHOW}"),
     ],
 )
 def test_our_folder_comes_back_ahead_of_the_scripts_own(shell, script, tmp_path):
     assert run(tmp_path, script, shell) == (0, f"{STARTUP_FOLDER}:src False\n", "")
+
+
+def test_a_script_reads_the_pythonpath_that_it_has_set(tmp_path):
+    script = """
+        [ -z "$PYTHONPATH" ] && echo empty
+        export PYTHONPATH=$PYTHONPATH:lib; echo "$PYTHONPATH"
+        export PYTHONPATH=$PWD
+        ls $PYTHONPATH/train.sh
+        cd "${PYTHONPATH}" && data=$PYTHONPATH/data && echo $data
+        python -S -c 'import sys; print(sys.argv[1])' $PYTHONPATH/config.yaml
+        echo "$PATH"
+    """
+    assert run(tmp_path, script) == run(tmp_path, script, injected=False)
+
+
+def test_a_program_named_by_its_path_gets_our_folder_if_the_variable_is_handed_on(tmp_path):
+    script = f"PYTHONPATH=src:$PYTHONPATH {os.path.dirname(sys.executable)}/{SHOW}"
+    assert run(tmp_path, script)[1].startswith(f"src:{STARTUP_FOLDER} ")
 
 
 def test_a_script_sees_nothing_of_the_trap(tmp_path):
@@ -70,6 +90,7 @@ def test_a_script_sees_nothing_of_the_trap(tmp_path):
         ("sbatch job.slurm", "hands the job to a scheduler"),
         ("env -i python train.py", "clears the environment"),
         ("PYTHONPATH=. $PYTHON train.py", "replaces PYTHONPATH for a program"),
+        ("/bin/python $PYTHONPATH/train.py", "reads PYTHONPATH for a program"),
         ("accelerate launch train.py", "Give it --multi_gpu"),
         ("PYTHONPATH=.:$PYTHONPATH /bin/python train.py -S 1\n# python -I old.py\nssh node2 date", None),
     ],

@@ -5,6 +5,8 @@ Python imports the `sitecustomize` that is first on PYTHONPATH, and launch scrip
 - bash reads BASH_ENV as it starts, which sets a trap that puts our folder back before each command.
 - `PYTHONPATH=src torchrun ...` acts after the trap. For that one command, stand-ins for the usual programs go first on
   PATH, each of which mends PYTHONPATH and then becomes the real program.
+- A command that reads the variable, as `python $PYTHONPATH/train.py` does, finds it without our folder, and has the
+  stand-ins too. One that hands it on, as in `PYTHONPATH=src:$PYTHONPATH /bin/python`, keeps the folder.
 - `sh` has no such hook, so a job with a script for it that replaces PYTHONPATH has the stand-ins all along.
 - A launcher that is written in Python has the agent, which mends the environment of its children.
 """
@@ -33,10 +35,16 @@ __rankwise() {{
         *) export PYTHONPATH={startup}${{PYTHONPATH:+:$PYTHONPATH}} || : ;;
     esac
     case ${{PATH-}} in {stand_ins}:*) PATH=${{PATH#*:}} ;; esac
+    local hides= rest=${{PYTHONPATH-}}
+    rest=${{rest#{startup}}}
+    case $BASH_COMMAND in *'$PYTHONPATH'* | *'${{PYTHONPATH'*) hides=1 ;; esac
+    case $BASH_COMMAND in export\\ *) ;; *PYTHONPATH=*\\ *) hides= ;; esac
+    [ -z "$hides" ] || export PYTHONPATH="${{rest#:}}" || :
     case $BASH_COMMAND in
         trap\\ *RETURN*) set +T ;;
         export\\ * | echo\\ * | PATH=* | *\\ PATH=*) ;;
         *PYTHONPATH=*\\ *) PATH={stand_ins}:${{PATH-}} ;;
+        *) [ -z "$hides" ] || PATH={stand_ins}:${{PATH-}} ;;
     esac
     return 0
 }}
@@ -86,6 +94,11 @@ _CAUSES = [
         r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH\b)\S*\s+(\w+=\S*\s+)*[\"']?(\$|\S*/)\S*\s",
         "replaces PYTHONPATH for a program that it names by its path",
         "Keep what was there, as in PYTHONPATH=src:$PYTHONPATH.",
+    ),
+    (
+        r"^(?!.*PYTHONPATH=).*(/(python[\d.]*|torchrun|accelerate)|\$\{?PYTHON\}?)[\"']?\s.*\$\{?PYTHONPATH\b",
+        "reads PYTHONPATH for a program that it names by its path",
+        "Keep that folder in a variable of another name.",
     ),
 ]
 NOT_A_RANK = (

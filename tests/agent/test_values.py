@@ -135,6 +135,9 @@ def optimizer_state(number):
         lambda n: [torch.float32, torch.float16][n],
         lambda n: types.SimpleNamespace(seed=n),
         lambda n: ValueError(n),
+        lambda n: collections.OrderedDict.fromkeys(["ab", "ba"][n]),
+        lambda n: [torch.nn.Dropout(n / 2)],
+        lambda n: torch.nn.Sequential(torch.nn.ReLU().train(bool(n))).children(),
         optimizer_state,
         Quiet,
     ],
@@ -151,6 +154,14 @@ def test_what_cannot_be_read_is_never_called_the_same():
     assert table(*({"step": n, "lock": threading.Lock()} for n in range(2)))["summary"].endswith("is in x['step'].")
     huge = [torch.zeros(1).expand(10**6, 10**6)]
     assert table(huge, huge)["summary"].endswith("x[0] cannot be compared: it is too large.")
+
+
+def test_a_part_that_cannot_be_read_hides_no_difference_and_blames_nobody(monkeypatch):
+    configs = [types.SimpleNamespace(log=threading.Lock(), log_every=n) for n in (1, 1, 2)]
+    assert table(*configs)["summary"] == "x differs: rank 2 is the odd one. The first difference is in x.log_every."
+    assert [row["odd"] for row in table([1], [1], (n for n in [1]))["rows"]] == [False, False]
+    monkeypatch.setattr(fingerprint, "_MOST_PARTS", 20)
+    assert table(*([{"id": n}] * 30 for n in (0, 1)))["summary"].endswith("The first difference is in x[0]['id'].")
 
 
 def test_the_first_index_is_named_and_a_tie_blames_nobody():

@@ -33,8 +33,9 @@ def compare_among(
     read = [group for group, sample in zip(groups, samples, strict=True) if sample["kind"] != "error"]
     usual = max(read or groups, key=len)
     has_norm = sum(len(group) == len(usual) for group in read) == 1
-    odd = [who for group in read if has_norm and group is not usual for who in group]
     reference = fingerprints[usual[0]]
+    others = [group for group in read if has_norm and group is not usual]
+    odd = [who for group in others if _is_seen_to_differ(fingerprints[group[0]], reference) for who in group]
     kinds = {sample["kind"] for sample in samples} - {"error"}
     if kinds == {"tensor"}:
         columns, cells = _TENSOR_COLUMNS, [_tensor_cells([fingerprints[who] for who in group]) for group in groups]
@@ -88,12 +89,15 @@ def first_difference(samples: Sequence[Message]) -> str | None:
     if any(sample["kind"] != "value" for sample in samples):
         return None
     unread = {path for sample in samples for path in sample["opaque"]}
+    below_unread = tuple(path + step for path in unread for step in ".[")
     parts = [sample["parts"] for sample in samples]
     differing = [
         (index, path)
         for each in parts
         for index, path in enumerate(each)
-        if any(other.get(path) != each[path] for other in parts) and not path.startswith(tuple(unread))
+        if any(other.get(path) != each[path] for other in parts) and path not in unread
+        # A part that some rank lacks may only be one that it did not get to read.
+        if all(path in other for other in parts) or not path.startswith(below_unread)
     ]
     if not differing:
         return None
@@ -104,6 +108,15 @@ def first_difference(samples: Sequence[Message]) -> str | None:
     starts = range(0, max(map(len, lists)), _ITEM_WIDTH)
     start = next(start for start in starts if len({each[start : start + _ITEM_WIDTH] for each in lists}) > 1)
     return f"{path}[{start // _ITEM_WIDTH}]"
+
+
+def _is_seen_to_differ(sample: Message, reference: Message) -> bool:
+    """Of two fingerprints that are not identical, which may be only because a part of one could not be read."""
+    if sample["kind"] != reference["kind"] or not _opaque([sample, reference]):
+        return True
+    if sample["kind"] == "model":
+        return any(_differing(sample[part], reference[part]) for part in _MODEL_PARTS)
+    return first_difference([sample, reference]) is not None
 
 
 def _tensor_cells(group: list[Message]) -> list[str]:

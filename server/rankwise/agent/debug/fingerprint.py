@@ -156,6 +156,8 @@ class _Walk:
                 self._items_left -= len(texts)
                 self.items[path] = "".join(f"{zlib.crc32(text.encode(errors='replace')):08x}" for text in texts)
             return name + ",".join(texts), ()
+        if isinstance(value, collections.OrderedDict):  # Unlike other mappings, it is equal only in the same order.
+            name += repr(list(filter(_is_literal, value)))
         return name, _children(value)
 
     def _show(self, texts: Iterable[tuple[str, str]], named: bool) -> None:
@@ -199,7 +201,8 @@ def _children(value: Any) -> _Children:
     if isinstance(value, types.GeneratorType):
         return _anew(value)
     if _is_module(value):
-        return [(f".{name}", each) for name, each in (*value.named_parameters(), *value.named_buffers())]
+        held = (*value.named_parameters(), *value.named_buffers(), *_settings(value))
+        return [(f".{name}", each) for name, each in held]
     if _is_a(value, "torch", "Generator"):
         return [(".get_state()", value.get_state())]
     if callable(getattr(type(value), "state_dict", None)):
@@ -210,6 +213,14 @@ def _children(value: Any) -> _Children:
     slots = [name for kind in kinds for name, each in vars(kind).items() if inspect.ismemberdescriptor(each)]
     stored = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
     return [(f".{name}", item) for name, item in stored.items()]
+
+
+def _settings(model: Any) -> _Children:
+    """The plain attributes of its modules, such as `training` and a dropout's `p`."""
+    for prefix, module in model.named_modules():
+        for name, each in vars(module).items():
+            if not name.startswith("_") and _is_literal(each):
+                yield f"{prefix}.{name}".lstrip("."), each
 
 
 def _is_literal(key: Any) -> bool:

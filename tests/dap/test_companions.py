@@ -98,7 +98,7 @@ def test_children_that_are_running_get_the_debugger_when_a_breakpoint_needs_it(c
     client.resume()
     client.next_stop(1)
     assert client.frames(child)[0]["name"] == "double"
-    assert "[rank 0] fork 2\n" in client.output
+    client.wait_for_output("[rank 0] fork 2\n")
     client.resume()
     client.finish()
     assert "[rank 0] spawn 2\n" in client.output

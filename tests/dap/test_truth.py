@@ -53,10 +53,15 @@ def test_a_bad_condition_is_reported_once_and_marked(client, tmp_path):
     client.resume()
     assert client.next_stop()["hitBreakpointIds"] == [both["id"]]
     assert client.console("index") == "ranks 0-1: 3", "the second time that the condition holds"
-    changes = [(event["breakpoint"]["id"], event["breakpoint"]) for event in client.events("breakpoint")]
-    assert not dict(changes)[misspelt["id"]]["verified"]
-    assert "NameError: name 'vaule' is not defined" in dict(changes)[misspelt["id"]]["message"]
-    assert dict(changes)[unbound_at_first["id"]]["verified"]
+
+    def changed_to(breakpoint, verified):
+        latest = {event["breakpoint"]["id"]: event["breakpoint"] for event in client.events("breakpoint")}
+        shown = latest.get(breakpoint["id"])
+        return shown and shown["verified"] == verified and shown
+
+    grey = client.wait(lambda: changed_to(misspelt, False), "a grey breakpoint")
+    assert "NameError: name 'vaule' is not defined" in grey["message"]
+    client.wait(lambda: changed_to(unbound_at_first, True), "a breakpoint that is red again")
     for mark in ("inside", "call"):
         assert client.output.count(f"the breakpoint at plain.py:{row_of(client.script, mark)} does not stop") == 1
     assert "Traceback" not in client.output

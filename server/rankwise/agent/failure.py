@@ -9,7 +9,7 @@ from ..runtime.protocol.activity import activity_of
 from ..runtime.protocol.collectives import Collective, Record
 from ..runtime.protocol.messages import Failure
 from ..runtime.protocol.snapshot import Look, Raised
-from . import groups, pickling, stacks
+from . import ddp, groups, pickling, ready_twice, stacks
 
 
 def describe(error: BaseException, look: Look, unwinding: bool, notify: Callable[[str], None]) -> Failure:
@@ -21,6 +21,11 @@ def describe(error: BaseException, look: Look, unwinding: bool, notify: Callable
     try:
         raised = replace(raised, collective=_raised_in(stack, look.record))
         raised = replace(raised, unpicklable=pickling.find_culprit(error, stack))
+        raised = replace(raised, ready_twice=ready_twice.after(error, stack))
+        if ddp.UNFINISHED in message:
+            raised = replace(raised, unused=ddp.unused_after(error))
+        elif raised.collective and not ddp.in_backward(stack):
+            raised = replace(raised, unused=ddp.unused_now())
     except Exception as problem:
         notify(f"Could not look into a {raised.kind} any further: {problem!r}")
     return Failure(raised, look, stacks.sources(), _exit_codes(error))

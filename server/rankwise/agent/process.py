@@ -10,7 +10,7 @@ import signal
 import stat
 import sys
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
@@ -18,7 +18,7 @@ from ..runtime.protocol import messages
 from ..runtime.protocol.frames import STDLIB
 from ..runtime.protocol.settings import JOB_VARIABLE, OWNER_VARIABLE, Settings, rank_variables, task_variables
 from ..runtime.protocol.snapshot import Look, Raised
-from . import groups, link, recorder, stacks, tensors
+from . import ddp, groups, link, recorder, stacks, tensors
 from .hooks import launching, loaders, processes, pytorch
 from .hooks.imports import ImportWatcher
 from .observer import Observer, look_at_worker
@@ -184,6 +184,7 @@ class Process:
         quick: dict[type[messages.Request], Callable[[Any], Any]] = {
             messages.TakeLook: observer.look,
             messages.ListSources: lambda _: stacks.sources(),
+            messages.FindUnused: lambda _: ddp.unused_now(),
             messages.FindModules: lambda request: stacks.files_of(request.names),
         }
         slow: link.Handlers = {messages.Relay: functools.partial(self._answer_visitor, observer)}
@@ -224,6 +225,10 @@ class Process:
         recorder.turn_on(self.settings.recorder_is_ours)
         if timeout:
             groups.timeouts[name] = timeout.total_seconds()
+
+    @_harmless
+    def wrap_model(self, model: Any, parameters: Sequence[Any]) -> None:
+        ddp.note_wrapping(model, parameters)
 
     @_harmless
     def leave_group(self, error: Exception | None) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from rankwise.runtime.checking import Search
 from rankwise.runtime.diagnosis import causes
 from rankwise.runtime.diagnosis.failure import explain_failure, explain_success, explain_without_rank, first_to_fail
+from rankwise.runtime.diagnosis.gradients import Usage
 from rankwise.runtime.diagnosis.hang import explain_hang
 from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.monitor import Decision, Limits, Monitor, Standstill
@@ -25,6 +26,7 @@ _FAILURE_GRACE = 3.0
 _FINDINGS_WITHIN = 10.0
 _IN_A_HURRY = 1.0
 """For findings, while ranks or a signal are kept waiting."""
+_PEERS_WITHIN = 2.5
 _NO_RANK_AFTER = 30.0
 _SUSPENDED_AFTER = 2.0
 _ASKED_TO_END = (-signal.SIGTERM, -signal.SIGINT)
@@ -167,7 +169,20 @@ class Watch:
         """The last chance to see where the others are, if it has timed out waiting for one of them."""
         if rank.raised and causes.of_exception(rank.raised) is causes.TIMEOUT:
             await self._source.look(lambda _: "history")
+        elif rank.raised and rank.raised.unused:
+            await asyncio.wait([asyncio.create_task(self._hear_peers_of(rank))], timeout=_PEERS_WITHIN)
         await self._start_search()
+
+    async def _hear_peers_of(self, rank: Rank) -> None:
+        """Whether they lack the same gradients shows only when they are through with the same `backward`."""
+        deadline = time.monotonic() + _PEERS_WITHIN
+        while time.monotonic() < deadline:
+            await self._source.look(lambda _: "stacks")
+            await asyncio.gather(*(each.find_unused() for each in self._job.ranks))
+            unknown = Usage.beside(rank.snapshot(), self._source.evidence()).unknown
+            if not any(each.number in unknown and not each.exited for each in self._job.ranks):
+                return
+            await asyncio.sleep(0.05)
 
     async def before_signal(self) -> None:
         """Says where the job stands, if it stands, before a signal ends it."""

@@ -1,8 +1,8 @@
 """What the hooks tell the process that has installed them. None of these calls raises an error of its own."""
 
 import datetime
-from collections.abc import Collection
-from typing import Protocol
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
 
 from ...runtime.protocol.settings import Settings
 
@@ -44,6 +44,9 @@ class Events(Protocol):
 
     def create_group(self, name: str, timeout: datetime.timedelta | None, /) -> None:
         """Before any process group is made."""
+
+    def wrap_model(self, model: Any, parameters: Sequence[Any], /) -> None:
+        """A DistributedDataParallel is about to make its reducer, for these parameters."""
 
     def leave_group(self, error: Exception | None, /) -> None:
         """Before the default group is destroyed, with the exception that is being handled or on its way out."""

@@ -24,6 +24,7 @@ def patches(events: Events) -> dict[str, Patch]:
         "torch.multiprocessing.spawn": _patch_spawn,
         "torch.distributed.distributed_c10d": _patch_groups,
         "torch.nn.parallel.data_parallel": _patch_data_parallel,
+        "torch.nn.parallel.distributed": _patch_ddp,
     }
     if events.settings.debugging:
         hooks |= {
@@ -107,6 +108,14 @@ def _patch_data_parallel(events: Events, module: Any) -> None:
             )
 
     around(module.DataParallel, "__init__", construct)
+
+
+def _patch_ddp(events: Events, module: Any) -> None:
+    def make_reducer(proceed: Proceed, arguments: Arguments) -> Any:
+        events.wrap_model(arguments.get("self"), arguments.get("parameters", ()))
+        return proceed()
+
+    around(module.DistributedDataParallel, "_ddp_init_helper", make_reducer)
 
 
 def _patch_breakpoint(events: Events, module: Any) -> None:

@@ -82,6 +82,23 @@ CONTAINER_NETWORK = Cause(
     "NCCL has chosen interfaces of containers, over which other nodes most likely cannot be reached.",
     "Name an interface that all nodes share in NCCL_SOCKET_IFNAME, or set it to ^lo,docker,br-,veth.",
 )
+UNUSED_PARAMETERS = Cause(
+    "unused-parameters",
+    "Some parameters got no gradient in the step before, so DDP never finished its all-reduce.",
+    "Make every parameter count towards the loss, or freeze the others with requires_grad_(False) before "
+    "wrapping. If they vary from step to step, pass find_unused_parameters=True to DDP (in accelerate, "
+    "DistributedDataParallelKwargs; in Trainer, ddp_find_unused_parameters). TORCH_DISTRIBUTED_DEBUG=INFO "
+    "names them.",
+)
+READY_TWICE = Cause(
+    "marked-ready-twice",
+    "A parameter got its gradient twice in one step, which DDP cannot follow. Most often reentrant gradient "
+    "checkpointing runs it twice, or it is also used outside forward.",
+    "Checkpoint with use_reentrant=False (in Trainer, gradient_checkpointing_kwargs), leave "
+    "find_unused_parameters off, and use parameters only inside the wrapped model's forward. If every step "
+    "has the same graph, static_graph=True works too. TORCH_DISTRIBUTED_DEBUG=DETAIL names the parameter.",
+)
+"""These two are for when only the text of the error is known. `gradients` says more."""
 
 _LAUNCHER_VARIABLES = "(RANK|LOCAL_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE)"
 
@@ -89,25 +106,11 @@ _LAUNCHER_VARIABLES = "(RANK|LOCAL_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE)"
 _SIGNS = [
     (
         r"Expected to have finished reduction in the prior iteration|which did not receive grad for rank",
-        Cause(
-            "unused-parameters",
-            "Some parameters got no gradient in the step before, so DDP never finished its all-reduce.",
-            "Make every parameter count towards the loss, or freeze the others with requires_grad_(False) before "
-            "wrapping. If they vary from step to step, pass find_unused_parameters=True to DDP (in accelerate, "
-            "DistributedDataParallelKwargs; in Trainer, ddp_find_unused_parameters). TORCH_DISTRIBUTED_DEBUG=INFO "
-            "names them.",
-        ),
+        UNUSED_PARAMETERS,
     ),
     (
         r"Expected to mark a variable ready only once|has been marked as ready twice",
-        Cause(
-            "marked-ready-twice",
-            "A parameter got its gradient twice in one step, which DDP cannot follow. Most often reentrant gradient "
-            "checkpointing runs it twice, or it is also used outside forward.",
-            "Checkpoint with use_reentrant=False (in Trainer, gradient_checkpointing_kwargs), leave "
-            "find_unused_parameters off, and use parameters only inside the wrapped model's forward. If every step "
-            "has the same graph, static_graph=True works too. TORCH_DISTRIBUTED_DEBUG=DETAIL names the parameter.",
-        ),
+        READY_TWICE,
     ),
     (r"CANCELLED AT \S+ DUE TO TIME LIMIT|job killed: walltime \d+ exceeded limit|TERM_RUNLIMIT", TIME_LIMIT),
     (

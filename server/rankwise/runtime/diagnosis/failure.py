@@ -4,8 +4,9 @@ import linecache
 import signal
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
-from rankwise.runtime.diagnosis import causes
+from rankwise.runtime.diagnosis import causes, gradients
 from rankwise.runtime.diagnosis.causes import Cause, advice, is_follow_on
 from rankwise.runtime.diagnosis.history import Difference, first_difference
 from rankwise.runtime.diagnosis.labels import grouped, ranks_label
@@ -86,13 +87,29 @@ def explain_failure(evidence: Evidence, job_failed: bool = False) -> Report | No
     out_of_step = cause is not None and cause.name in (causes.SIZE_MISMATCH.name, _PEER_LEFT.name)
     difference = first_difference(evidence, by_place=out_of_step)
     lines += difference_table(difference, evidence.world_size) if difference else []
-    if cause is causes.SIZE_MISMATCH:
+    details: dict[str, Any] = {"first_rank": first.rank, "world_size": evidence.world_size}
+    suspects = [] if _follows(first) or causes.has_waited_at_store(ending.raised) else [first.rank]
+    if usage := _usage(first, evidence, cause):
+        cause, details["parameters"] = gradients.of_unused(usage), usage.as_json()
+        suspects = sorted(usage.lacking) if usage.complete else suspects
+    elif twice := ending.raised and ending.raised.ready_twice:
+        cause = gradients.of_ready_twice(twice)
+        ranks = [
+            each.rank for each in evidence.snapshots if each.ending.raised and each.ending.raised.ready_twice == twice
+        ]
+        details["parameters"] = [{"ranks": ranks, "names": [twice.name], "count": 1}]
+    elif cause is causes.SIZE_MISMATCH:
         cause, shapes = _sizes(first, evidence, difference)
         lines += shapes
-    details = {"first_rank": first.rank, "world_size": evidence.world_size}
-    suspects = [] if _follows(first) or causes.has_waited_at_store(ending.raised) else [first.rank]
     text = "\n".join([*lines, *whereabouts(suspects, evidence), *advice(cause)]) + "\n"
     return Report("failure", text, standings, suspects, cause.name if cause else None, difference, details)
+
+
+def _usage(first: Snapshot, evidence: Evidence, cause: Cause | None) -> gradients.Usage | None:
+    """If unused parameters are what has gone wrong."""
+    if cause is causes.UNUSED_PARAMETERS:
+        return gradients.Usage.beside(first, evidence) if first.unused else None
+    return gradients.uneven_usage(evidence) if cause is causes.SIZE_MISMATCH else None
 
 
 def _explain_lost_node(first: Snapshot, evidence: Evidence) -> Report:

@@ -16,7 +16,11 @@ _AT_A_DISTANCE = (
     *("rank-guarded-forward", "rank-local-branch", "rank-only-state", "swallowed-exception", "uneven-inputs"),
 )
 """These make the ranks part on a line that starts no collective, so no stack need show it."""
-_BY_CAUSE = {"unpicklable": ("collator-holds-model", "unpicklable-worker-callable")}
+_BY_CAUSE = {
+    "unpicklable": ("collator-holds-model", "unpicklable-worker-callable"),
+    "unused-parameters": ("unused-parameters", "uneven-gradients"),
+    "marked-ready-twice": ("reentrant-checkpointing",),
+}
 _OUT_OF_STEP = ("size-mismatch", "peer-exited")
 _SEVERITIES = ("error", "warning", "hint")
 
@@ -34,6 +38,12 @@ def with_fitting_findings(report: Report, findings: Sequence[Finding], function_
         )
 
     findings = sorted(findings, key=lambda finding: _SEVERITIES.index(finding["severity"]))
+    by_cause = [each for each in findings if each["rule"] in _BY_CAUSE.get(report.cause or "", ())]
+    if report.cause == "unused-parameters":  # The rule that fits comes first.
+        on_some = len(report.details.get("parameters", ())) > 1 or _lacking(report) < len(report.standings)
+        by_cause.sort(key=lambda each: (each["rule"] == "uneven-gradients") != on_some)
+    if by_cause:
+        return report.with_findings(by_cause, [])
     hangs = [each for each in findings if each["rule"] in _ALSO_HANG or RULES[each["rule"]].family == "hangs"]
     if (
         report.verdict == "deadlock"
@@ -44,10 +54,13 @@ def with_fitting_findings(report: Report, findings: Sequence[Finding], function_
         likely = [each for each in hangs if is_seen(each)]
         likely += [each for each in distant if is_related(each) and each not in likely]
         return report.with_findings(likely, _possible(report, hangs, distant, function_at))
-    by_cause = [each for each in findings if each["rule"] in _BY_CAUSE.get(report.cause or "", ())]
     is_hang = report.verdict != "failure" or report.cause == "timeout"
     errors = [each for each in findings if each["severity"] == "error" and (each in hangs) == is_hang]
-    return report.with_findings(by_cause or [each for each in errors if is_seen(each)], [])
+    return report.with_findings([each for each in errors if is_seen(each)], [])
+
+
+def _lacking(report: Report) -> int:
+    return sum(standing.snapshot.unused is not None for standing in report.standings)
 
 
 def _possible(report: Report, hangs: list[Finding], distant: list[Finding], function_at: FunctionAt) -> list[Finding]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from rankwise.runtime.diagnosis import causes
+from rankwise.runtime.diagnosis import causes, gradients
 from rankwise.runtime.diagnosis.causes import Cause
 from rankwise.runtime.diagnosis.graph import Hang, WaitGraph, odd_ones
 from rankwise.runtime.diagnosis.history import Difference, first_difference
@@ -32,6 +32,8 @@ def explain_hang(
     unseen = sorted(set(range(evidence.world_size)) - graph.snapshots.keys())
     steps = [standing for standing in standings if standing.snapshot.look.global_step is not None]
     cause = node_lost(evidence) if hang != "deadlock" and lost_ranks(evidence) else _cause(hang, standings, unseen)
+    if usage := gradients.uneven_usage(evidence) if hang == "deadlock" else None:
+        cause, suspects = gradients.of_unused(usage), sorted(usage.lacking)
     may_be_slow = left_running and hang in ("straggler", "stall")
     lines = [
         _headline(hang, graph, standings, suspects, waited) + (" The job is left running." if may_be_slow else ""),
@@ -45,6 +47,7 @@ def explain_hang(
         "world_size": evidence.world_size,
         "unseen_ranks": unseen,
         "global_step": steps[0].snapshot.look.global_step if steps else None,
+        **({"parameters": usage.as_json()} if usage else {}),
     }
     return Report(
         hang, "\n".join(lines) + "\n", standings, suspects, cause.name if cause else None, difference, details

@@ -14,7 +14,8 @@ from rankwise.runtime.node.link import Link, RankError, answer_within
 from rankwise.runtime.protocol.codec import ProtocolError, decode
 from rankwise.runtime.protocol.collectives import Collective, Group, Record
 from rankwise.runtime.protocol.frames import Stack
-from rankwise.runtime.protocol.messages import Arrival, Depth, ProcessId, Request, TakeLook
+from rankwise.runtime.protocol.gradients import Unused
+from rankwise.runtime.protocol.messages import Arrival, Depth, FindUnused, ProcessId, Request, TakeLook
 from rankwise.runtime.protocol.snapshot import Ending, Look, Presence, Raised, Snapshot, Thread, Worker
 
 _SILENT_AFTER = 3.0
@@ -51,6 +52,7 @@ class Rank:
         self._notify, self._alive = notify, True
         self._unwinding: tuple[Raised, float] | None = None
         self._seen_workers: tuple[Worker, ...] = ()
+        self._unused: Unused | None = None
         self._has_history = False
         self._answered_at = self._observing_since = time.monotonic()
         self._observation: asyncio.Task[None] | None = None
@@ -126,7 +128,8 @@ class Rank:
             raised, self.exit_code, self.orderly, at, self.last_stack if self.gone else (), self.last_record
         )
         process, launched = self.process, self.arrival.launched
-        return Snapshot(self.number, look, presence, ending, self._seen_workers, process.host, process.pid, launched)
+        workers, unused = self._seen_workers, (raised and raised.unused) or self._unused
+        return Snapshot(self.number, look, presence, ending, workers, process.host, process.pid, launched, unused)
 
     def note_end(self) -> None:
         self.ended_at = min(self.ended_at, time.monotonic())
@@ -166,6 +169,7 @@ class Rank:
         if self.exited or (self.raised and not self.arrival.debugged):
             return  # Where it stood before that says more.
         same = look.beat == before.beat
+        self._unused = self._unused if same else None
         if same and depth == "counters":
             look = replace(before, quiet_for=look.quiet_for)
         elif same and self._has_history and look.record and before.record:
@@ -179,10 +183,16 @@ class Rank:
 
     async def look_from_outside(self) -> None:
         """Adds what takes longer: the stack of a rank that does not answer, or those of its DataLoader workers."""
+        await self.find_unused()
         if self.silent:
             self.last_stack = await spy.main_stack(self.process.pid)
         elif not self.exited and any(thread.activity == "loader" for thread in self.look.threads):
             self._seen_workers = tuple(await asyncio.gather(*map(self._look_at_worker, self.workers)))
+
+    async def find_unused(self) -> None:
+        if not (self.exited or self.silent or self.raised):
+            answer = await answer_within(_SILENT_AFTER, self.ask(FindUnused()))
+            self._unused = decode(Unused, answer) if answer else self._unused if self.exited else None
 
     async def _look_at_worker(self, worker: WorkerProcess) -> Worker:
         answer = await answer_within(_SILENT_AFTER, worker.link.ask(TakeLook("stacks"), "the worker"))

@@ -169,6 +169,11 @@ class ListSources(Request):
 
 
 @dataclass(frozen=True)
+class FindUnused(Request):
+    """Answered with the parameters whose gradients DDP still waits for, as `Unused`, or with None."""
+
+
+@dataclass(frozen=True)
 class FindModules(Request):
     """Answered with the file of each that the rank has imported, by name."""
 

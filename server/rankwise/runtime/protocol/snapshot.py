@@ -11,6 +11,7 @@ from typing import Literal
 from .activity import Activity
 from .collectives import Collective, Group, Record
 from .frames import Stack
+from .gradients import ReadyTwice, Unused
 
 Presence = Literal["answering", "silent", "held", "exiting", "exited", "lost"]
 """
@@ -85,6 +86,8 @@ class Raised:
     """The one that it was raised in."""
     unwinding: bool = False
     """Python has not printed it: it was still on its way out when the program called `destroy_process_group`."""
+    unused: Unused | None = None
+    ready_twice: ReadyTwice | None = None
 
 
 @dataclass(frozen=True)
@@ -135,6 +138,8 @@ class Snapshot:
     pid: int | None = None
     launched: bool = True
     """False if nothing shows that a launcher started it."""
+    unused: Unused | None = None
+    """Looked for only when a report is due."""
 
     @property
     def ended(self) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rankwise.runtime.diagnosis.report import Finding, Report
+from rankwise.runtime.protocol.observations import Observation
 
 _MOST_FILES = 60
 
@@ -44,6 +45,11 @@ class Search:
         from rankwise.runtime.diagnosis.findings import with_fitting_findings
 
         return with_fitting_findings(report, list(self._found), _function_at)
+
+    def add_to_observation(self, observation: Observation) -> Observation:
+        from rankwise.runtime.diagnosis.findings import with_fitting_finding
+
+        return with_fitting_finding(observation, list(self._found))
 
 
 def _function_at(filename: str, row: int) -> str:

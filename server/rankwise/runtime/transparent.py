@@ -155,7 +155,7 @@ class _WatchedCommand(Listener):
     def _write(self, report: Report) -> None:
         if self._report:
             try:
-                report_file.write(self._report, report)
+                report_file.write(self._report, self._watch.observations.add_to(report) if self._watch else report)
             except OSError as error:
                 _say(f"rankwise: cannot write the report to {self._report}: {error.strerror}\n")
 

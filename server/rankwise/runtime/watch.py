@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rankwise.runtime.checking import Search
 from rankwise.runtime.diagnosis import causes
@@ -16,8 +17,10 @@ from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.monitor import Decision, Limits, Monitor, Standstill
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.rank import Rank
+from rankwise.runtime.observing import Observations
 from rankwise.runtime.protocol.messages import Depth, Surveyed
-from rankwise.runtime.protocol.sharing import with_histories
+from rankwise.runtime.protocol.observations import Observation
+from rankwise.runtime.protocol.sharing import Note, with_histories
 from rankwise.runtime.protocol.snapshot import Snapshot
 from rankwise.runtime.sources.launched import LaunchedJob
 
@@ -49,6 +52,19 @@ class Watch:
         self._explaining = asyncio.Lock()
         self._hurry = False
         self._awake_at = time.monotonic()
+        self.observations = Observations(job.notify, self._with_finding)
+        self.on_note: dict[str, Callable[[Any], None]] = {}
+        """By topic. They are called only in the watcher that leads."""
+
+    @property
+    def leads(self) -> bool:
+        """Whether the notes of all nodes come to this watcher."""
+        return True
+
+    def send_note(self, note: Note) -> None:
+        """To the watcher that leads. Those from one node come in their order."""
+        if take := self.on_note.get(note.topic):
+            take(note.body)
 
     def reset(self) -> None:
         """Waiting counts from now."""
@@ -141,12 +157,24 @@ class Watch:
         return self._search
 
     async def _with_findings(self, report: Report) -> Report:
-        search, started_at = await self._start_search(), time.monotonic()
+        return (await self._finished_search()).add_to(report)
+
+    async def _with_finding(self, observation: Observation) -> Observation:
+        from rankwise.runtime.diagnosis.findings import can_have_finding
+
+        if not can_have_finding(observation):
+            return observation
+        files = [observation.place.filename] if observation.place and not observation.place.library else []
+        return (await self._finished_search(files)).add_to_observation(observation)
+
+    async def _finished_search(self, more_files: Sequence[str] = ()) -> Search:
+        """Or as far as it has come in the time that it is given."""
+        search, started_at = await self._start_search(more_files), time.monotonic()
         while not search.done and time.monotonic() - started_at < (_IN_A_HURRY if self._hurry else _FINDINGS_WITHIN):
             await asyncio.sleep(0.02)
         for problem in search.problems:
             self._job.notify(problem)
-        return search.add_to(report)
+        return search
 
     async def survey(self, closely: bool) -> Surveyed:
         """For a visitor. It never looks less deep than the monitor would, which goes by the same looks."""
@@ -236,6 +264,7 @@ class Watch:
         """The verdict on a job that is over."""
         job = self._job
         await self.explain_failure()
+        await self.observations.until_said()
         launcher_explained = exit_code != 0 and job.other_error and causes.of_exception(job.other_error)
         if not (job.ever_attached or job.ending or job.interrupted or launcher_explained):
             job.notify(job.why_no_rank())

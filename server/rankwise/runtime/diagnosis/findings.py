@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from rankwise.rules.catalogue import RULES
 from rankwise.runtime.diagnosis.report import Finding, Report
 from rankwise.runtime.protocol.frames import Frame
+from rankwise.runtime.protocol.observations import Observation
 
 FunctionAt = Callable[[str, int], str]
 """The name of the function that holds a row of a file, as a frame would give it."""
@@ -23,6 +25,29 @@ _BY_CAUSE = {
 }
 _OUT_OF_STEP = ("size-mismatch", "peer-exited")
 _SEVERITIES = ("error", "warning", "hint")
+_BY_OBSERVATION = {
+    "replicas-diverged": ("unwrapped-training", "prepare-result-dropped", "prepare-order-mismatch"),
+    "duplicate-data": ("missing-distributed-sampler", "prepare-result-dropped", "same-seed-on-every-rank"),
+    "skipped-data": ("sharded-twice", "sampler-dataset-mismatch", "unseeded-split"),
+    "repeated-order": ("missing-set-epoch",),
+    "parameters-not-updated": ("optimizer-before-sharding", "gather-drops-gradient", "scheduler-length-mismatch"),
+}
+"""The likeliest first."""
+
+
+def can_have_finding(observation: Observation) -> bool:
+    return observation.kind in _BY_OBSERVATION
+
+
+def with_fitting_finding(observation: Observation, findings: Sequence[Finding]) -> Observation:
+    """Of those with the likeliest rule, the one nearest to where it was seen."""
+    rules, place = _BY_OBSERVATION.get(observation.kind, ()), observation.place
+
+    def distance(finding: Finding) -> tuple[int, bool, int]:
+        elsewhere = place is None or os.path.realpath(finding["filename"]) != os.path.realpath(place.filename)
+        return rules.index(finding["rule"]), elsewhere, abs(finding["location"]["row"] - (place.row if place else 0))
+
+    return replace(observation, finding=min((f for f in findings if f["rule"] in rules), key=distance, default=None))
 
 
 def with_fitting_findings(report: Report, findings: Sequence[Finding], function_at: FunctionAt) -> Report:

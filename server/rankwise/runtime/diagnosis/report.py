@@ -9,6 +9,7 @@ from rankwise.runtime.diagnosis.history import Difference
 from rankwise.runtime.diagnosis.picture import who_waits_for_whom
 from rankwise.runtime.diagnosis.sequences import side_by_side
 from rankwise.runtime.diagnosis.standing import Standing, frames_json
+from rankwise.runtime.protocol.observations import Observation
 from rankwise.runtime.protocol.snapshot import Evidence
 
 Verdict = Literal["ok", "deadlock", "straggler", "transport", "stall", "failure"]
@@ -31,6 +32,9 @@ class Report:
     findings: Sequence[Finding] = ()
     before: Sequence[Standing] = ()
     """After a timeout: how the ranks stood until then."""
+    observations: Sequence[Observation] = ()
+    verified: str | None = None
+    """The closing line of `--verify`."""
 
     @classmethod
     def plain(cls, verdict: Verdict, text: str, evidence: Evidence) -> "Report":
@@ -46,6 +50,10 @@ class Report:
         ]
         return replace(self, text=self.text + "".join(lines), findings=findings)
 
+    def observed_json(self) -> dict[str, Any]:
+        closing = {"verified": self.verified} if self.verified else {}
+        return {"observations": [each.as_json() for each in self.observations], **closing}
+
     def as_json(self) -> dict[str, Any]:
         stood = self.before or self.standings
         world_size = self.details.get("world_size") or max((each.rank + 1 for each in stood), default=0)
@@ -56,7 +64,7 @@ class Report:
             "ranks": [standing.as_json() for standing in self.standings],
             "first_difference": self.difference and _difference_json(self.difference),
             "findings": list(self.findings),
-            "observations": [],
+            **self.observed_json(),
             "waits": who_waits_for_whom(stood, self.suspects, world_size),
             "sequences": side_by_side(stood, self.suspects, self.difference, world_size),
             **self.details,

@@ -130,6 +130,10 @@ class Job:
         """The ranks whose numbers hold for the whole job. `mp.spawn` counts from 0 on each node."""
         return [rank for rank in self.ranks if rank.in_group or not self._spawned]
 
+    @property
+    def has_rank_zero(self) -> bool:
+        return any(rank.number == 0 for rank in self.numbered)
+
     def notify(self, text: str) -> None:
         """Once, however many ranks have the same to say."""
         if text not in self._said:

@@ -4,6 +4,8 @@
     calls/JOB-TERM.claim                     empty: whoever creates it is the judge, until a later term is claimed
     calls/JOB-TERM-BEAT-ROUND-DEPTH.call     empty: the judge asks every watcher for a new bulletin
     calls/JOB-TERM-SERIAL.verdict            a `Ruling`
+    calls/JOB-WATCHER-ATTEMPT-SERIAL.news    a `Dispatch` for all watchers
+    notes/JOB-WATCHER-ATTEMPT-SERIAL.json    a `Dispatch` for the watcher that has rank 0, which removes it
 
 No file is ever changed. A new one gets a new name, so a listing shows what is new, and no cache has old contents.
 """
@@ -16,6 +18,7 @@ from typing import Any, Literal, TypeVar
 
 from . import codec
 from .collectives import Collective, Record
+from .observations import Observation
 from .snapshot import Snapshot
 
 T = TypeVar("T")
@@ -74,8 +77,31 @@ class Ruling:
         return self.kind != "hang" or self.end is not None
 
 
-def to_file(value: Bulletin | Ruling) -> bytes:
+@dataclass(frozen=True)
+class Note:
+    """What one node knows, and only means something together with what the others know."""
+
+    topic: str
+    body: Any
+    """JSON values."""
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    notes: tuple[Note, ...] = ()
+    observations: tuple[Observation, ...] = ()
+    verified: str | None = None
+    """The closing line of `--verify`."""
+    written_at: float = 0.0
+
+    def written(self, now: float) -> "Dispatch":
+        return replace(self, written_at=now)
+
+
+def to_file(value: Bulletin | Ruling | Dispatch) -> bytes:
     """Ranks have mostly started the same collectives, so each of those is written once, and named by its index."""
+    if isinstance(value, Dispatch):
+        return json.dumps({"version": codec.VERSION, **codec.encode(value)}).encode()
     if isinstance(value, Ruling):
         data = {**codec.encode(replace(value, report=None)), "report": value.report and _packed(value.report)}
         return json.dumps({"version": codec.VERSION, **data}).encode()

@@ -10,9 +10,10 @@ from typing import Any
 from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.monitor import Monitor, Standstill
 from rankwise.runtime.node.job import Job
-from rankwise.runtime.protocol.sharing import Ruling
+from rankwise.runtime.protocol.sharing import Dispatch, Ruling
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
 from rankwise.runtime.sharing.background import nap, until
+from rankwise.runtime.sharing.courier import Courier
 from rankwise.runtime.sharing.judge import Findings, Judge
 from rankwise.runtime.sharing.member import Earlier, Member
 from rankwise.runtime.sharing.roll import Deposed
@@ -38,7 +39,7 @@ class Received(Report):
         return cls(data.get("verdict", "failure"), str(data.get("text")), (), cause=data.get("cause"), data=data)
 
     def as_json(self) -> dict[str, Any]:
-        return {**self.data, "cause": self.cause}
+        return {**self.data, "cause": self.cause, **self.observed_json()}
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,14 @@ class Station:
     findings: Findings
     announce: Callable[[Ruling, Report | None, bool], None]
     """Gets a ruling, its report if that is now the job's, and whether this watcher is to print that."""
+    receive: Callable[[Dispatch], None]
 
 
 class Attempt:
     def __init__(self, station: Station, name: BulletinName, world_size: int, earlier: Earlier) -> None:
         self._station = station
         self.member = Member(station.folder, name, world_size, earlier, self, self.take)
+        self.courier = Courier(self.member, lambda: station.job.has_rank_zero, station.receive)
         self.stands = False
         """One of its ranks has stood still for long."""
         self.standing_verdict: Ruling | None = None
@@ -99,7 +102,7 @@ class Attempt:
         self._alarm.set()
 
     async def run(self) -> None:
-        await asyncio.gather(self.member.run(), self._judge_when_needed())
+        await asyncio.gather(self.member.run(), self.courier.run(), self._judge_when_needed())
 
     async def _judge_when_needed(self) -> None:
         station, steps = self._station, 0
@@ -198,6 +201,12 @@ class Attempt:
             await until(lambda: self.failure or self.problem or not member.bench.is_taken, _RULING_WITHIN)
             await step()
         await until(lambda: not member.is_judge, within)
+        await self.exchange(within)
+
+    async def exchange(self, within: float) -> None:
+        """Has the courier make a round now."""
+        exchanging = asyncio.create_task(self.courier.exchange())
+        await asyncio.wait([exchanging], timeout=0 if self.problem else within)
 
 
 def _gist(ruling: Ruling) -> object:

@@ -17,7 +17,7 @@ from rankwise.runtime.protocol.snapshot import Snapshot
 from rankwise.runtime.sharing.background import in_background, nap
 from rankwise.runtime.sharing.calls import BEAT, Asked, Bench, Call, calls_among, claim_name
 from rankwise.runtime.sources.shared import later_by
-from rankwise.runtime.sources.shared_folder import CALLS, NODES, BulletinName, SharedFolder
+from rankwise.runtime.sources.shared_folder import CALLS, NODES, NOTES, BulletinName, SharedFolder
 
 T = TypeVar("T")
 
@@ -49,10 +49,12 @@ class Earlier:
     calls: frozenset[str] = frozenset()
     members: Collection[str] = ()
     """Those that a ruling on an earlier attempt's failure has named, whatever they have written since."""
+    notes: frozenset[str] = frozenset()
 
     @classmethod
     def list(cls, folder: SharedFolder, members: Collection[str] = ()) -> "Earlier":
-        return cls(frozenset(folder.names(NODES)), frozenset(folder.names(CALLS)), members)
+        bulletins, calls, notes = (frozenset(folder.names(part)) for part in (NODES, CALLS, NOTES))
+        return cls(bulletins, calls, members, notes)
 
 
 class Member:
@@ -73,6 +75,8 @@ class Member:
         """It has no peers after all. A bulletin that it left behind would pass for a lost node's."""
         self.as_told_to_end: tuple[Snapshot, ...] | None = None
         self.exit_code: int | None = None
+        self.listed: list[str] = []
+        """The names in the folder `calls`, at the last step."""
         self.steps = 0
         """Each has read the rulings, and then posted what was to be posted."""
         self._alarm = asyncio.Event()
@@ -130,7 +134,7 @@ class Member:
     async def _step(self) -> None:
         names, before = await self._timed(lambda: self.folder.names(CALLS)), self.bench.call
         self.bench.see(names, min(time.monotonic() - self._listed_at, _LONGEST_STEP))
-        self._listed_at, call = time.monotonic(), self.bench.call
+        self.listed, self._listed_at, call = names, time.monotonic(), self.bench.call
         if (call.term, call.round) != (before.term, before.round):
             self._called_at = self._listed_at
         await self._take_rulings(names)

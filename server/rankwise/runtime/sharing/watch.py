@@ -19,7 +19,7 @@ from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.monitor import Limits, Monitor
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.protocol.messages import Surveyed
-from rankwise.runtime.protocol.sharing import Ruling
+from rankwise.runtime.protocol.sharing import Dispatch, Note, Ruling
 from rankwise.runtime.protocol.snapshot import Evidence
 from rankwise.runtime.sharing.attempt import Attempt, Received, Station
 from rankwise.runtime.sharing.background import in_background
@@ -71,7 +71,9 @@ class SharedWatch(Watch):
             Monitor(limits, time.monotonic),
             self._findings,
             self._announce,
+            self._receive,
         )
+        self.observations.on_said.append(lambda each: self._tell_all(Dispatch(observations=(each,))))
         self._attempt: Attempt | None = None
         self._attempts = 0
         self._earlier: Earlier | None = None
@@ -90,6 +92,28 @@ class SharedWatch(Watch):
 
     def ranks_changed(self) -> None:
         self._alarm.set()
+
+    @property
+    def leads(self) -> bool:
+        return self._job.has_rank_zero or self._shared() is None
+
+    def send_note(self, note: Note) -> None:
+        attempt = self._shared()
+        if attempt is None or self._job.has_rank_zero:
+            super().send_note(note)
+        else:
+            attempt.courier.send(note)
+
+    def _tell_all(self, news: Dispatch) -> None:
+        if attempt := self._shared():
+            attempt.courier.tell_all(news)
+
+    def _receive(self, dispatch: Dispatch) -> None:
+        for note in dispatch.notes:
+            super().send_note(note)
+        for observation in dispatch.observations:
+            self.observations.hear(observation)
+        self.observations.verified = dispatch.verified or self.observations.verified
 
     async def run(self) -> None:
         try:
@@ -286,6 +310,7 @@ class SharedWatch(Watch):
             if exit_code and not (attempt.member.failing or job.ending or job.interrupted):
                 self._ask_for_ruling(attempt, job_failed=True)
         await asyncio.gather(*self._duties)
+        await self.observations.until_said()
         if self._attempt:
             await self._attempt.catch_up(_LEAVE_WITHIN)
         final = self._attempt and self._final_report(self._attempt, exit_code)

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from rankwise.runtime.protocol.codec import ProtocolError
-from rankwise.runtime.protocol.sharing import Bulletin, Ruling, from_file, to_file
+from rankwise.runtime.protocol.sharing import Bulletin, Dispatch, Ruling, from_file, to_file
 
-NODES, CALLS = "nodes", "calls"
-T = TypeVar("T", Bulletin, Ruling)
+NODES, CALLS, NOTES = "nodes", "calls", "notes"
+NEWS = ".news"
+T = TypeVar("T", Bulletin, Ruling, Dispatch)
 
 _BULLETIN = re.compile(r"([0-9a-f]+)-([0-9a-f]+)-(\d+)-(\d+)\.json")
 _LARGEST_FILE = 1 << 28
@@ -63,7 +64,7 @@ class SharedFolder:
             raise ProtocolError(f"it is not a file of at most {_LARGEST_FILE >> 20} MiB")
         return from_file(path.read_bytes(), kind)
 
-    def post(self, part: str, name: str, compose: Callable[[float], Bulletin | Ruling]) -> None:
+    def post(self, part: str, name: str, compose: Callable[[float], Bulletin | Ruling | Dispatch]) -> None:
         """`compose` is given the time by the file system's clock. The name appears only when the file is whole."""
         (self.root / part).mkdir(parents=True, exist_ok=True)
         draft = self.root / part / f".{name}"

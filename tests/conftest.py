@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +15,11 @@ def pytest_collection_modifyitems(items):
     for item in items:
         item.add_marker(pytest.mark.xdist_group(GROUPS.get(item.path.parent.name, item.nodeid.partition("::")[0])))
     items.sort(key=lambda item: (GROUPS.get(item.path.parent.name) != "vsix", item.path.parent.name not in GROUPS))
+
+
+def pytest_configure():
+    # A shell's `&` has SIGINT ignored, and so would every job that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -61,7 +61,7 @@ def export():
 {checks}
     torch.save({{}}, "merged.pt")
 if args.command == "train":
-    dist.init_process_group("nccl")
+    dist.init_process_group("gloo")
     torch.save({{}}, "last.pt")  # expect: write-on-every-rank
 elif args.command == "export":
     export()
@@ -325,7 +325,7 @@ def test_a_possible_exit_of_rank_0_does_not_unpair_later_branches():
 def test_the_option_that_a_helper_starts_the_group_with_is_the_rank():
     with_imports("""
         def start(index):
-            dist.init_process_group("nccl", rank=index, world_size=args.gpus)
+            dist.init_process_group("gloo", rank=index, world_size=args.gpus)
         def train(index):
             start(index)
             if index == 0:

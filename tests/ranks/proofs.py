@@ -12,6 +12,10 @@ FAULT_NEEDS_A_GPU = {
     "global-rank-as-device": "it takes a second node with GPUs for a global rank to be no device index",
     "load-without-map-location": "only a tensor that was saved from a GPU is loaded onto one",
 }
+NEEDS_NCCL = {
+    "missing-set-device": "only CUDA has a current device",
+    "cpu-tensor-in-nccl": "gloo takes tensors on the CPU",
+}
 FIX_NEEDS_A_GPU = {
     "device-ids-not-list": "DistributedDataParallel takes no device index for a model on the CPU",
     "device-map-auto": "the mended device map names a GPU",
@@ -104,6 +108,33 @@ PROOFS = {
     "unwrapped-training": Proof(differ, agree, WEIGHTS),
     "wrapped-model-in-trainer": Proof(raises("ValueError: The batch received was empty"), agree, WEIGHTS),
     "device-ids-not-list": Proof(raises("TypeError: object of type 'int' has no len")),
+    "load-into-wrapper": Proof(
+        probes(lambda *loaded: not any(loaded)),
+        probes(lambda *loaded: all(loaded)),
+        "torch.equal(model.module.weight, torch.load('pretrained.pt')['weight'])",
+    ),
+    "sharded-state-dict": Proof(
+        probes(lambda *shapes: shapes == ([2, 4], [2, 4])),
+        probes(lambda *shapes: shapes == ([4, 4], [4, 4])),
+        "list(getattr(weight := weights['weight'], '_local_tensor', weight).shape)",
+    ),
+    "optimizer-before-sharding": Proof(
+        probes(lambda *falls: not any(falls)), probes(lambda *falls: all(falls)), "losses[1] < losses[0]"
+    ),
+    "unused-parameters": Proof(raises("Expected to have finished reduction"), agree, WEIGHTS),
+    "uneven-gradients": Proof(hangs(("all_reduce", "backward"), ("barrier", "dist.barrier")), agree, WEIGHTS),
+    "reentrant-checkpointing": Proof(raises("marked as ready twice")),
+    "gather-drops-gradient": Proof(
+        raises("does not require grad"), probes(lambda *sizes: min(sizes) > 0), "model.module.weight.grad.norm().item()"
+    ),
+    "rank-local-path": Proof(differ, agree, "folder"),
+    "sharded-twice": Proof(
+        probes(lambda first, second: len(first + second) == 4),
+        probes(lambda first, second: sorted(first + second) == list(range(8))),
+        ROWS_READ,
+    ),
+    "unreduced-metric": Proof(differ, agree, "error"),
+    "same-seed-on-every-rank": Proof(agree, differ, "noise.tolist()"),
     "write-on-every-rank": Proof(raises("FileExistsError", on=any), does(("write", "run/settings.json"), on=[0])),
     "upload-on-every-rank": Proof(
         does(("upload", "byte-tokenizer"), on=[0, 1]), does(("upload", "byte-tokenizer"), on=[0])

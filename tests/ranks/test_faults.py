@@ -4,7 +4,7 @@ import pytest
 
 from rankwise.rules.catalogue import RULES
 from rankwise.rules.pages import page
-from tests.ranks.proofs import FAULT_NEEDS_A_GPU, FIX_NEEDS_A_GPU, PROOFS, ends_well
+from tests.ranks.proofs import FAULT_NEEDS_A_GPU, FIX_NEEDS_A_GPU, NEEDS_NCCL, PROOFS, ends_well
 
 MENDED_ON_CPU = [rule for rule in PROOFS if rule not in FIX_NEEDS_A_GPU]
 
@@ -19,7 +19,7 @@ def attempt(run):
 
 
 def test_every_rule_has_a_proof_or_a_reason():
-    assert sorted([*PROOFS, *FAULT_NEEDS_A_GPU]) == sorted(RULES)
+    assert sorted([*PROOFS, *FAULT_NEEDS_A_GPU, *NEEDS_NCCL]) == sorted(RULES)
 
 
 @pytest.mark.parametrize("rule", PROOFS)

@@ -26,9 +26,10 @@ _ACCELERATOR = f"""{_IMPORTS}\
     eval_loader = DataLoader(held_out, batch_size=8)
 """
 _GROUP = f"""{_IMPORTS}\
-    dist.init_process_group("nccl")
+    dist.init_process_group("cpu:gloo,cuda:nccl")
     rank, world_size = dist.get_rank(), dist.get_world_size()
     local_rank = int(os.environ["LOCAL_RANK"])
+    torch.cuda.set_device(local_rank)
 """
 
 with_imports = starting_with(_IMPORTS)
@@ -37,6 +38,7 @@ with_prepared = starting_with(f"""{_ACCELERATOR}\
     model, optimizer, loader, eval_loader = accelerator.prepare(model, optimizer, loader, eval_loader)
 """)
 with_group = starting_with(_GROUP)
+with_nccl = starting_with(_GROUP.replace("cpu:gloo,cuda:", ""))
 with_ddp = starting_with(f"""{_GROUP}\
     model = DDP(nn.Linear(4, 2).to(local_rank), device_ids=[local_rank])
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

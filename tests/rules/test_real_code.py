@@ -70,7 +70,7 @@ def test_mode_that_the_distributed_branch_rules_out():
         local_rank = int(os.getenv("LOCAL_RANK", -1))
         if local_rank != -1:
             assert not args.evolve
-            dist.init_process_group("nccl")
+            dist.init_process_group("gloo")
         if args.evolve:
             torch.save({}, "population.pt")
     """)
@@ -240,9 +240,9 @@ def test_deeply_nested_model_without_buffers():
 def test_group_of_one_that_stands_in_without_a_launcher():
     with_imports("""
         if args.distributed:
-            dist.init_process_group("nccl")
+            dist.init_process_group("gloo")
         else:
-            dist.init_process_group("nccl", rank=0, world_size=1)
+            dist.init_process_group("gloo", rank=0, world_size=1)
         torch.save({}, "a.pt")  # expect: write-on-every-rank
     """)
 
@@ -298,7 +298,7 @@ def test_spawn_stays_possible_beside_another_way_to_start():
     with_imports("""
         def work(gpu, args):
             if args.distributed:
-                dist.init_process_group("nccl")
+                dist.init_process_group("gloo")
             torch.save({}, "a.pt")  # expect: write-on-every-rank
         if __name__ == "__main__":
             args.distributed = args.nodes > 1 or args.spawn

@@ -27,6 +27,7 @@ from rankwise.source.source import Source
 
 _REPORTED = frozenset(
     {Role.CLIP, Role.STEP, Role.SET_EPOCH, Role.LOADER, Role.LOAD_STATE, Role.SPLIT, Role.SCHEDULER, Role.TRAINER}
+    | {Role.SEED, Role.CHECKPOINT}
     | {Role.TRACK, Role.TRACKER, Role.LIBRARY_TRACKER, Role.PREPARE, Role.SPAWN, Role.NOTEBOOK_LAUNCH}
 )
 
@@ -67,10 +68,44 @@ class Forward:
 
 
 @dataclass(eq=False)
+class LayerCall:
+    """A layer is called during a forward pass that is followed."""
+
+    site: Site
+    layer: AbstractObject
+    forward: Forward
+
+
+@dataclass(eq=False)
 class Backward:
     site: Site
     call: LibraryCall
     forwards: tuple[Forward, ...]
+    gathers: tuple[LibraryCall, ...] = ()
+    """Those that the loss is computed from."""
+    through: tuple[AbstractObject, ...] = ()
+    """The wrappers and sharded models that it most likely trains."""
+
+
+@dataclass(eq=False)
+class Freezing:
+    """`requires_grad` is set on a model, on a layer, or on parameters of either."""
+
+    site: Site
+    owner: AbstractObject
+    freezes: bool | None
+    """None if the value is not known."""
+    is_whole: bool
+    """It concerns all parameters of the owner."""
+
+
+@dataclass(eq=False)
+class ScoreUse:
+    """What this rank computed in a loop without training is shown after that loop, or given to a scheduler."""
+
+    site: Site
+    evaluations: tuple[Region, ...]
+    steers: bool
 
 
 @dataclass(eq=False)
@@ -179,7 +214,12 @@ class Facts:
     modules: dict[Path, Module] = field(default_factory=dict)
     collectives: list[Collective] = field(default_factory=list)
     forwards: list[Forward] = field(default_factory=list)
+    layer_calls: list[LayerCall] = field(default_factory=list)
     backwards: list[Backward] = field(default_factory=list)
+    freezings: list[Freezing] = field(default_factory=list)
+    fresh_tensors: list[Site] = field(default_factory=list)
+    """Where a tensor is made from nothing, on a path that only some ranks may take."""
+    score_uses: list[ScoreUse] = field(default_factory=list)
     trained: dict[Forward, bool] = field(default_factory=dict)
     """The passes whose results go to unseen code, each with whether that surely calls `backward` on them."""
     files: list[FileAccess] = field(default_factory=list)
@@ -198,7 +238,7 @@ class Facts:
     decisions: list[tuple[Decision, Root]] = field(default_factory=list)
     """Those in which some rank takes part."""
     seeded: dict[LibraryCall, bool | None] = field(default_factory=dict)
-    """For each split and loader: whether all ranks' random generators then agreed, if that is known."""
+    """For each split, loader, `backward` and `fit`: whether the ranks' random generators then agreed, if known."""
     escaped: set[Value] = field(default_factory=set)
     """What was handed to code that is not followed."""
     entered: Counter[ast.AST] = field(default_factory=Counter)
@@ -227,7 +267,8 @@ class Facts:
         lists = (self.collectives, self.forwards, self.backwards, self.files, self.hidden_attributes, self.devices)
         more = (self.module_attributes, self.rebindings, self.partial_state, self.iterations, self.outside_group)
         calls = (found for role, found in self.calls.items() if role in _REPORTED)
-        every: list[Sized] = [*lists, *more, self.wrappers, self.polls, self.limits, self.mentions, *calls]
+        training = (self.layer_calls, self.freezings, self.score_uses)
+        every: list[Sized] = [*lists, *more, *training, self.wrappers, self.polls, self.limits, self.mentions, *calls]
         return sum(map(len, every))
 
     def uses(self, strategies: Strategies) -> Condition:

@@ -109,6 +109,12 @@ is_trainer = _test(r"trainer")
 is_loader_class = _test(r"data loader$")
 """Such as that of PyG, MONAI or torchdata, which all extend torch's."""
 is_loss = _test(r"loss|losses|entropy")
+is_metric = _test(
+    r"loss|losses|acc|accuracy|correct|top|scores?|metrics?|stats|results?|f 1|auc|auroc|bleu|rouge|wer|cer|ppl"
+    r"|perplexity|bpb|err|error|mae|mse|rmse|psnr|ssim|m?iou|dice|map|precision|recall"
+)
+is_optional_modality = _test(r"images?|imgs?|pixels?|audios?|videos?|speech")
+shows = _test(r"^(print|log|info|add scalars?|report)")
 is_question = _test(r"^(is|has)")
 
 _PREPARED = (

@@ -26,11 +26,13 @@ from rankwise.analysis.domain.unions import (
     where,
 )
 from rankwise.analysis.domain.values import (
+    FALSE,
     NONE,
     TRUE,
     AbstractObject,
     Argument,
     Bound,
+    Class,
     Const,
     Dictionary,
     Function,
@@ -48,12 +50,13 @@ from rankwise.analysis.domain.values import (
 from rankwise.analysis.facts import Facts, Site
 from rankwise.analysis.interpreter.operators import GLOBAL_RANK
 from rankwise.analysis.interpreter.syntax import last_name
-from rankwise.analysis.interpreter.texts import is_inside, overlap
+from rankwise.analysis.interpreter.texts import is_inside, overlap, pieces
 from rankwise.analysis.matching.causes import Divergence, Kind
 from rankwise.analysis.matching.divergences import matching
 from rankwise.analysis.models.callbacks import is_driven_by_trainer
 from rankwise.analysis.models.data import has_sampler, setting
 from rankwise.analysis.models.distributed import strategies_of
+from rankwise.analysis.models.layers import has_weights, layers_of
 from rankwise.analysis.models.training import kind_of
 from rankwise.analysis.models.wrappers import is_prepared, is_wrapper, may_be_ruled_out
 from rankwise.analysis.summaries.call_graph import node_of
@@ -65,6 +68,7 @@ from rankwise.source.source import Source
 
 __all__ = [
     "ALWAYS",
+    "FALSE",
     "GLOBAL_RANK",
     "LEFT_BEHIND",
     "LOCAL_MAIN",
@@ -76,8 +80,10 @@ __all__ = [
     "AbstractObject",
     "Argument",
     "Bound",
+    "Class",
     "Const",
     "Decision",
+    "Dictionary",
     "Divergence",
     "Frame",
     "Function",
@@ -104,6 +110,7 @@ __all__ = [
     "contents_of",
     "describe",
     "has_sampler",
+    "has_weights",
     "heuristics",
     "is_driven_by_trainer",
     "is_inside",
@@ -113,12 +120,14 @@ __all__ = [
     "items_of",
     "kind_of",
     "last_name",
+    "layers_of",
     "matching",
     "may_be_ruled_out",
     "mentions_of",
     "objects",
     "only",
     "overlap",
+    "pieces",
     "setting",
     "strategies_of",
     "taint_of",

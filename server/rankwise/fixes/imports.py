@@ -12,6 +12,8 @@ QUALIFIED = re.compile(r"\$\{([\w.]+)\}")
 
 _CUSTOMARY_ALIASES = {"torch.distributed": "dist", "torch.multiprocessing": "mp", "numpy": "np"}
 _IMPORTED_BY_NAME = {"functools.partial"}
+# Importing their package does not load these, so it is no way to spell their members.
+_LOADED_APART = {"accelerate.utils", "torch.distributed.checkpoint.state_dict"}
 
 
 def qualified(name: str) -> str:
@@ -41,7 +43,7 @@ def spell(syntax: Syntax, target: str, at: ast.AST) -> tuple[str, Import | None]
     module, _, name = target.rpartition(".")
     if not module:
         module, name = name, ""
-    by_name = name[:1].isupper() or target in _IMPORTED_BY_NAME
+    by_name = name[:1].isupper() or target in _IMPORTED_BY_NAME or module in _LOADED_APART
     known = _imported(syntax, at)
     for local, meaning in known.items():
         # A class is exported by several modules of its package.
@@ -50,6 +52,8 @@ def spell(syntax: Syntax, target: str, at: ast.AST) -> tuple[str, Import | None]
     is_free = not variable(syntax, name, at).bindings
     if not (by_name and is_free and import_from(syntax, module, at)):
         prefixes = [(meaning, local) for local, meaning in known.items() if target.startswith(meaning + ".")]
+        if module in _LOADED_APART:
+            prefixes = [each for each in prefixes if each[0] == module]
         if prefixes:
             meaning, local = max(prefixes, key=lambda prefix: len(prefix[0]))
             return local + target[len(meaning) :], None

@@ -117,6 +117,42 @@ def add_sampler(
     return offer(syntax, "Add a DistributedSampler", safe, write)
 
 
+def remove_sampler(source: Source, loader: ast.AST, sampler: ast.AST) -> Fix | None:
+    """Takes a `DistributedSampler` out of its loader, which then shuffles as the sampler did. Unsafe."""
+    syntax = syntax_of(source)
+    if not (isinstance(loader, ast.Call) and isinstance(sampler, ast.Call)) or has_unpacking(loader):
+        return None
+    given, shuffle = argument(loader, "sampler"), argument(sampler, "shuffle", _SAMPLER_SHUFFLE)
+    if (
+        given is None
+        or argument(loader, "shuffle", _LOADER_SHUFFLE)
+        or not can_remove(syntax, loader, item_of(syntax, given))
+    ):
+        return None
+    statement = syntax.statement(sampler)
+    is_named = isinstance(statement, ast.Assign) and statement.value is sampler and syntax.is_plain(statement)
+    if given is not sampler:
+        found = variable(syntax, given.id, given) if isinstance(given, ast.Name) else None
+        if not (
+            is_named
+            and found
+            and len(found.uses) == len(found.bindings) == 1
+            and syntax.within(found.bindings[0], [statement])
+        ):
+            return None
+    text = syntax.code(shuffle) if shuffle else "True"
+    if "\n" in text or not means_the_same(source, text, sampler, loader):
+        return None
+
+    def write(patch: Patch) -> None:
+        start, end = item_ranges(syntax, loader)[items_of(loader).index(item_of(syntax, given))]
+        patch.replace(start, end, keyword_text(syntax, loader, "shuffle", text))
+        if given is not sampler:
+            patch.remove(statement)
+
+    return offer(syntax, "Drop the sampler", False, write)
+
+
 def move_shuffle(
     source: Source, loader: ast.Call, sampler: ast.Call | None, *, may_be_none: bool = False
 ) -> Fix | None:

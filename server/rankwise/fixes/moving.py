@@ -1,4 +1,4 @@
-"""Moves a statement under another statement's condition."""
+"""Moves a statement under another statement's condition, or behind another statement."""
 
 import ast
 
@@ -6,7 +6,7 @@ from rankwise.fixes.fix import Fix
 from rankwise.fixes.offer import offer
 from rankwise.fixes.patch import Patch, moved
 from rankwise.fixes.scopes import bound_in, frame_of, jumps_out, sees, used_in
-from rankwise.fixes.syntax import called_name, syntax_of, walk
+from rankwise.fixes.syntax import JUMPS, called_name, syntax_of, walk
 from rankwise.source.source import Source
 
 
@@ -48,3 +48,37 @@ def move_under_condition(source: Source, node: ast.AST, branch: ast.If, *, safe:
             patch.insert_before(first, [text.lstrip()])
 
     return offer(syntax, "Move under the condition of the optimiser's step", safe, write)
+
+
+def move_after(source: Source, node: ast.AST, goal: ast.AST, *, title: str) -> Fix | None:
+    """Moves the assignment that holds the node behind the statement of its block that holds the goal.
+
+    The assignments that need it go along, such as a scheduler's. Unsafe.
+    """
+    syntax = syntax_of(source)
+    statement = syntax.statement(node)
+    block, index = syntax.place(statement)
+    last = next((at for at, each in enumerate(block) if at > index and syntax.within(goal, [each])), None)
+    if last is None or not syntax.is_run(block[index : last + 1]) or isinstance(block[last], JUMPS):
+        return None
+    moving = [statement]
+    for each in block[index + 1 : last + 1]:
+        if bound_in(syntax, moving) & (used_in(syntax, [each]) | bound_in(syntax, [each])):
+            moving.append(each)
+    if block[last] in moving or not all(isinstance(each, ast.Assign) and _binds_names(each) for each in moving):
+        return None
+    # Parameters that were collected beforehand would stay the old ones.
+    if not any(called_name(each) in ("parameters", "named_parameters") for each in ast.walk(statement)):
+        return None
+
+    def write(patch: Patch) -> None:
+        texts = [moved(syntax, each, syntax.indent(block[last])) for each in moving]
+        for each in moving:
+            patch.remove(each, keep_comments=False)
+        patch.insert(syntax.tail(block[last]), "".join(f"\n{text}" for text in texts))
+
+    return offer(syntax, title, False, write)
+
+
+def _binds_names(statement: ast.Assign) -> bool:
+    return all(isinstance(each, ast.Name) for each in statement.targets)

@@ -28,7 +28,10 @@ def _mend_imports(patch: Patch) -> None:
     for new, at in patch.imports.items():
         existing = import_from(syntax, new.module, at) if new.name else None
         if existing is None:
-            _add_statement(patch, new, at)
+            # Several names from one module share a statement.
+            fellows = sorted(each.item for each in patch.imports if each.name and each.module == new.module)
+            if not new.name or new.item == fellows[0]:
+                _add_statement(patch, Import(new.module, ", ".join(fellows)) if new.name else new, at)
         elif spare := next((alias for alias in existing.names if alias in unused), None):
             unused.remove(spare)
             patch.substitute(spare, new.item)

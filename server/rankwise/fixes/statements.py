@@ -36,6 +36,11 @@ def insert_after(source: Source, node: ast.AST, text: str, *, title: str, safe: 
     return offer(syntax, title, safe, lambda patch: patch.insert_after(statement, _lines(patch, text, statement)))
 
 
+def remove_statement(source: Source, statement: ast.stmt, *, title: str, safe: bool = True) -> Fix | None:
+    syntax = syntax_of(source)
+    return offer(syntax, title, safe, lambda patch: patch.remove(statement)) if syntax.is_plain(statement) else None
+
+
 def _lines(patch: Patch, text: str, at: ast.stmt) -> list[str]:
     return patch.spelled(text, at).replace("\t", patch.syntax.unit(at)).split("\n")
 

@@ -8,6 +8,7 @@ _S = types.STATE
 _SHARED_STATE = "accelerate.state.AcceleratorState"
 _TYPE = "accelerate.DistributedType"
 _CHECKPOINTS = Strategies.FSDP | Strategies.DEEPSPEED
+_DETACHES = Trait.DROPS_GRADIENT
 _LOGGER = "accelerate.logging.MultiProcessAdapter"
 
 LIBRARY = Library(
@@ -44,9 +45,11 @@ LIBRARY = Library(
         f"{_A}.join_uneven_inputs": Call(role=Role.REGION, traits=Trait.JOIN),
         f"{_A}.clip_grad_norm_": Call("parameters", Role.CLIP, syncs="return"),
         f"{_A}.clip_grad_value_": Call("parameters", Role.CLIP),
-        f"{_A}.gather": Call("tensor", Role.GATHER, traits=Trait.PER_SAMPLE, collective="all_gather", syncs="return"),
+        f"{_A}.gather": Call(
+            "tensor", Role.GATHER, traits=Trait.PER_SAMPLE | _DETACHES, collective="all_gather", syncs="return"
+        ),
         f"{_A}.gather_for_metrics": Call(
-            "input_data use_gather_object", Role.GATHER, collective="all_gather", syncs="return"
+            "input_data use_gather_object", Role.GATHER, traits=_DETACHES, collective="all_gather", syncs="return"
         ),
         f"{_A}.reduce": Call("tensor", collective="all_reduce", syncs="return"),
         f"{_A}.pad_across_processes": Call("tensor", Role.PAD, collective="all_gather"),
@@ -69,7 +72,9 @@ LIBRARY = Library(
             "input_dir", Role.RUN_HOOKS, collective="load_state", if_sharded=True, strategies=_CHECKPOINTS
         ),
         f"{_A}.get_state_dict": Call("model", collective="state_dict", if_sharded=True),
-        "accelerate.utils.gather": Call("tensor", Role.GATHER, collective="all_gather", syncs="return"),
+        "accelerate.utils.gather": Call(
+            "tensor", Role.GATHER, traits=_DETACHES, collective="all_gather", syncs="return"
+        ),
         "accelerate.utils.gather_object": Call("object", collective="all_gather_object", syncs="return"),
         "accelerate.utils.reduce": Call("tensor", collective="all_reduce", syncs="return"),
         "accelerate.utils.broadcast": Call("tensor", collective="broadcast", syncs="tensor return"),

@@ -44,6 +44,7 @@ LIBRARY = Library(
         "*.with_transform": Call("transform", Role.TRANSFORM),
         "*.set_transform": Call("transform", Role.TRANSFORM),
         "*.shard": Call("num_shards index", Role.PARTITION),
+        "datasets.distributed.split_dataset_by_node": Call("dataset rank world_size", Role.PARTITION),
         "datasets.load_dataset": Call(makes=types.DATASET),
         "datasets.load_from_disk": Call("dataset_path", makes=types.DATASET, reads="dataset_path"),
         "safetensors.torch.save_file": Call("tensors filename", writes="filename"),

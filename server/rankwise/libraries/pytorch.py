@@ -1,5 +1,7 @@
 """torch: torch.distributed, the wrappers, data loading, devices and checkpoints."""
 
+import re
+
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Call, Library, Meaning, Role, Trait
 
@@ -37,6 +39,7 @@ _COLLECTIVES = {
     "barrier": ("group", ""),
     "monitored_barrier": ("group", ""),
 }
+_PLAIN_GATHERS = ("all_gather", "all_gather_into_tensor", "all_gather_single")
 # Name: parameters, the operation, and whether the result is the same on all ranks. The tensor's own name is `self`.
 _FUNCTIONAL = {
     "broadcast": ("tensor src group", "broadcast", "return"),
@@ -57,7 +60,7 @@ LIBRARY = Library(
                 Role.GATHER if name in ("all_gather", "gather") else None,
                 collective=name,
                 syncs=syncs,
-                traits=_GROUPED,
+                traits=_GROUPED | (Trait.DROPS_GRADIENT if name in _PLAIN_GATHERS else Trait.NONE),
             )
             for name, (parameters, syncs) in _COLLECTIVES.items()
         },
@@ -280,6 +283,18 @@ KEEP_ROWS = frozenset(
     {"squeeze", "unsqueeze", "flatten", "view", "reshape", "detach", "clone", "contiguous", "long", "bool"}
 )
 SELECTIONS = frozenset({"nonzero", "masked_select", "unique", "argwhere"})
+# What makes a tensor out of numbers or a shape.
+FACTORIES = frozenset(
+    {"tensor", "zeros", "ones", "empty", "full", "arange", "rand", "randn", "randint", "randperm", "eye", "linspace"}
+    | {"Tensor", "FloatTensor", "DoubleTensor", "LongTensor", "IntTensor", "ByteTensor", "BoolTensor"}
+    | {"new_zeros", "new_tensor", "zeros_like"}
+)
+NOISE = frozenset({"rand", "randn", "randint", "rand_like", "randn_like", "normal"})
+# The classes of `torch.nn` that have parameters, unless they are told not to be affine.
+WEIGHTED_LAYERS = re.compile(
+    r"Linear|Bilinear|Conv(Transpose)?\dd|Embedding(Bag)?|(Layer|Group|RMS)Norm|BatchNorm\dd|PReLU"
+    r"|(RNN|LSTM|GRU)(Cell)?|MultiheadAttention|Transformer\w*"
+)
 # The private ones that programs use.
 PRIVATE_ATTRIBUTES = frozenset(
     """

@@ -9,7 +9,7 @@ _DATES = ("datetime.datetime.now", "datetime.datetime.utcnow", "datetime.datetim
 _PER_PROCESS = (
     *("os.getpid", "socket.gethostname", "platform.node", "uuid.uuid1", "uuid.uuid4", "io.BytesIO", "io.StringIO"),
     *("tempfile.mkdtemp", "tempfile.mkstemp", "tempfile.mktemp", "tempfile.TemporaryDirectory"),
-    *("tempfile.NamedTemporaryFile", "tempfile.TemporaryFile"),
+    *("tempfile.NamedTemporaryFile", "tempfile.TemporaryFile", "secrets.token_hex", "secrets.token_urlsafe"),
 )
 _CONFIGURATIONS = ("json.load", "yaml.load", "yaml.safe_load", "yaml.full_load", "omegaconf.OmegaConf.load")
 
@@ -53,7 +53,7 @@ LIBRARY = Library(
         "random.seed": Call("a", Role.SEED, generators="random"),
         **{
             f"random.{name}": Call(role=Role.RANDOM, generators="random")
-            for name in ("random", "randint", "randrange", "choice", "uniform", "sample")
+            for name in ("random", "randint", "randrange", "choice", "choices", "uniform", "sample")
         },
         **{name: Call("status", Role.EXIT) for name in ("sys.exit", "os._exit")},
         **{name: Call("code", Role.EXIT) for name in ("builtins.exit", "builtins.quit")},

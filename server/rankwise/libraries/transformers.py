@@ -57,7 +57,10 @@ TRANSFORMERS = Library(
         ),
         "*.push_to_hub": Call("repo_id", writes="repo_id", action="upload"),
         "*.generate": Call(role=Role.GENERATE),
-        "*.gradient_checkpointing_enable": Call(role=Role.TRAIT, traits=Trait.HOOKS),
+        **{
+            f"*.{name}_checkpointing_enable": Call(f"{name}_checkpointing_kwargs", Role.CHECKPOINT, traits=Trait.HOOKS)
+            for name in ("gradient", "activation")
+        },
         "*.enable_input_require_grads": Call(role=Role.TRAIT, traits=Trait.HOOKS),
         "*.resize_token_embeddings": Call(role=Role.RESHAPE),
         "*.add_adapter": Call(role=Role.RESHAPE),
@@ -160,5 +163,7 @@ TRL = Library(
     },
 )
 
+NOT_REENTRANT_SINCE = (5,)
+"""The release from which on checkpointing is not reentrant unless it is asked to be."""
 SPREADING_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 """The values of `device_map` that spread one model over all GPUs."""

@@ -79,6 +79,7 @@ class Role(Enum):
     FREEZE = auto()
     PARAMETERS = auto()
     RESHAPE = auto()
+    CHECKPOINT = auto()
     NAMED_PARTS = auto()
     STATE_DICT = auto()
     LOAD_STATE = auto()
@@ -171,6 +172,7 @@ class Trait(IntFlag):
     TOUCHES_CUDA = auto()
     NEEDS_GROUP = auto()
     PER_SAMPLE = auto()
+    DROPS_GRADIENT = auto()
 
 
 Action = Literal["write", "delete", "create", "upload"]

@@ -1,1 +1,1 @@
-"""Facts to findings: one file and one page per rule, in folders by family. No rule walks a tree."""
+"""Facts to findings: one file and one page per rule, in folders by family."""

@@ -20,11 +20,21 @@ _FAMILIES: dict[str, dict[str, Severity]] = {
         "unwrapped-training": "error",
         "wrapped-model-in-trainer": "error",
         "device-ids-not-list": "error",
+        "load-into-wrapper": "warning",
+        "sharded-state-dict": "warning",
+        "optimizer-before-sharding": "error",
+    },
+    "gradients": {
+        "unused-parameters": "warning",
+        "uneven-gradients": "warning",
+        "reentrant-checkpointing": "warning",
+        "gather-drops-gradient": "warning",
     },
     "side_effects": {
         "write-on-every-rank": "warning",
         "upload-on-every-rank": "warning",
         "tracker-on-every-rank": "warning",
+        "rank-local-path": "warning",
     },
     "data": {
         "collator-holds-model": "warning",
@@ -36,6 +46,9 @@ _FAMILIES: dict[str, dict[str, Severity]] = {
         "sampler-dataset-mismatch": "error",
         "unseeded-split": "warning",
         "gather-duplicates-samples": "warning",
+        "sharded-twice": "error",
+        "unreduced-metric": "warning",
+        "same-seed-on-every-rank": "hint",
     },
     "hangs": {
         "rank-guarded-collective": "error",
@@ -64,6 +77,8 @@ _FAMILIES: dict[str, dict[str, Severity]] = {
         "global-rank-as-device": "warning",
         "load-without-map-location": "warning",
         "device-map-auto": "warning",
+        "missing-set-device": "warning",
+        "cpu-tensor-in-nccl": "error",
     },
     "launch": {
         "spawn-args-not-tuple": "error",

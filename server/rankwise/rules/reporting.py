@@ -4,9 +4,10 @@ import ast
 from collections.abc import Iterable
 from typing import cast
 
-from rankwise.analysis.facts import DistributedEvidence, Site
-from rankwise.analysis.queries import Frame, Guard, Latent, Origin
+from rankwise.analysis.facts import DistributedEvidence, Facts, Site
+from rankwise.analysis.queries import Frame, Guard, Latent, Origin, objects
 from rankwise.fixes.fix import Fix
+from rankwise.libraries.vocabulary import Role
 from rankwise.rules.catalogue import RULES
 from rankwise.rules.finding import Finding, Related, Severity
 from rankwise.rules.safety.claims import Doubt
@@ -112,6 +113,14 @@ def _spelled(tests: list[Guard]) -> str:
     return " and ".join(
         f"{quoted(each.decision.source, each.decision.test, 'a test')} is {str(each.outcome).lower()}" for each in tests
     )
+
+
+def weight_by_settings(facts: Facts, site: Site) -> Severity | None:
+    """Like `weight`, for what is wrong inside a `Trainer`: its settings may show that it is meant for several ranks."""
+    settings = (each.made for call in facts.calls[Role.TRAINER] for each in objects(call.value("args")) if each.made)
+    is_several = any(name.startswith(("ddp_", "fsdp", "deepspeed")) for made in settings for name in made.named)
+    usual = weight(site)
+    return "warning" if usual and is_several else usual
 
 
 def weight(site: Site) -> Severity | None:

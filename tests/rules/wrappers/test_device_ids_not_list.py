@@ -52,7 +52,7 @@ def test_global_rank_becomes_the_local_one():
 def test_index_from_spawn():
     with_imports("""
         def work(gpu, size):
-            dist.init_process_group("nccl", rank=gpu, world_size=size)
+            dist.init_process_group("gloo", rank=gpu, world_size=size)
             return DDP(Net(), device_ids=(gpu))  # expect: device-ids-not-list
         if __name__ == "__main__":
             torch.multiprocessing.spawn(work, args=(2,), nprocs=2)

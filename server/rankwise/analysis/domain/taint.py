@@ -9,8 +9,9 @@ from rankwise.analysis import limits
 from rankwise.source.source import Source
 
 if TYPE_CHECKING:
+    from rankwise.analysis.domain.paths import Region
     from rankwise.analysis.domain.values import AbstractObject
-    from rankwise.analysis.facts import Forward, HiddenAttribute, LibraryCall
+    from rankwise.analysis.facts import Forward, HiddenAttribute, LibraryCall, Site
 
 LEFT_BEHIND = "a value that only some ranks update"
 
@@ -71,6 +72,12 @@ class Taint(NamedTuple):
     """The forward passes that `backward` on it goes through."""
     weights: tuple[LibraryCall, ...] = ()
     """The `state_dict` calls whose results it holds."""
+    gathers: tuple[LibraryCall, ...] = ()
+    """The gathers of a model's outputs that it is computed from. No gradient goes back through those."""
+    evaluations: tuple[Region, ...] = ()
+    """The loops without training from whose outputs it is computed, on this rank alone."""
+    share: Site | None = None
+    """Where it was cut out of a whole, as this rank's part."""
 
     @property
     def may_differ(self) -> bool:
@@ -93,11 +100,14 @@ class Taint(NamedTuple):
             self.topics | other.topics,
             _latest(self.forwards + other.forwards) if other.forwards else self.forwards,
             _latest(self.weights + other.weights) if other.weights else self.weights,
+            _latest(self.gathers + other.gathers) if other.gathers else self.gathers,
+            _latest(self.evaluations + other.evaluations) if other.evaluations else self.evaluations,
+            self.share or other.share,
         )
 
     def of_element(self) -> Taint:
         """The taint of one element of a collection that has this taint."""
-        return self._replace(uneven=None, length=None) if self.uneven or self.length else self
+        return self._replace(uneven=None, length=None, share=None) if self.uneven or self.length or self.share else self
 
     def of_structure(self) -> Taint:
         """The taint of a value's type or shape, which have nothing to do with whose numbers it holds."""
@@ -105,11 +115,13 @@ class Taint(NamedTuple):
 
     def of_difference(self) -> Taint:
         """Only the part that says how the ranks' values differ."""
-        return Taint(self.local, self.ranked, self.doubt) if self.may_differ else CLEAN
+        if not self.may_differ:
+            return CLEAN
+        return Taint(self.local, self.ranked, self.doubt, evaluations=self.evaluations, share=self.share)
 
     def agreed(self) -> Taint:
         """What is left after a collective has made the value the same on all ranks."""
-        return Taint(topics=Topic.AGREED, forwards=self.forwards)
+        return Taint(topics=Topic.AGREED, forwards=self.forwards, gathers=self.gathers)
 
 
 CLEAN = Taint()

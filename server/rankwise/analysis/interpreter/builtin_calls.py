@@ -60,6 +60,7 @@ def call(state: State, callee: External, arguments: Arguments, node: ast.expr) -
             return texts.filled(receiver.value, "{", everything)
         return unknown(taint_of_all([receiver, *everything]))
     if name == "print" and "file" not in arguments.keywords:
+        state.models.printed(state, values, node)
         return NONE
     if name == "dict":
         result = containers.table(state, {})
@@ -156,6 +157,8 @@ def _range(state: State, name: str, values: list[Value], node: ast.expr) -> Valu
         result.taint = Taint(uneven=uneven.uneven)
     elif taint.may_differ:
         result.taint = Taint(ranked=taint.ranked, doubt=taint.doubt, uneven=taint.uneven)
+    if len(values) == 3 and bounds[0] == (0, 1, 2, 3) and bounds[2] == (4, 4, 4, 4):
+        result.taint = result.taint._replace(share=state.site(node))
     return result
 
 

@@ -13,7 +13,7 @@ from rankwise.analysis.domain.memory import Memory, Store, now
 from rankwise.analysis.domain.paths import Exit, ExitKind, Frame, Guard, PathState, Region
 from rankwise.analysis.domain.taint import Origin
 from rankwise.analysis.domain.values import AbstractObject, Class, Function, GuardedUnion, Module, Scope, Value
-from rankwise.analysis.facts import DistributedEvidence, Facts, LibraryCall, Root, Site, Unit
+from rankwise.analysis.facts import DistributedEvidence, Facts, Forward, LibraryCall, Root, Site, Unit
 from rankwise.analysis.interpreter.hooks import Models
 from rankwise.analysis.limits import LimitHit
 from rankwise.source.source import Source
@@ -51,6 +51,8 @@ class State:
         """How many tests were decided by a number that a loop might change."""
         self.root = Root(Unit(is_script=True))
         self.launch: LibraryCall | None = None
+        self.forward: Forward | None = None
+        """The pass through a wrapper whose code is being run."""
         self.frame = Frame(self.entry.scope)
         self.scope = self.entry.scope
         self.statement: ast.AST = facts.entry.tree

@@ -34,7 +34,7 @@ from rankwise.analysis.domain.values import (
 from rankwise.analysis.facts import DistributedEvidence, Facts, LibraryCall, Unit
 from rankwise.analysis.interpreter import calls, parameters
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import data, wrappers
+from rankwise.analysis.models import data, randomness, wrappers
 from rankwise.analysis.models.registry import handles
 from rankwise.libraries import index, types
 from rankwise.libraries.vocabulary import OWN_BATCH, WRAPPED_MODEL, Call, Role, Trait
@@ -137,4 +137,5 @@ def _fitter(state: State, made: LibraryCall) -> None:
 
 @handles(Role.FIT)
 def _fit(state: State, made: LibraryCall) -> None:
+    state.facts.seeded[made] = randomness.agree(state, "torch")
     data.train_on(state, made.value("train_dataloaders") or NONE, made.site.node)

@@ -162,6 +162,11 @@ def synchronise(state: State, argument: Argument) -> None:
             assignments.assign(state, node, unknown(CLEAN.agreed()))
 
 
+def drop_gradient(state: State, gather: LibraryCall, gathered: Value) -> None:
+    for obj in objects(gathered):
+        obj.update(state.memory, taint=obj.taint._replace(forwards=(), gathers=(gather,)))
+
+
 def _is_from(value: Value, element: Value | None) -> bool:
     """Whether it is a loop's element or a part of that, so that the loop does the same to each."""
     whole = objects(element)

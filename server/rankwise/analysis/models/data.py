@@ -8,7 +8,16 @@ from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import RANKS
 from rankwise.analysis.domain.paths import Region
 from rankwise.analysis.domain.taint import CLEAN, Length, Taint, Topic
-from rankwise.analysis.domain.unions import alternatives, atoms, is_surely, objects, sequence, taint_of, taint_of_all
+from rankwise.analysis.domain.unions import (
+    alternatives,
+    atoms,
+    by_rank,
+    is_surely,
+    objects,
+    sequence,
+    taint_of,
+    taint_of_all,
+)
 from rankwise.analysis.domain.values import (
     NONE,
     TUPLE,
@@ -27,7 +36,7 @@ from rankwise.analysis.domain.values import (
 from rankwise.analysis.facts import Iteration, LibraryCall, PartialState
 from rankwise.analysis.interpreter import attributes, containers
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, randomness, tensors, unknown_calls, wrappers
+from rankwise.analysis.models import collectives, layers, randomness, tensors, unknown_calls, wrappers
 from rankwise.analysis.models.registry import handles, new_object
 from rankwise.analysis.summaries.call_graph import node_of
 from rankwise.analysis.summaries.effects import Effect
@@ -118,7 +127,7 @@ def element(state: State, obj: AbstractObject, node: ast.expr, loop: Region | No
         return sequence(TUPLE, (unknown(obj.parent.taint), unknown(obj.taint)))  # The prefix is in the keys.
     if obj.type == types.DISTRIBUTED_SAMPLER:
         return unknown(Taint(local=state.origin("an index of this rank's batch", node)))
-    return _start(state, obj, node, loop) if obj.is_a(types.LOADER) else None
+    return _start(state, obj, node, loop) if obj.is_a(types.LOADER) else layers.any_layer(state, obj)
 
 
 def _start(state: State, loader: Value, node: ast.expr, loop: Region | None) -> Value:
@@ -220,7 +229,13 @@ def _partition(state: State, made: LibraryCall) -> Value | None:
     here = state.origin("this share", made.site.node)
     if made.title == "split_between_processes":
         is_even = is_even or not is_surely(made.value("apply_padding") or NONE, None, False)
-        return unknown(Taint(ranked=here, uneven=None if is_even else here))
+        return unknown(Taint(ranked=here, uneven=None if is_even else here, share=made.site))
+    if made.title in ("shard", "split_dataset_by_node") and by_rank(
+        made.value("index") or made.value("rank") or NONE
+    ) == (0, 1, 2, 3):
+        taint = taint._replace(share=made.site)
+    if made.title == "split_dataset_by_node":
+        return unknown(taint)
     if made.title == "shard":
         return unknown(taint._replace(uneven=here) if taint.ranked and not is_even else taint)
     result = unknown(taint)

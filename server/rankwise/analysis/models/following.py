@@ -9,7 +9,7 @@ from rankwise.analysis.domain.lanes import EVERY, RANKS
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint
 from rankwise.analysis.domain.values import Arguments, Function
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, files, networks
+from rankwise.analysis.models import collectives, files, layers, networks, scores
 from rankwise.analysis.summaries.call_graph import node_of
 from rankwise.analysis.summaries.effects import Effect
 from rankwise.analysis.summaries.mentions import mentions_of
@@ -20,6 +20,10 @@ def should_follow(state: State, function: Function, arguments: Arguments, node: 
     is_partial = networks.is_partial(state)
     if is_partial and mentions_of(function.node).assigned:
         return True  # What it sets, only some ranks have.
+    if state.facts.iterations and scores.may_show(state, function, arguments):
+        return True
+    if state.forward is not None and function.owner is not None and layers.may_skip_layer(function):
+        return True
     is_used = not (type(state.statement) is ast.Expr and state.statement.value is node)
     is_test = state.facts.is_test
     if is_test and _depth_in_other_files(state) >= limits.UNCALLED_DEPTH and not function.scope.module.is_entry:

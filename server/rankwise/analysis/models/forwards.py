@@ -21,10 +21,10 @@ from rankwise.analysis.domain.values import (
     Wrapper,
     unknown,
 )
-from rankwise.analysis.facts import Forward
+from rankwise.analysis.facts import Forward, LayerCall
 from rankwise.analysis.interpreter import attributes, calls
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, networks, wrappers
+from rankwise.analysis.models import collectives, layers, networks, scores, wrappers
 from rankwise.analysis.summaries.call_graph import node_of
 from rankwise.analysis.summaries.effects import Effect
 from rankwise.analysis.summaries.mentions import mentions_of
@@ -69,12 +69,24 @@ def forward(state: State, model: Value, arguments: Arguments, node: ast.expr) ->
     bare = objects(wrappers.unwrapped(state, model), lanes=state.live & RANKS or state.live)
     tracked = _record_forward(state, model, present, node) if state.facts.wrappers else None
     method = attributes.find(cls, "forward") if len(bare) == 1 and (cls := class_of(bare[0])) else None
-    if isinstance(method, Function) and _may_matter(state, method, bare[0], inputs):
+    outer = state.forward
+    if outer is not None:
+        state.facts.layer_calls += [LayerCall(state.site(node), each, outer) for each in bare]
+    taint = scores.of_output(state, taint)
+    if isinstance(method, Function) and (
+        _may_matter(state, method, bare[0], inputs) or _may_be_uneven(method, bare[0], tracked, outer)
+    ):
         when, recorded = state.when, len(state.facts.collectives)
+        state.forward = tracked or outer
         inside = taint_of(calls.follow(state, method, calls.with_receiver(bare[0], arguments), node))
+        state.forward = outer
         state.resume(when, state.guard)
         if inside.local or len(state.facts.collectives) > recorded:
-            taint = inside
+            taint = scores.of_output(state, inside)
+        if inside.gathers and not inside.forwards:
+            return unknown(taint)
+    if tracked is None and outer is not None and not state.site(node).within(Trait.NO_GRAD):
+        taint = taint | Taint(forwards=(outer,))
     if tracked is not None:
         taint = taint | Taint(forwards=(tracked,))
         if not taint.may_differ and _is_training_pass(state, tracked):
@@ -98,6 +110,13 @@ def _is_training_pass(state: State, forward: Forward) -> bool:
         and not is_evaluating
         and any("backward" in each or "accumulate" in each for each in used)
     )
+
+
+def _may_be_uneven(method: Function, model: AbstractObject, tracked: Forward | None, outer: Forward | None) -> bool:
+    """Whether it is part of a training pass, in which the batch may decide which layers run."""
+    if tracked is None and outer is None:
+        return False
+    return layers.may_skip_layer(method, is_outermost=outer is None) or layers.any_may_skip_layer(model)
 
 
 def _may_matter(state: State, forward: Function, model: AbstractObject, inputs: list[Value]) -> bool:

@@ -22,6 +22,7 @@ from rankwise.analysis.models import (
     options,
     plumbing,
     randomness,
+    scores,
     trackers,
     training,
     wrappers,
@@ -64,11 +65,17 @@ def call(state: State, name: str, spec: Call, receiver: Value | None, arguments:
         files.record(state, made)
     handler = HANDLERS.get(spec.role) if spec.role else None
     result = (handler(state, made) if handler is not None else None) or _plain_result(state, made)
+    drops_gradient = bool(spec.traits) and Trait.DROPS_GRADIENT in spec.traits
+    is_differentiable = drops_gradient and bool(taint_of_all(each.value for each in arguments.every()).forwards)
     for parameter in spec.syncs.split():
         if parameter == "return":
             result = unknown(result.taint.agreed())
         elif parameter in named:
             collectives.synchronise(state, named[parameter])
+    if is_differentiable:
+        collectives.drop_gradient(state, made, made.value(spec.syncs) or result)
+    if state.facts.iterations:
+        scores.notice_call(state, made.title, None, [each.value for each in arguments.every()], node)
     made.result = result
     state.facts.library_calls.append(made)
     if spec.role is not None:

@@ -10,7 +10,7 @@ from rankwise.analysis.domain import join
 from rankwise.analysis.domain.lanes import EVERY, RANKS
 from rankwise.analysis.domain.memory import now
 from rankwise.analysis.domain.taint import Taint
-from rankwise.analysis.domain.unions import atoms, constants, is_surely, objects, sequence, taint_of_all
+from rankwise.analysis.domain.unions import atoms, constants, is_surely, objects, sequence, taint_of, taint_of_all
 from rankwise.analysis.domain.values import (
     LIST,
     TUPLE,
@@ -23,10 +23,10 @@ from rankwise.analysis.domain.values import (
     instance,
     unknown,
 )
-from rankwise.analysis.facts import LibraryCall
+from rankwise.analysis.facts import Freezing, LibraryCall
 from rankwise.analysis.interpreter import attributes
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, wrappers
+from rankwise.analysis.models import collectives, scores, wrappers
 from rankwise.analysis.models.registry import add_traits, handles, new_object
 from rankwise.libraries import transformers, types
 from rankwise.libraries.vocabulary import Role, Trait
@@ -34,7 +34,7 @@ from rankwise.libraries.vocabulary import Role, Trait
 
 def notice_assignment(state: State, owner: AbstractObject, name: str, value: Value, node: ast.expr) -> None:
     if name == "requires_grad":
-        _set_frozen(state, owner, value)
+        _set_frozen(state, owner, value, node)
     elif owner.is_a(types.MODULE) and any(obj.is_a(types.MODULE) for obj in objects(value)):
         _note_change(state, owner, node)
 
@@ -61,12 +61,14 @@ def is_frozen(model: AbstractObject) -> bool:
     return model.traits & (Trait.FROZEN | Trait.THAWED) == Trait.FROZEN
 
 
-def _set_frozen(state: State, obj: AbstractObject, requires_grad: Value | None) -> None:
-    if is_surely(requires_grad, False):
-        whole = obj.parent if obj.type == types.PARAMETER else obj
-        is_conditional = (
-            obj.type == types.PARAMETER and state.region is not None and state.guard is not state.region.guard
-        )
+def _set_frozen(state: State, obj: AbstractObject, requires_grad: Value | None, node: ast.AST) -> None:
+    whole = obj.parent if obj.type == types.PARAMETER else obj
+    is_conditional = obj.type == types.PARAMETER and state.region is not None and state.guard is not state.region.guard
+    thaws = requires_grad is None or is_surely(requires_grad, True)
+    freezes = True if is_surely(requires_grad, False) else False if thaws else None
+    if not taint_of(obj).local:  # That is an input.
+        state.facts.freezings.append(Freezing(state.site(node), whole or obj, freezes, not is_conditional))
+    if freezes:
         if whole is not None and not is_conditional:
             whole.update(state.memory, traits=whole.traits & ~Trait.THAWED | Trait.FROZEN)
     else:
@@ -84,7 +86,7 @@ def thaw(state: State, obj: AbstractObject | None) -> None:
 @handles(Role.FREEZE)
 def _freeze(state: State, made: LibraryCall) -> Value | None:
     for obj in objects(made.value("self")):
-        _set_frozen(state, obj, made.value("requires_grad"))
+        _set_frozen(state, obj, made.value("requires_grad"), made.site.node)
     return made.value("self")
 
 
@@ -153,7 +155,7 @@ def _copied(state: State, atom: Value) -> Value:
     return twin
 
 
-@handles(Role.TRAIT)
+@handles(Role.TRAIT, Role.CHECKPOINT)
 def _trait(state: State, made: LibraryCall) -> Value:
     model = made.value("module") or made.value("model") or made.value("self") or AbstractObject()
     # A buffer that a layer only may have is most often a fallback for old versions of torch.
@@ -193,7 +195,7 @@ def _state_dict(state: State, made: LibraryCall) -> Value:
 @handles(Role.GENERATE)
 def _generate(state: State, made: LibraryCall) -> Value:
     inputs = [argument.value for argument in made.arguments.every()]
-    result = unknown(taint_of_all([*inputs, made.arguments.spread or AbstractObject()]))
+    result = unknown(scores.of_output(state, taint_of_all([*inputs, made.arguments.spread or AbstractObject()])))
     has_fixed_length = "min_new_tokens" in made.named or "min_length" in made.named
     if not has_fixed_length and any(
         obj.is_a(types.PRETRAINED) or obj.is_a(types.PEFT_MODEL) for obj in objects(made.value("self"))

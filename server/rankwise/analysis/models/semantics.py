@@ -29,9 +29,11 @@ from rankwise.analysis.models import (
     following,
     forwards,
     guesses,
+    layers,
     library_calls,
     networks,
     options,
+    scores,
     tensors,
     trackers,
     unknown_calls,
@@ -56,6 +58,7 @@ returned = wrappers.returned
 attribute_read = wrappers.attribute_read
 assigned = wrappers.notice_rebinding
 attribute_set = networks.notice_assignment
+printed = scores.printed
 element = data.element
 sliced = tensors.sliced
 computed = tensors.computed
@@ -177,7 +180,7 @@ def _new_part(state: State, owner: AbstractObject, key: object, node: ast.AST, i
 def item(state: State, owner: AbstractObject, key: Value, node: ast.AST) -> Value | None:
     if owner.type == types.ENVIRONMENT:
         return distributed.variable(state, key, None, node)
-    return tensors.selected(state, owner, key, node) if key.taint.may_differ else None
+    return tensors.selected(state, owner, key, node) if key.taint.may_differ else layers.any_layer(state, owner)
 
 
 def item_set(state: State, owner: AbstractObject, key: Value, value: Value) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from rankwise.analysis import heuristics
 from rankwise.analysis.domain.taint import CLEAN, Length, Taint, Topic
-from rankwise.analysis.domain.unions import by_rank, objects, taint_of_all
+from rankwise.analysis.domain.unions import by_rank, objects, taint_of, taint_of_all
 from rankwise.analysis.domain.values import NONE, AbstractObject, Const, Predicate, Value, unknown
 from rankwise.analysis.interpreter.state import State
 from rankwise.libraries import pytorch
@@ -27,8 +27,8 @@ def taint_through(owner: AbstractObject, name: str) -> Taint:
         return taint.of_structure()
     if taint.samples and name in pytorch.REDUCTIONS:
         taint = taint._replace(samples=None)
-    if taint.forwards and name in ("detach", "item", "data", "tolist", "numpy"):
-        taint = taint._replace(forwards=())
+    if (taint.forwards or taint.gathers) and name in ("detach", "item", "data", "tolist", "numpy"):
+        taint = taint._replace(forwards=(), gathers=())
     return taint._replace(weights=()) if taint.weights else taint
 
 
@@ -55,7 +55,7 @@ def selected(state: State, owner: AbstractObject, key: Value, node: ast.AST) -> 
     """Indexing by what each rank has for itself: its number, or a mask that it computed from its own data."""
     taint = owner.taint.of_element() | key.taint
     if owner.name == "partition" and key.taint.ranked:
-        return unknown(taint._replace(uneven=state.origin("these shares", node)))
+        return unknown(taint._replace(uneven=state.origin("these shares", node), share=state.site(node)))
     if not (key.taint.local and isinstance(key, AbstractObject) and (is_mask(key) or key.traits & Trait.UNEVEN_ROWS)):
         return None
     rows = unknown(taint)
@@ -72,6 +72,8 @@ def sliced(state: State, owner: Value, bounds: Sequence[Value], node: ast.AST) -
         result.traits = Trait.TRIMMED
     elif is_strided and not any(map(divides_evenly, objects(owner))):
         result.taint = taint._replace(uneven=state.origin("this share", node))
+    if is_strided or (taint_of(lower).ranked and taint_of(upper).ranked and not taint.local):
+        result.taint = result.taint._replace(share=state.site(node))
     return result
 
 

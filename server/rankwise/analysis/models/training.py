@@ -112,7 +112,9 @@ def _prepared(state: State, made: LibraryCall, argument: Argument, kind: str) ->
 def _backward(state: State, made: LibraryCall) -> Value:
     loss = made.value("loss") or made.value("tensor") or made.value("self") or AbstractObject()
     forwards = taint_of(loss).forwards
-    state.facts.backwards.append(Backward(made.site, made, forwards))
+    backward = Backward(made.site, made, forwards, taint_of(loss).gathers)
+    state.facts.backwards.append(backward)
+    state.facts.seeded[made] = randomness.agree(state, "torch")
     # A loss is easily lost on its way through a project's own code. It then comes from the pass just before.
     latest = [
         each
@@ -126,6 +128,7 @@ def _backward(state: State, made: LibraryCall) -> Value:
         for obj in objects(forward.model)
         if type(obj) is Wrapper or obj.traits & Trait.SHARDED
     ]
+    backward.through = tuple(dict.fromkeys(through))
     is_accelerate = (
         made.name.startswith(types.ACCELERATOR)
         and not forwards

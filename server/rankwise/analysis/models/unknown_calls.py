@@ -24,7 +24,17 @@ from rankwise.analysis.domain.values import (
 )
 from rankwise.analysis.interpreter import attributes, branches, calls, decisions, parameters
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import collectives, devices, distributed, files, guesses, networks, randomness, tensors
+from rankwise.analysis.models import (
+    collectives,
+    devices,
+    distributed,
+    files,
+    guesses,
+    networks,
+    randomness,
+    scores,
+    tensors,
+)
 from rankwise.analysis.summaries.call_graph import node_of
 from rankwise.analysis.summaries.effects import Effect
 from rankwise.libraries import datasets, index, pytorch, types
@@ -59,6 +69,10 @@ def call(state: State, callee: Value, arguments: Arguments, node: ast.expr) -> V
     if state.facts.files and name not in ("close", "flush"):
         given = [argument.value for argument in arguments.every()]
         files.notice_writing([receiver or NONE, *given], given)
+    if state.facts.iterations and arguments.positional:
+        scores.notice_call(state, name, receiver, [argument.value for argument in arguments.every()], node)
+    if name in pytorch.FACTORIES and state.guard is not None and state.guard.is_split:
+        state.facts.fresh_tensors.append(state.site(node))
     if is_foreign and name in heuristics.MEANINGS:
         return distributed.value_of(state, heuristics.MEANINGS[name], node, is_guess=True)
     held: tuple[Value, ...] = ()

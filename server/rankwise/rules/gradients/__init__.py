@@ -1,0 +1,1 @@
+"""Parameters that get no gradient, get it on some ranks only, or get it twice."""

@@ -1,0 +1,216 @@
+"""What a rank has for itself decides which parameters get a gradient."""
+
+import ast
+from collections.abc import Iterator, Sequence
+
+from rankwise.analysis.facts import Facts, LayerCall, Site
+from rankwise.analysis.queries import (
+    RANKS,
+    AbstractObject,
+    Bound,
+    Frame,
+    Function,
+    Guard,
+    Instance,
+    Value,
+    atoms,
+    has_weights,
+    heuristics,
+    is_wrapper,
+    last_name,
+    mentions_of,
+    objects,
+    setting,
+    taint_of,
+    visible_names,
+)
+from rankwise.fixes.expressions import replace_expression
+from rankwise.fixes.fix import Fix
+from rankwise.fixes.names import is_usable
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Trait
+from rankwise.rules.finding import Finding, Severity
+from rankwise.rules.gradients.replication import replications
+from rankwise.rules.reporting import call_chain, finding, here, quoted, weight_by_settings
+from rankwise.rules.safety.code import Code, code_of
+from rankwise.rules.tracing import origins, returned
+
+_RETURN_THE_LOSS = ("compute_loss", "training_step")
+_KEEP_THE_GRAPH = ("mean", "sum", "float", "to", "cuda", "requires_grad_", "squeeze", "clone")
+
+
+def check(facts: Facts) -> Iterator[Finding]:
+    yield from _fresh_losses(facts)
+    yield from _skipped_layers(facts)
+
+
+def _local_guard(site: Site) -> Guard | None:
+    return next((each for each in site.guards if each.decision.local and each.decision.is_open), None)
+
+
+def _losses(facts: Facts) -> Iterator[tuple[Site, ast.expr, Frame]]:
+    """What `backward` is called on, by the program or by a trainer."""
+    for backward in facts.backwards:
+        node = backward.call.node("loss") or backward.call.node("self")
+        if node is not None and any(each.type != types.DATA_PARALLEL for each in backward.through):
+            yield backward.site, node, backward.site.frame
+    for call in facts.invocations:
+        owner, site = call.function.owner, call.site
+        is_hook = call.function.name in _RETURN_THE_LOSS and owner is not None and owner.type not in ("", types.MODULE)
+        if is_hook and call.frame is not None and call.frame.call is None:
+            for node in returned(code_of(site, facts), call.function.node):
+                yield site, node, call.frame
+
+
+def _operands(node: ast.expr) -> Sequence[ast.expr]:
+    match node:
+        case ast.BinOp(op=ast.Div() | ast.Mult(), left=part) | ast.Tuple(elts=[part, _]):
+            return [part]
+        case ast.Call(func=ast.Attribute(attr="scale"), args=[part]):
+            return [part]
+        case ast.Call(func=ast.Attribute(attr=name, value=part)) if name in _KEEP_THE_GRAPH:
+            return [part]
+    return []
+
+
+def _fresh_losses(facts: Facts) -> Iterator[Finding]:
+    fresh = {(each.node, each.frame): each for each in facts.fresh_tensors if _local_guard(each)}
+    for use, loss, frame in _losses(facts) if fresh else ():
+        code = code_of(use, facts)
+        for written in origins(code, loss, frame, _operands):
+            site = fresh.get((written.node, written.frame)) if written.frame else None
+            guard, severity = _local_guard(site) if site else None, weight_by_settings(facts, use)
+            if site is None or guard is None or severity is None or guard in use.guards or _is_added_to(code, site):
+                continue
+            cause = guard.decision.local.what if guard.decision.local else ""
+            yield finding(
+                "uneven-gradients",
+                site,
+                f"Depending on {cause}, the loss is this new tensor, which has nothing to do with the model. That rank "
+                "then computes no gradients, and the others wait for them. Use a zero that comes from the output.",
+                severity=severity,
+                related=[
+                    here("it depends on this", site, guard.decision.test)
+                    if guard.decision.source is site.source
+                    else None,
+                    here("the loss is used here", use),
+                    *call_chain(site),
+                ],
+                fixes=[_zero_from_output(code, site)],
+            )
+
+
+def _is_added_to(code: Code, site: Site) -> bool:
+    """Whether something else goes into it later, as in `loss += 0 * output.sum()`."""
+    statement = site.statement
+    target = statement.targets[0] if isinstance(statement, ast.Assign) else None
+    if not isinstance(target, ast.Name):
+        return False
+    updates = (code.parent(each) for each in code.variable(target).bindings)
+    return any(
+        isinstance(each, ast.AugAssign) and isinstance(each.op, ast.Add) and each.lineno > target.lineno
+        for each in updates
+    )
+
+
+def _zero_from_output(code: Code, site: Site) -> Fix | None:
+    """Only a name that a loss function or a subscript takes as it is is known to be a tensor."""
+    whole = site.node
+    while isinstance(parent := code.parent(whole), ast.Attribute) and parent.attr in _KEEP_THE_GRAPH:
+        whole = code.parent(parent)
+    outputs = [
+        name
+        for name, value in visible_names(site)
+        if name.isidentifier() and taint_of(value).forwards and not heuristics.is_loss(name)
+    ]
+    for name in outputs:
+        if not (isinstance(whole, ast.expr) and is_usable(site.source, name, site.node)):
+            continue
+        reads = [code.parent(each) for each in code.names(name) if code.frame(each) is code.frame(site.node)]
+        fields = {each.attr for each in reads if isinstance(each, ast.Attribute)}
+        if "logits" in fields or "loss" not in fields:
+            output = f"{name}.logits" if "logits" in fields else name
+            title = f"Take the zero from {output}"
+            return replace_expression(site.source, whole, f"{output}.sum() * 0.0", title=title, safe=False)
+    return None
+
+
+def _skipped_layers(facts: Facts) -> Iterator[Finding]:
+    replicas = {each.wrapper: each for each in replications(facts)} if facts.layer_calls else {}
+    calls: dict[tuple[object, AbstractObject], list[LayerCall]] = {}
+    for each in facts.layer_calls:
+        if not each.site.within(Trait.NO_GRAD):
+            calls.setdefault((each.forward, each.layer), []).append(each)
+    trained = {forward for each in facts.backwards for forward in each.forwards}
+    for same in calls.values():
+        call, site = same[0], same[0].site
+        replica = next(
+            (replicas[each] for each in atoms(call.forward.model) if is_wrapper(each) and each in replicas), None
+        )
+        is_sharded = any(each.traits & Trait.SHARDED for each in objects(call.forward.model))
+        if call.forward not in trained or not (is_sharded or (replica and replica.searches is False)):
+            continue
+        doubted = [_uneven_guard(facts, each) for each in same]
+        if None in doubted or doubted[0] is None or not has_weights(call.layer):
+            continue
+        guard, severity = doubted[0]
+        function = guard.decision.frame.function
+        if function and "parameters" in mentions_of(function.node).attributes:
+            continue  # As in `0 * sum(p.sum() for p in expert.parameters())`.
+        if len({each[0].outcome for each in doubted if each and each[0].decision is guard.decision}) > 1:
+            continue
+        layer = quoted(site.source, getattr(site.node, "func", None), "a layer")
+        certainty = "runs" if severity == "warning" else "may run"
+        harm = "the others wait for it" if is_sharded else "DDP fails or hangs"
+        yield finding(
+            "uneven-gradients",
+            site,
+            f"This test decides for each rank whether {layer} {certainty}. Where one rank skips it, {harm}. Run it on "
+            "every rank, and multiply by zero where it is not needed.",
+            node=guard.decision.test,
+            source=guard.decision.source,
+            # A sharded layer is gathered by itself only if it is a unit of its own.
+            severity="hint" if is_sharded else severity,
+            related=[here("it is called here", site), here("in this forward pass", call.forward.site)],
+            fixes=[replica.turn_search_on() if replica else None],
+        )
+
+
+def _uneven_guard(facts: Facts, call: LayerCall) -> tuple[Guard, Severity] | None:
+    """The test within the forward pass by which a rank may skip the call."""
+    inside = [each for each in call.site.guards if each not in call.forward.site.guards and each.decision.is_open]
+    for guard in inside:
+        if guard.decision.local and guard.decision.lanes == RANKS:
+            return guard, "warning"
+    for guard in inside:
+        known = guard.decision.frame.scope.store.values
+        names = [chain[0] for chain in mentions_of(guard.decision.test).chains]
+        given = [name for name in names if name != "self" and name in known and taint_of(known[name]).local]
+        if given and _leaves_entries_out(facts, call.forward.site):
+            return guard, "warning" if any(map(heuristics.is_optional_modality, given)) else "hint"
+    return None
+
+
+def _leaves_entries_out(facts: Facts, forward: Site) -> bool:
+    """Whether the collator of the loop's loader gives None, or leaves a key out, for some batches."""
+    collators = [setting(loader, "collate_fn") for loop in forward.loops for loader in loop.loaders]
+    for function in filter(None, (_code_of_callable(atom) for each in collators for atom in atoms(each))):
+        for branch in (each for each in ast.walk(function) if isinstance(each, ast.If | ast.IfExp)):
+            is_about_batch = any(chain[0] not in ("self", "args") for chain in mentions_of(branch.test).chains)
+            sides = [branch.body, branch.orelse] if isinstance(branch, ast.IfExp) else [*branch.body, *branch.orelse]
+            if is_about_batch and any(_is_optional_entry(each, branch) for each in sides):
+                return True
+    return False
+
+
+def _code_of_callable(atom: Value) -> ast.AST | None:
+    if isinstance(atom, Bound | Function):
+        return (atom.function if isinstance(atom, Bound) else atom).node
+    return atom.cls.node if isinstance(atom, Instance) else None
+
+
+def _is_optional_entry(side: ast.AST, branch: ast.If | ast.IfExp) -> bool:
+    value = side.value if isinstance(side, ast.Assign) else side
+    is_none = isinstance(value, ast.Constant) and value.value is None
+    key = last_name(side.targets[0]) if isinstance(side, ast.Assign) and not branch.orelse else ""
+    return is_none or heuristics.is_optional_modality(key)

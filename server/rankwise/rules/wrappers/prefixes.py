@@ -1,0 +1,37 @@
+"""What the rules about `module.` in the keys of a checkpoint share."""
+
+from rankwise.analysis.facts import Facts, FileAccess, LibraryCall
+from rankwise.analysis.queries import Wrapper, is_wrapper, mentions_in, objects, taint_of
+from rankwise.libraries import types
+from rankwise.libraries.vocabulary import Role, Trait
+from rankwise.source.source import Source
+
+
+def saved_weights(facts: Facts) -> list[tuple[LibraryCall, FileAccess]]:
+    """Each `state_dict` call whose result is written to a file, with that write."""
+    return [
+        (state, access)
+        for access in facts.files
+        if access.action == "write"
+        for argument in access.call.arguments.every()
+        for state in taint_of(argument.value).weights
+    ]
+
+
+def prefixing_wrapper(call: LibraryCall) -> Wrapper | None:
+    """Of a method's receiver."""
+    prefixed = (
+        each for each in objects(call.value("self")) if is_wrapper(each) and not each.traits & Trait.FORWARDS_ATTRIBUTES
+    )
+    return next(
+        (
+            each
+            for each in prefixed
+            if each.certain or objects(each.inner, types.MODULE) or call.spec.role is Role.LOAD_STATE
+        ),
+        None,
+    )
+
+
+def handles_prefix(source: Source) -> bool:
+    return any("module." in each.words for each in mentions_in(source))

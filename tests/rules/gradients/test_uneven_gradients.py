@@ -1,0 +1,134 @@
+import pytest
+
+from tests.rules.gradients.models import training
+from tests.rules.openings import with_ddp, with_prepared, with_transformers
+
+TOWER = "self.tower = nn.Linear(4, 4)"
+MARK = "  # expect: uneven-gradients"
+COLLATE = """
+    def collate(rows):
+        images = [row["image"] for row in rows if "image" in row]
+        return {"x": torch.stack([row["x"] for row in rows]), "images": torch.stack(images) if images else None}
+"""
+
+
+@pytest.mark.parametrize(
+    ("test", "zero"),
+    [
+        ("args.dry_run", "torch.zeros((), requires_grad=True)"),
+        ("labels.sum() == 0", "output.sum() * 0"),
+    ],
+)
+def test_all_ranks_compute_the_same_gradients(test, zero):
+    with_ddp(f"""
+        for inputs, labels in loader:
+            output = model(inputs)
+            loss = {zero} if {test} else (output - labels).mean()
+            loss.backward()
+    """)
+
+
+def test_sum_that_starts_at_zero():
+    with_ddp("""
+        for inputs, labels in loader:
+            output = model(inputs)
+            if labels.any():
+                loss = torch.zeros(())
+                loss += output.mean()
+            else:
+                loss = output.sum() * 0
+            loss.backward()
+    """)
+
+
+@pytest.mark.parametrize(
+    "zero",
+    ["torch.tensor(0.0, requires_grad=True)", "torch.zeros(1).to(local_rank).requires_grad_()", "output.new_zeros(())"],
+)
+def test_fresh_zero(zero):
+    with_ddp(f"""
+        for inputs, labels in loader:
+            output = model(inputs)
+            loss = (output - labels).mean()
+            if torch.isnan(loss):
+                loss = {zero}{MARK}
+            (loss / args.accumulate).backward()
+    """).gains("loss = output.sum() * 0.0")
+
+
+def test_fresh_zero_from_a_helper():
+    with_prepared(f"""
+        def masked_loss(scores, labels):
+            mask = labels != -100
+            if not mask.any():
+                return torch.tensor(0.0, device=scores.device, requires_grad=True){MARK}
+            return nn.functional.cross_entropy(scores[mask], labels[mask])
+
+        for batch in loader:
+            loss = masked_loss(model(batch["input_ids"]).logits, batch["labels"])
+            accelerator.backward(loss)
+    """).gains("return scores.sum() * 0.0")
+
+
+def test_fresh_zero_from_forward():
+    training(
+        forward=f"if x.sum() == 0:\n    return torch.zeros(1, requires_grad=True){MARK}\nreturn self.body(x)",
+        anywhere=["uneven-gradients"] * 2,
+    )
+
+
+def test_fresh_zero_for_trainer():
+    with_transformers(f"""
+        class Tolerant(Trainer):
+            def compute_loss(self, model, inputs, **kwargs):
+                outputs = model(**inputs)
+                if torch.isnan(outputs.loss):
+                    return torch.tensor(0.0, requires_grad=True){MARK} hint
+                return outputs.loss
+    """)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        "if self.switch or args.vision:\n    x = self.tower(x)\nreturn self.body(x)",
+        "x = self.tower(x * 2) if x.any() else self.tower(x)\nreturn self.body(x)",
+        "y = self.tower(x)\nif x.any():\n    y = self.tower(y)\nreturn self.body(y)",
+        "if x.any():\n    x = nn.ReLU()(x)\nreturn self.body(self.tower(x))",
+        "if images is not None:\n    x = x + self.tower(images)\nreturn self.body(x)",
+    ],
+)
+def test_layer_runs_on_all_ranks_or_on_none(forward):
+    training(TOWER, forward, call="batch['x'], batch['images']")
+
+
+@pytest.mark.parametrize(
+    "test", ["images.abs().sum() > 0", "(x == 7).any()", "random.random() > 0.1", "len(images[x > 0]) > 0"]
+)
+def test_skipped_layer(test):
+    forward = f"if {test}:%s\n    x = x + self.tower(images)\nreturn self.body(x)"
+    call = "batch['x'], batch['images']"
+    training(TOWER, forward % "", call=call, setup="model = DDP(model, find_unused_parameters=True)")
+    training(TOWER, forward % MARK, call=call).says("`self.tower`").gains("find_unused_parameters=True")
+
+
+@pytest.mark.parametrize("call", ["batch['x'], batch['images']", "**batch", "batch['x'], images=batch.get('images')"])
+def test_collator_leaves_the_images_out(call):
+    forward = f"if images is not None:{MARK}\n    x = x + self.tower(images)\nreturn self.body(x)"
+    training(TOWER, forward, before=COLLATE, call=call)
+
+
+def test_expert_without_tokens():
+    experts = f"""
+        class Mixture(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.experts = nn.ModuleList([nn.Linear(4, 4) for _ in range(args.experts)])
+            def forward(self, x):
+                choice = x.argmax(-1)
+                for number, expert in enumerate(self.experts):
+                    if (choice == number).any():{MARK}
+                        x = x + expert(x)
+                return x
+    """
+    training("self.mixture = Mixture()", "return self.mixture(self.body(x))", before=experts)

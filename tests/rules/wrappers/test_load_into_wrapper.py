@@ -1,0 +1,56 @@
+import pytest
+
+from tests.rules.openings import with_ddp, with_fsdp, with_prepared
+
+MARK = "  # expect: load-into-wrapper"
+LOAD = 'torch.load("last.pt", map_location="cpu")'
+
+
+@pytest.mark.parametrize(
+    ("saved", "loading", "mark"),
+    [
+        ("model.module", f"model.module.load_state_dict({LOAD}['model'])", ""),
+        ("model", f"model.load_state_dict({LOAD}['model'])", ""),
+        ("model.module", f"model.load_state_dict({{'module.' + k: v for k, v in {LOAD}['model'].items()}})", ""),
+        ("model.module", f"model.load_state_dict({LOAD}['model'])", MARK),
+        ("model.module", f"model.load_state_dict({LOAD}['model'], strict=False)", MARK),
+        ("model.module", "model.load_state_dict(torch.load(args.resume, map_location='cpu')['model'])", MARK),
+    ],
+)
+def test_own_checkpoint(saved, loading, mark):
+    with_ddp(f"""
+        if args.resume:
+            {loading}{mark}
+        dist.barrier()
+        if rank == 0:
+            torch.save({{"model": {saved}.state_dict(), "optimizer": optimizer.state_dict()}}, "last.pt")
+    """)
+
+
+def test_file_from_elsewhere():
+    with_ddp(f"model.load_state_dict({LOAD})")
+    with_ddp(f"model.load_state_dict({LOAD}, strict=False){MARK} hint").says("Unless")
+
+
+def test_foreign_file_into_a_model_that_is_saved_bare():
+    with_ddp(f"""
+        model.load_state_dict(torch.load(args.pretrained, map_location="cpu"), strict=False){MARK}
+        dist.barrier()
+        if rank == 0:
+            torch.save(model.module.state_dict(), "last.pt")
+    """)
+
+
+def test_weights_of_another_model():
+    with_ddp(f"model.load_state_dict(nn.Linear(4, 2).state_dict()){MARK}").gains("model.module.load_state_dict")
+
+
+def test_prepared():
+    with_prepared(f"""
+        best = accelerator.unwrap_model(model).state_dict()
+        model.load_state_dict(best){MARK}
+    """).gains("accelerator.unwrap_model(model).load_state_dict")
+
+
+def test_fsdp_has_no_prefix():
+    with_fsdp(f"model.load_state_dict({LOAD}, strict=False)")

@@ -43,6 +43,17 @@ def test_combined(combine):
     validating(combine=combine)
 
 
+def test_combined_in_each_epoch():
+    with_ddp("""
+        best = None
+        for epoch in range(args.epochs):
+            losses = [model(batch).item() for batch in loader]
+            dist.all_gather_object(args.losses, losses)
+            print("loss", losses)
+            best = model if best is None else best
+    """)
+
+
 def test_every_rank_evaluates_the_whole():
     validating(loader="DataLoader(held_out)")
 

@@ -41,7 +41,12 @@ def check(facts: Facts) -> Iterator[Finding]:
     hanging = {
         loop for each in matching(facts).divergences if each.decision for loop in each.decision.truth.taint.evaluations
     }
-    for iteration, _, trains, _ in passes(facts) if uses else ():
+    # Of an outer loop that was run again, only the last pass has its collectives.
+    latest = {
+        (each.iteration.site.node, *(call for _, call, _ in each.iteration.site.callers())): each
+        for each in (passes(facts) if uses else ())
+    }
+    for iteration, _, trains, _ in latest.values():
         loop, severity = iteration.loop, weight(iteration.site)
         if loop is None or trains or severity is None or loop in hanging or not _is_sharded(iteration.loader):
             continue

@@ -14,6 +14,7 @@ from rankwise.analysis.queries import (
     atoms,
     can_both_run,
     is_surely,
+    is_wrapper,
     last_name,
     layers_of,
     objects,
@@ -76,7 +77,9 @@ def check(facts: Facts) -> Iterator[Finding]:
 
 def _runs_twice(facts: Facts, replica: Replication) -> bool:
     for backward in facts.backwards:
-        passes = [each.site for each in backward.forwards if replica.wrapper in atoms(each.model)]
+        passes = [
+            each.site for each in backward.forwards if [*filter(is_wrapper, atoms(each.model))] == [replica.wrapper]
+        ]
         ways = {(site.node, *(node for _, node, _ in site.callers())): site for site in passes}
         # A name may hold the result of either of two passes, so only those count that go together in each step.
         steps = [_open_tests(each) for each in ways.values() if each.loops[-1:] == backward.site.loops[-1:]]

@@ -78,9 +78,9 @@ def _may_be_gathered(facts: Facts, call: LibraryCall, access: FileAccess) -> boo
     site = call.site
     if _GATHERING & headers_around(code_of(site, facts), site):
         return True
-    between = (each for each in facts.collectives if site.order < each.site.order < access.site.order)
+    between = (each for each in facts.library_calls if site.order < each.site.order < access.site.order)
     return bool(site.topics & Topic.STRATEGY) or any(
-        each.operation not in ("barrier", "state_dict") for each in between
+        each.spec.collective not in ("", "barrier", "state_dict") for each in between
     )
 
 

@@ -45,6 +45,15 @@ export interface Finding {
   location: { row: number; column: number };
 }
 
+export interface Observation {
+  kind: string;
+  step: number | null;
+  message: string;
+  place: Place | null;
+  remedy: string;
+  finding: Finding | null;
+}
+
 export interface Report {
   verdict: string;
   cause: string | null;
@@ -52,6 +61,9 @@ export interface Report {
   first_rank?: number | null;
   ranks: Rank[];
   findings: Finding[];
+  observations: Observation[];
+  /** The closing line of `--verify`. */
+  verified?: string;
   waits: Box[];
   sequences: Sequence[];
   log?: Place;

@@ -4,7 +4,7 @@ import * as path from "node:path";
 import { html } from "../page";
 import { picture } from "./picture";
 import { link } from "./places";
-import type { Place, Report } from "./report";
+import type { Finding, Observation, Place, Report } from "./report";
 import { sequence } from "./sequences";
 
 const MOST_SUSPECTS = 8;
@@ -20,9 +20,11 @@ export function view(report: Report) {
   const hasAdvice = report.verdict !== "failure" || Boolean(report.cause);
   const facts = [...suspects(report), ...error(report), ...(hasAdvice ? advice(lines) : []), ...findings(report)];
   if (report.log) facts.push(fact("In the log", link(report.log, `line ${report.log.row}`)));
+  if (report.verified) facts.push(fact("Checks", withCode(report.verified)));
   return html`
     <h1>${headline}</h1>
     <dl>${facts}</dl>
+    ${report.observations.map(observation)}
     ${report.waits.length > 1 || hasWaits ? html`<h2>${hasWaits ? "Who waits for whom" : "The ranks"}</h2>${picture(report.waits)}` : ""}
     ${report.sequences.map(sequence)}
     ${lines.length ? html`<h2>The whole report</h2><pre>${linked(lines.join("\n"), report)}</pre>` : ""}`;
@@ -58,10 +60,20 @@ function advice(lines: string[]) {
 }
 
 function findings({ findings }: Report) {
-  return findings.slice(0, MOST_FINDINGS).map(({ filename, location, rule, message }) => {
-    const where = link({ filename, row: location.row });
-    return fact("In the source", html`${where} ${withCode(message)} <span class="note">${rule}</span>`);
-  });
+  return findings.slice(0, MOST_FINDINGS).map(inSource);
+}
+
+function inSource({ filename, location, rule, message }: Finding) {
+  const where = link({ filename, row: location.row });
+  return fact("In the source", html`${where} ${withCode(message)} <span class="note">${rule}</span>`);
+}
+
+function observation({ kind, step, message, place, remedy, finding }: Observation) {
+  const facts = [fact("Seen", withCode(message))];
+  if (place) facts.push(fact("At", html`${link(place)} in ${place.function ?? ""}`));
+  if (finding) facts.push(inSource(finding));
+  if (remedy) facts.push(fact("Remedy", withCode(remedy)));
+  return html`<section class="observation"><h2>${kind}${step === null ? "" : ` at step ${step}`}</h2><dl>${facts}</dl></section>`;
 }
 
 function withCode(text: string) {
@@ -74,7 +86,10 @@ function linked(text: string, report: Report) {
     ...report.sequences.flatMap(({ columns }) =>
       columns.flatMap(({ cells }) => cells.flatMap(({ place }) => place ?? [])),
     ),
-    ...report.findings.map(({ filename, location }) => ({ filename, row: location.row })),
+    ...report.observations.flatMap(({ place }) => place ?? []),
+    ...[...report.findings, ...report.observations.flatMap(({ finding }) => finding ?? [])].map(
+      ({ filename, location }) => ({ filename, row: location.row }),
+    ),
   ];
   const paths = new Map(known.map(({ filename, row }) => [`${path.posix.basename(filename)}:${row}`, filename]));
   return text.split(PLACE).map((part, index) => {

@@ -39,6 +39,10 @@ def every() -> list[Any]:
     return list(getattr(_world(), "pg_map", ()))
 
 
+def ranks_of(group: Any) -> list[int]:
+    return list(_world().pg_group_ranks.get(group, ()))
+
+
 def queues(group: Any, device_type: str) -> bool:
     """Whether the group's collectives on that type of device are only queued when their calls return."""
     return _sides(group).get(device_type) == "device"

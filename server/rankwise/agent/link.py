@@ -31,7 +31,7 @@ Handlers = Mapping[type[Request], Callable[[Any], Any]]
 
 _PATIENCE = 5.0
 # A script may have restored SIGPIPE's default action, and must survive our going away.
-_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 _HOST = socket.gethostname()
 
 
@@ -74,7 +74,7 @@ def tell(settings: Settings, event: Event) -> Receipt | None:
 
 
 def send(connection: socket.socket, message: Message, number: int = 0) -> None:
-    connection.sendall(to_line(message, number), _NO_SIGNAL)
+    connection.sendall(to_line(message, number), NO_SIGNAL)
 
 
 def _start_untraced(name: str, target: Callable[[], None]) -> None:

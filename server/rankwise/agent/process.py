@@ -16,7 +16,14 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from ..runtime.protocol import messages
 from ..runtime.protocol.frames import STDLIB
-from ..runtime.protocol.settings import JOB_VARIABLE, OWNER_VARIABLE, Settings, rank_variables, task_variables
+from ..runtime.protocol.settings import (
+    JOB_VARIABLE,
+    MARKS_OF_A_JOB,
+    OWNER_VARIABLE,
+    Settings,
+    rank_variables,
+    task_variables,
+)
 from ..runtime.protocol.snapshot import Look, Raised
 from . import ddp, groups, link, recorder, stacks, tensors
 from .hooks import launching, loaders, processes, pytorch
@@ -24,12 +31,12 @@ from .hooks.imports import ImportWatcher
 from .observer import Observer, look_at_worker
 
 if TYPE_CHECKING:
+    from .checks.checks import Checks
     from .debug.attachment import Attachment
 
 _LAUNCHERS = {"torchrun", "accelerate", "accelerate-launch", "deepspeed"}
 _LAUNCHER_MODULES = ("torch.distributed.run", "torch.distributed.launch", "accelerate.commands.", "deepspeed.launcher.")
 _SIGNS_OF_A_LAUNCHER = ("RANK", "LOCAL_RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "RAY_JOB_ID")
-_MARKS_OF_A_JOB = ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "MASTER_PORT")
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK", "SLURM_PROCID")
 _WORLD_SIZE_VARIABLES = ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS")
 _LOCAL_SIZE_VARIABLES = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
@@ -94,6 +101,7 @@ class Process:
         """As it was when the default group was destroyed."""
         self._responder: link.Responder | None = None
         self._attachment: Attachment | None = None
+        self.checks: Checks | None = None
         self._presumed_rank: int | None = None
         self._reported: BaseException | None = None
         self._shown_by_job = False
@@ -110,6 +118,13 @@ class Process:
         if self._is_worker:
             self._stand_by_as_script()
             return
+        if self.settings.verify or debugging:
+            from .checks.checks import Checks
+
+            self.checks = Checks(self.settings, self._recorder, self.notify)
+            self.checks.install()
+            if self.settings.verify:
+                self.checks.start()
         sys.excepthook = self._on_uncaught
         atexit.register(self.leave)
         # Runs while the debugger's threads are still alive, which `atexit` does not.
@@ -173,7 +188,7 @@ class Process:
             sizes = _number("WORLD_SIZE"), _number("LOCAL_WORLD_SIZE")
         elif _number("SLURM_STEP_NUM_NODES") == 1:
             sizes = sizes[0], sizes[1] or sizes[0]
-        restarts, marks = _number("TORCHELASTIC_RESTART_COUNT"), tuple(map(os.environ.get, _MARKS_OF_A_JOB))
+        restarts, marks = _number("TORCHELASTIC_RESTART_COUNT"), tuple(map(os.environ.get, MARKS_OF_A_JOB))
         outlets = (self._outlet(1), self._outlet(2))
         arrival = messages.Arrival(os.getppid(), rank, *sizes, STDLIB, debugged, launched, restarts, marks, outlets)
         receipt = link.tell(self.settings, arrival)
@@ -379,5 +394,7 @@ class Process:
 
     @_harmless
     def leave(self) -> None:
+        if self.checks:
+            self.checks.leave()
         if self._rank is not None:
             link.tell(self.settings, messages.Exit(Look() if self._reported else self._final_look()))

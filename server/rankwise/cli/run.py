@@ -45,6 +45,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="end the job, with exit code 3, when it has stood still this long, whatever the verdict",
     )
+    parser.add_argument(
+        "--verify",
+        action="store_true",
+        help="also check that it trains right: equal replicas, distinct and complete data, finite values, real updates",
+    )
     parser.add_argument("--report", type=Path, metavar="FILE", help="write the verdict there, as JSON")
     parser.add_argument(
         "--shared-dir",
@@ -68,7 +73,7 @@ def execute(arguments: argparse.Namespace) -> int:
     limits = Limits(arguments.hang_after, arguments.kill_after, arguments.on_hang == "exit")
     folder: str | None = arguments.shared_dir
     sharing = Sharing.under_slurm(os.environ) if folder is None else Sharing(Path(folder)) if folder else None
-    return run_watched(command, limits, report, quick_warnings, sharing)
+    return run_watched(command, limits, report, quick_warnings, sharing, arguments.verify)
 
 
 def _refuse(reason: str) -> int:

@@ -27,6 +27,7 @@ from rankwise.runtime.sources.saved import STANDARD_INPUT, Saved, ranks_of_files
 _FINDINGS_WITHIN = 60.0
 _NAMES_SHOWN, _ATTEMPTS_SHOWN, _LONGEST_ASIDE = 5, 3, 200
 _NO_TRACE = "A hang leaves no trace until something times out: if the job is still running, use `rankwise inspect`."
+_ENDED_WELL = "The job ended well.\n"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -61,6 +62,7 @@ def explain(saved: Saved) -> dict[str, Any]:
         logs = _names([path for path, _ in saved.logs])
         headline = f"No failure or hang is found in {logs}. {_NO_TRACE}" if logs else "There is nothing to explain."
         raise NoAccount(_as_text("\n".join([headline, *_outlived(facts), *notes, *_unused(unused)])))
+    data = _with_observations(data, saved)
     lines = [*notes, *_outlived(facts), *_unused(unused)]
     paths = [path for path, _ in (*saved.logs, *saved.reports, *saved.shared)] + [dump.path for dump in used]
     return data | {
@@ -68,6 +70,22 @@ def explain(saved: Saved) -> dict[str, Any]:
         "unused_files": [{"filename": str(path), "reason": reason} for path, reason in unused],
         "text": _as_text(data["text"] + "".join(f"{line}\n" for line in lines)),
     }
+
+
+def _with_observations(data: dict[str, Any], saved: Saved) -> dict[str, Any]:
+    """A report that `explain` has written has their text already."""
+    found = [each for _, report in saved.reports for each in report.observations]
+    found += [each for news in saved.news for each in news.observations]
+    observations = [same[0] for same in grouped(found, lambda each: each.kind)]
+    closings = [*(report.data.get("verified") for _, report in saved.reports), *(each.verified for each in saved.news)]
+    verified = next((each for each in reversed(closings) if isinstance(each, str)), None)
+    text = data["text"]
+    if observations and text == _ENDED_WELL:
+        text = f"The job ran to its end, with {len(observations)} observation{'s' * (len(observations) > 1)}.\n"
+    parts = [each.text for each in observations] + ([f"{verified}\n"] if verified else [])
+    text += "".join(part for part in parts if _as_text(part) not in text)
+    closing = {"verified": verified} if verified else {}
+    return data | {"observations": [each.as_json() for each in observations], **closing, "text": text}
 
 
 def _without_earlier_runs(saved: Saved) -> Saved:
@@ -176,7 +194,7 @@ def _renewed(report: SavedReport, fresh: Report | None, known: Postmortem) -> di
         fresh = replace(Report.plain("ok", "", report.evidence), suspects=suspects)
     data = fresh.as_json() | dict(report.data)
     data["ranks"] = [{"host": None, "pid": None, "threads": [], "workers": []} | dict(each) for each in data["ranks"]]
-    text = data["text"] or ("The job ended well.\n" if report.verdict == "ok" else "")
+    text = data["text"] or (_ENDED_WELL if report.verdict == "ok" else "")
     return data | {"text": text + (f"Then the job was ended: {known.ended_by}\n" if known.ended_by else "")}
 
 

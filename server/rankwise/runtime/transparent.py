@@ -31,10 +31,15 @@ _DIAGNOSE_WITHIN = 3.0
 
 
 def run_watched(
-    command: list[str], limits: Limits, report: Path | None, advice: Advice, sharing: Sharing | None = None
+    command: list[str],
+    limits: Limits,
+    report: Path | None,
+    advice: Advice,
+    sharing: Sharing | None = None,
+    verify: bool = False,
 ) -> int:
     """Returns the exit code, as a shell would give it."""
-    return asyncio.run(_WatchedCommand(limits, report, sharing).run(command, advice))
+    return asyncio.run(_WatchedCommand(limits, report, sharing, verify).run(command, advice))
 
 
 def _say(text: str) -> None:
@@ -50,8 +55,8 @@ async def _harmlessly(work: Awaitable[None]) -> None:
 
 
 class _WatchedCommand(Listener):
-    def __init__(self, limits: Limits, report: Path | None, sharing: Sharing | None) -> None:
-        self._limits, self._report, self._sharing = limits, report, sharing
+    def __init__(self, limits: Limits, report: Path | None, sharing: Sharing | None, verify: bool) -> None:
+        self._limits, self._report, self._sharing, self._verify = limits, report, sharing, verify
         self._last_words: list[concurrent.futures.Future[None]] = []
         self._job: Job | None = None
         self._watch: Watch | None = None
@@ -82,7 +87,7 @@ class _WatchedCommand(Listener):
     async def run(self, command: list[str], advice: Advice) -> int:
         environment: Mapping[str, str] = os.environ
         try:
-            self._job = Job(self)
+            self._job = Job(self, self._verify)
             environment = await self._job.open(os.environ, (1, 2), tethered=False, debugging=None, command=command)
             watched = self._job, self._limits, Path.cwd(), self._publish
             self._watch = SharedWatch(*watched, self._write, self._sharing) if self._sharing else Watch(*watched)
@@ -146,7 +151,12 @@ class _WatchedCommand(Listener):
     async def _conclude(self, exit_code: int) -> None:
         if self._job and self._watch:
             await asyncio.gather(self._job.until_gone(), *map(asyncio.wrap_future, self._last_words))
-            self._write(await self._watch.conclude(exit_code))
+            report = await self._watch.conclude(exit_code)
+            if self._verify:
+                await self._watch.finish_verifying()
+                if closing := self._watch.observations.verified:
+                    self._job.notify(closing)
+            self._write(report)
 
     def _publish(self, report: Report) -> None:
         _say(f"\n{report.text}")

@@ -23,6 +23,7 @@ from rankwise.runtime.protocol.observations import Observation
 from rankwise.runtime.protocol.sharing import Note, with_histories
 from rankwise.runtime.protocol.snapshot import Snapshot
 from rankwise.runtime.sources.launched import LaunchedJob
+from rankwise.runtime.verifying import TOPIC, Verifier
 
 _FAILURE_GRACE = 3.0
 """For the other ranks and the launcher to add what they know."""
@@ -55,6 +56,12 @@ class Watch:
         self.observations = Observations(job.notify, self._with_finding)
         self.on_note: dict[str, Callable[[Any], None]] = {}
         """By topic. They are called only in the watcher that leads."""
+        self.verifier = Verifier(job, self.observations, self._hears_all)
+        self.on_note[TOPIC] = self.verifier.take
+        job.on_reading = lambda attempt, reading: self.send_note(Note(TOPIC, [attempt, reading]))
+
+    def _hears_all(self) -> bool:
+        return False
 
     @property
     def leads(self) -> bool:
@@ -74,7 +81,7 @@ class Watch:
         """One has come or gone, or has learnt its number."""
 
     async def run(self) -> None:
-        await asyncio.gather(self._notice_suspensions(), self._keep_looking())
+        await asyncio.gather(self._notice_suspensions(), self.verifier.run(), self._keep_looking())
 
     async def _notice_suspensions(self) -> None:
         """Ctrl+Z and `scontrol suspend` stop us together with the job. That time is no standstill."""
@@ -259,6 +266,12 @@ class Watch:
     def _was_asked_to_end(self) -> bool:
         first = first_to_fail(self._source.evidence().snapshots)
         return first is not None and first.ending.raised is None and first.ending.exit_code in _ASKED_TO_END
+
+    async def finish_verifying(self) -> None:
+        """When the job is over."""
+        closing = self.verifier.finish()
+        await self.observations.until_said()
+        self.observations.verified = closing
 
     async def conclude(self, exit_code: int) -> Report:
         """The verdict on a job that is over."""

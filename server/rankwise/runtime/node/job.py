@@ -1,12 +1,15 @@
 """A job's ranks on this machine, as their agents connect and go."""
 
 import asyncio
+import json
 import os
 import shutil
 import signal
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rankwise.runtime.diagnosis.causes import is_follow_on, same_error
 from rankwise.runtime.diagnosis.failure import explain_lost_batch
@@ -57,7 +60,13 @@ class Listener:
 
 
 class Job:
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, verifies: bool = False) -> None:
+        self.verifies = verifies
+        self.attempt = 0
+        """How often its ranks have been replaced."""
+        self.on_reading: Callable[[int, Any], None] = lambda attempt, reading: None
+        """Gets what the checks in a process have found, as JSON values."""
+        self._readers = 0
         self.ranks: list[Rank] = []
         self.ever_attached = False
         self.other_error: Raised | None = None
@@ -99,6 +108,7 @@ class Job:
         identities, inherited = tuple(map(_identity, streams)), settings.rank_variables(environment)
         recorder = environment.keys().isdisjoint((settings.RECORDER_VARIABLE, settings.OLD_RECORDER_VARIABLE))
         told = Settings(address, self._server.token, self.folder, inherited, identities, tethered, debugging, recorder)
+        told = replace(told, verify=self.verifies)
         added = {
             settings.JOB_VARIABLE: told.encode(),
             **injection.variables(environment, command, cwd, self.folder),
@@ -113,7 +123,9 @@ class Job:
     async def until_gone(self) -> None:
         """After the command has exited, its ranks' last words may still be on their way, and even their first."""
         deadline = time.monotonic() + _LAST_WORDS
-        while (self._arrivals or any(not rank.gone for rank in self.ranks)) and time.monotonic() < deadline:
+        while (
+            self._arrivals or self._readers or any(not rank.gone for rank in self.ranks)
+        ) and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
 
     @property
@@ -158,6 +170,8 @@ class Job:
             await self._serve(Rank(hello.process, self._arrivals.pop(hello.process), Link(writer), self.notify), reader)
         elif hello.channel == "visit":
             await self._listener.visit(reader, writer)
+        elif hello.channel == "checks":
+            await self._read_checks(reader)
         elif hello.channel == "crash":
             await self._await_crash(hello.process, writer)
         elif hello.channel == "debugger":
@@ -186,6 +200,15 @@ class Job:
         if rank.exit_code and rank in self.ranks and not self.interrupted:
             self.note_failure()
         self._listener.changed(rank)
+
+    async def _read_checks(self, reader: asyncio.StreamReader) -> None:
+        attempt, self._readers = self.attempt, self._readers + 1
+        try:
+            while (line := await reader.readline()).endswith(b"\n"):
+                self.on_reading(attempt, json.loads(line))
+                await asyncio.sleep(0)  # Ranks wait for other answers of ours.
+        finally:
+            self._readers -= 1
 
     async def _await_crash(self, process: ProcessId, writer: asyncio.StreamWriter) -> None:
         if rank := self._rank_of(process):
@@ -264,6 +287,7 @@ class Job:
         """torchrun restarts failed ranks, and a script may run one job after another."""
         if any(rank.exited and _replaces(arrival, rank) for rank in self.ranks):
             await self._listener.restarting()
+            self.attempt += 1
             self.ranks = [rank for rank in self.ranks if not rank.exited]
             self.forget_failure()
 

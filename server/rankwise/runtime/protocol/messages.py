@@ -3,6 +3,7 @@
 An agent opens every connection, with a `Hello`. On the channel `event` it then sends one event, and reads a `Receipt`.
 On `rank` and `worker` it reads requests for as long as it lives, and sends an `Answer` to each. The channel `debugger`
 is pydevd's, and `crash` is `faulthandler`'s. On `visit` another program sends requests, and the watcher answers.
+On `checks` an agent sends the readings of `samples`, and gets no answer.
 """
 
 import json
@@ -16,7 +17,7 @@ from .collectives import Group
 from .frames import Frame
 from .snapshot import Evidence, Look, Raised
 
-Channel = Literal["event", "rank", "worker", "debugger", "crash", "visit"]
+Channel = Literal["event", "rank", "worker", "debugger", "crash", "visit", "checks"]
 Depth = Literal["counters", "stacks", "pending", "history"]
 """How deep a look goes. Each includes those before it, and the last two read the recorder."""
 

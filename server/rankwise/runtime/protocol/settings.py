@@ -15,6 +15,8 @@ STARTUP_FOLDER = os.path.join(OWN_FOLDER, "agent", "startup")
 JOB_VARIABLE = "RANKWISE_JOB"
 OWNER_VARIABLE = "RANKWISE_RANK_PID"
 """Set by a rank, so that the processes it starts do not take themselves for ranks."""
+MARKS_OF_A_JOB = ("SLURM_JOB_ID", "TORCHELASTIC_RUN_ID", "MASTER_PORT")
+"""Variables that all ranks of a job have in common."""
 
 RECORDER_VARIABLE, OLD_RECORDER_VARIABLE = "TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE"
 """How many collectives torch's flight recorder keeps. A torch that knows the first name warns about the second."""
@@ -51,6 +53,7 @@ class Settings:
     debugging: Debugging | None = None
     recorder_is_ours: bool = False
     """The user has not chosen a size for the recorder, so the watcher has set `OLD_RECORDER_VARIABLE`."""
+    verify: bool = False
 
     def encode(self) -> str:
         return json.dumps({"version": codec.VERSION, **codec.encode(self)})

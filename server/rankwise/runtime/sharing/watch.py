@@ -22,7 +22,7 @@ from rankwise.runtime.protocol.messages import Surveyed
 from rankwise.runtime.protocol.sharing import Dispatch, Note, Ruling
 from rankwise.runtime.protocol.snapshot import Evidence
 from rankwise.runtime.sharing.attempt import Attempt, Received, Station
-from rankwise.runtime.sharing.background import in_background
+from rankwise.runtime.sharing.background import in_background, until
 from rankwise.runtime.sharing.member import Earlier
 from rankwise.runtime.sources.shared_folder import BulletinName, SharedFolder
 from rankwise.runtime.watch import Watch
@@ -30,6 +30,8 @@ from rankwise.runtime.watch import Watch
 _RANKS_WAIT_FOR = 2.0
 """New ranks wait this long at most for the report on the attempt before."""
 _LEAVE_WITHIN = 5.0
+_NODES_END_WITHIN = 15.0
+"""For how long the closing line of `--verify` waits for other nodes."""
 _DEFER_TO_ORIGIN = 2.0
 _RANKS_COME_WITHIN = 0.2
 
@@ -96,6 +98,9 @@ class SharedWatch(Watch):
     @property
     def leads(self) -> bool:
         return self._job.has_rank_zero or self._shared() is None
+
+    def _hears_all(self) -> bool:
+        return self._shared() is not None
 
     def send_note(self, note: Note) -> None:
         attempt = self._shared()
@@ -301,6 +306,22 @@ class SharedWatch(Watch):
         finally:
             self._failure = own
             self._publish(own)
+
+    async def finish_verifying(self) -> None:
+        attempt, observations = self._shared(), self.observations
+        if attempt is None:
+            return await super().finish_verifying()
+        await attempt.exchange(_LEAVE_WITHIN)
+        # After a failure, other nodes' ranks may never say that they exit.
+        patience = _LEAVE_WITHIN if self._job.failing_since is not None or self._job.interrupted else _NODES_END_WITHIN
+        if self.leads:
+            await until(lambda: not self.verifier.awaits_ranks or attempt.problem, patience)
+            await super().finish_verifying()
+            self._tell_all(Dispatch(verified=observations.verified))
+            await attempt.exchange(_LEAVE_WITHIN)
+        elif not await until(lambda: observations.verified or attempt.problem, patience + _LEAVE_WITHIN):
+            observations.verified = "What was verified is printed on the node of rank 0."
+        return None
 
     async def conclude(self, exit_code: int) -> Report:
         job = self._job

@@ -11,6 +11,7 @@ from rankwise.runtime.diagnosis.causes import TIMEOUT
 from rankwise.runtime.diagnosis.report import Verdict
 from rankwise.runtime.protocol.collectives import Collective
 from rankwise.runtime.protocol.frames import Stack
+from rankwise.runtime.protocol.observations import Observation
 from rankwise.runtime.protocol.snapshot import Ending, Evidence, Look, Raised, Snapshot, Thread
 from rankwise.runtime.sources.dumps import MOST_RANKS
 from rankwise.runtime.sources.frames import frame_at
@@ -30,6 +31,7 @@ class SavedReport:
     data: Mapping[str, Any]
     """As it was written."""
     evidence: Evidence
+    observations: Sequence[Observation] = ()
 
     @property
     def verdict(self) -> str:
@@ -48,13 +50,14 @@ def read_report(data: Mapping[str, Any]) -> SavedReport:
     try:
         snapshots = {each.rank: each for each in (_snapshot(rank, data) for rank in data["ranks"])}
         world_size = max([int(data.get("world_size") or 0), *(rank + 1 for rank in snapshots)])
+        observations = [Observation.from_json(each) for each in data.get("observations") or ()]
         if not all(type(each) is int for each in data.get("suspects", ())):
             raise TypeError
         if not isinstance(data.get("text", ""), str) or world_size > MOST_RANKS or min(snapshots, default=0) < 0:
             raise ValueError
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
         raise Unusable("it looks like a report of Rankwise's, and is damaged") from error
-    return SavedReport(data, Evidence(tuple(snapshots[rank] for rank in sorted(snapshots)), world_size))
+    return SavedReport(data, Evidence(tuple(snapshots[rank] for rank in sorted(snapshots)), world_size), observations)
 
 
 def _stack(frames: Sequence[Mapping[str, Any]]) -> Stack:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
+from rankwise.runtime.protocol.sharing import Dispatch
 from rankwise.runtime.protocol.snapshot import Evidence
 from rankwise.runtime.sources.dumps import Dump, DumpReader, is_dump
 from rankwise.runtime.sources.logs.events import Log
@@ -41,6 +42,8 @@ class Saved:
     dumps: list[Dump] = field(default_factory=list)
     reports: list[tuple[Path, SavedReport]] = field(default_factory=list)
     shared: list[tuple[Path, Evidence]] = field(default_factory=list)
+    news: list[Dispatch] = field(default_factory=list)
+    """The observations in the shared folders."""
     unused: list[tuple[Path, str]] = field(default_factory=list)
     """Each with the reason."""
 
@@ -101,6 +104,7 @@ class _Reader:
                 (Path(name), why) for name, _, why in (each.partition(": ") for each in remains.problems)
             ]
             self.saved.shared.append((path, remains.evidence))
+            self.saved.news += remains.news
             if remains.report and is_report(remains.report):
                 self.saved.reports.append((path, read_report(remains.report)))
         children = sorted(each for each in path.iterdir() if not each.name.startswith("."))

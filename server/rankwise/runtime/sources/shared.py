@@ -9,9 +9,9 @@ from typing import Any
 from rankwise.runtime.diagnosis.causes import is_follow_on
 from rankwise.runtime.diagnosis.failure import first_to_fail
 from rankwise.runtime.protocol.codec import ProtocolError
-from rankwise.runtime.protocol.sharing import Bulletin, Ruling
+from rankwise.runtime.protocol.sharing import Bulletin, Dispatch, Ruling
 from rankwise.runtime.protocol.snapshot import Evidence, Look, Snapshot
-from rankwise.runtime.sources.shared_folder import CALLS, NODES, SharedFolder, T, latest_bulletins
+from rankwise.runtime.sources.shared_folder import CALLS, NEWS, NODES, SharedFolder, T, latest_bulletins
 
 
 def without_overlap(bulletins: Iterable[Bulletin]) -> list[Bulletin]:
@@ -72,6 +72,8 @@ class Remains:
     """The watchers' last verdict, as `--report` writes it. None if they gave none, or the job went on."""
     problems: list[str]
     """Files that could not be read, each with the reason."""
+    news: Sequence[Dispatch] = ()
+    """Oldest first."""
 
 
 def is_shared_folder(path: Path) -> bool:
@@ -106,7 +108,10 @@ def read_folder(path: Path) -> Remains:
     names = (name for name in folder.names(CALLS) if name.startswith(job) and name.endswith(".verdict"))
     members = {each.member for each in current}
     rulings = [each for each in read(CALLS, names, Ruling).values() if each.report and members & set(each.members)]
-    return Remains(evidence, _standing_report(rulings, current), problems)
+    watchers = tuple(job + member.partition("-")[0] for member in members)
+    names = (name for name in folder.names(CALLS) if name.startswith(watchers) and name.endswith(NEWS))
+    news = list(read(CALLS, sorted(names, reverse=True), Dispatch).values())[::-1]
+    return Remains(evidence, _standing_report(rulings, current), problems, news)
 
 
 def _was_heard(bulletin: Bulletin, last_call: tuple[int, ...]) -> bool:

@@ -1,0 +1,70 @@
+"""Takes apart what a model is given, to tell whether two ranks give it the same."""
+
+import collections
+import sys
+import zlib
+from collections.abc import Iterator
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+from ...runtime.protocol.frames import Frame
+from ..tensors import is_tensor
+from . import digests
+
+_DEEPEST, _MOST_ITEMS, _MOST_TENSORS = 5, 1024, 256
+
+
+def leaves(args: Any, kwargs: Any) -> Iterator[Any]:
+    """A bare number, such as the index of the batch, is no part of it. Neither is another model's output."""
+    for value in (*args, *(kwargs[key] for key in sorted(kwargs))):
+        if not isinstance(value, int | float):
+            yield from _leaves(value, _DEEPEST)
+
+
+def _leaves(value: Any, depth: int) -> Iterator[Any]:
+    kind = type(value)
+    if is_tensor(value):
+        yield from [value] if value.grad_fn is None else []
+    elif kind in (str, bytes, int, float) or kind.__module__ == "numpy":
+        yield value
+    elif depth:
+        for item in _items(value)[:_MOST_ITEMS]:
+            yield from _leaves(item, depth - 1)
+
+
+def _items(value: Any) -> list[Any]:
+    kind = type(value)
+    if issubclass(kind, dict):
+        return [item for _, item in sorted(dict.items(value), key=lambda pair: str(pair[0]))]
+    if issubclass(kind, list | tuple):
+        return list(value[:_MOST_ITEMS] if kind in (list, tuple) else value)
+    if issubclass(kind, collections.UserDict):
+        return _items(value.data)
+    if issubclass(kind, sys.modules["torch"].nn.Module | type | ModuleType | FunctionType | MethodType):
+        return []
+    try:
+        return _items(object.__getattribute__(value, "__dict__"))
+    except AttributeError:
+        return []
+
+
+class Batch:
+    """All that the models are given between two steps."""
+
+    def __init__(self) -> None:
+        self.digests: list[Any] = []
+        self.place: Frame | None = None
+        self._others = 0
+
+    def add(self, values: list[Any], place: Frame | None) -> None:
+        self.place = self.place or place
+        for value in values:
+            if not is_tensor(value):
+                is_array = type(value).__module__ == "numpy" and hasattr(value, "tobytes")
+                self._others = zlib.crc32(value.tobytes() if is_array else ascii(value).encode(), self._others)
+            elif len(self.digests) < _MOST_TENSORS and (tensor := digests.plain(value)) is not None:
+                self.digests.append(digests.digest(tensor))
+
+    def digest(self, numbers: list[list[Any]]) -> int | None:
+        """Given the values of `digests`."""
+        return zlib.crc32(repr(numbers).encode(), self._others) if numbers else None

@@ -1,0 +1,184 @@
+"""Samples the optimisers' steps: closely at first, and then now and then."""
+
+import collections
+import math
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ...runtime.protocol.samples import AVERAGED_WITHIN, Layout, NonFinite, Sample, is_sampled
+from . import digests
+from .batches import Batch
+from .clock import Clock
+from .fetching import Fetcher
+from .hooking import callers_place
+from .models import Models, Replicated
+from .numerics import Numerics
+
+_IN_USE_FOR = 16
+"""Ticks since an optimiser's last step."""
+_MOST_OPTIMIZERS = 16
+"""A program that has more steps one for each parameter, or builds them in a loop."""
+
+
+@dataclass
+class _Tracked:
+    optimizer: "weakref.ref[Any]"
+    key: str
+    steps: int = 0
+    tick: int = 0
+    """The clock's, after its last step."""
+    backwards: int = 0
+    is_known: bool = False
+    """A step has been sampled."""
+    close_until: int = 0
+    had_doubt: bool = False
+    before: list[Any] | None = None
+    layout: Layout | None = None
+    layout_for: object = None
+    owners: list[Replicated] = field(default_factory=list)
+
+
+class Steps:
+    def __init__(
+        self,
+        clock: Clock,
+        fetcher: Fetcher,
+        models: Models,
+        numerics: Numerics,
+        exchanges: Callable[[], bool | None],
+        send: Callable[[Sample], None],
+    ) -> None:
+        """`exchanges` is for the field of that name in `Sample`."""
+        self.samples_all = False
+        self.batch: Batch | None = None
+        """None unless the coming step may be sampled."""
+        self._clock, self._fetcher, self._models, self._numerics = clock, fetcher, models, numerics
+        self._exchanges, self._send = exchanges, send
+        self._tracked: dict[int, _Tracked] = {}
+        self._kinds = collections.Counter[str]()
+
+    def parameters(self) -> list[Any]:
+        """Of the optimisers that have stepped lately."""
+        return [parameter for each in self._in_use() for parameter in _parameters_of(each.optimizer())]
+
+    def _in_use(self) -> list[_Tracked]:
+        recent = (each for each in self._tracked.values() if self._clock.tick - each.tick <= _IN_USE_FOR)
+        return [each for each in recent if each.optimizer() is not None]
+
+    def _track(self, optimizer: Any) -> _Tracked | None:
+        tracked = self._tracked.get(id(optimizer))
+        if tracked is None or tracked.optimizer() is not optimizer:
+            self._tracked = {key: each for key, each in self._tracked.items() if each.optimizer() is not None}
+            if len(self._tracked) >= _MOST_OPTIMIZERS or self._kinds.total() >= _MOST_OPTIMIZERS**2:
+                return None
+            kind = f"{type(optimizer).__name__}:{len(_parameters_of(optimizer))}"
+            self._kinds[kind] += 1
+            tracked = self._tracked[id(optimizer)] = _Tracked(weakref.ref(optimizer), f"{kind}:{self._kinds[kind]}")
+        return tracked
+
+    def _is_due(self, tracked: _Tracked) -> bool:
+        return self.samples_all or is_sampled(tracked.steps + 1) or tracked.steps < tracked.close_until
+
+    def expect(self) -> None:
+        """Between two steps."""
+        in_use = self._in_use()
+        self.batch = Batch() if not self._clock.tick or any(map(self._is_due, in_use)) else None
+
+    def begin(self, optimizer: Any) -> None:
+        tracked = self._track(optimizer)
+        if tracked is None:
+            return
+        tracked.before = None
+        if (tracked.is_known and tracked.steps >= tracked.close_until) or not digests.can_compute():
+            return
+        parameters = _parameters_of(optimizer)
+        tracked.before = _digests_of(parameters)
+        if not tracked.is_known:
+            numerics = self._numerics
+            self._fetcher.fetch(numerics.extremes(parameters), lambda numbers: numerics.note_start(parameters, numbers))
+
+    def end(self, optimizer: Any, is_on: bool) -> None:
+        tracked, clock = self._track(optimizer), self._clock
+        if tracked is None:
+            return
+        if is_on and digests.can_compute():
+            moment = NonFinite("update", tracked.steps + 1, clock.tick, clock.backwards_in_step, "")
+            if self._is_due(tracked):
+                self._sample(tracked, optimizer, replace(moment, place=callers_place()))
+            elif self._numerics.has_suspect:
+                self._look_for_damage(replace(moment, place=callers_place()))
+        tracked.steps += 1
+        clock.tick, clock.step, clock.backwards_in_step = clock.tick + 1, max(clock.step, tracked.steps), 0
+        tracked.tick, tracked.backwards, clock.last_optimizer = clock.tick, clock.backwards, tracked.key
+        self._numerics.loss = None
+
+    def _look_for_damage(self, moment: NonFinite) -> None:
+        numerics, parameters = self._numerics, self.parameters()
+        numerics.has_suspect = False
+
+        def use(numbers: list[list[Any]]) -> None:
+            numerics.judge_update(parameters, numbers, moment)
+
+        self._fetcher.fetch(numerics.extremes(parameters), use)
+
+    def _sample(self, tracked: _Tracked, optimizer: Any, moment: NonFinite) -> None:
+        parameters, batch, step = _parameters_of(optimizer), self.batch or Batch(), moment.step
+        news = None
+        if (layout_for := (self._models.version, [*map(id, parameters)])) != tracked.layout_for or not tracked.layout:
+            news, tracked.owners = self._models.layout(parameters)
+            tracked.layout, tracked.layout_for = news, layout_for
+        doubt = self._models.doubt(tracked.layout, tracked.owners, tracked.tick)
+        if doubt and not tracked.had_doubt and self._models.is_distributed() and not self._models.excuse:
+            tracked.close_until, tracked.had_doubt = step + AVERAGED_WITHIN, True
+        sample = Sample(
+            tracked.key,
+            step,
+            (),
+            layout=news,
+            has_gradients=any(each.is_leaf and each.grad is not None for each in parameters),
+            after_backward=self._clock.backwards > tracked.backwards,
+            may_skip="found_inf" in vars(optimizer),
+            doubt=doubt,
+            excuse=self._models.excuse,
+            exchanges=self._exchanges() if doubt == "unwrapped" and step == 2 else None,
+            place=moment.place,
+            forward_place=batch.place,
+        )
+        before = tracked.before if tracked.before and len(tracked.before) == len(parameters) else []
+        rates = [group.get("lr") for group in optimizer.param_groups]
+        known_rates = [rate for rate in rates if isinstance(rate, int | float)]
+        rate_tensors = [each.clone() for each in map(digests.floats, rates) if each is not None]
+        numerics, tracked.is_known, tracked.before = self._numerics, True, None
+        lists = [_digests_of(parameters), before, numerics.extremes(parameters), batch.digests, rate_tensors]
+
+        def use(numbers: list[list[Any]]) -> None:
+            rest = iter(numbers)
+            after, before, extremes, inputs, rates = ([next(rest) for _ in each] for each in lists)
+            loss = next(iter(next(rest)), math.nan)
+            self._send(
+                replace(
+                    sample,
+                    after=_shortened(after),
+                    before=_shortened(before) or None,
+                    finite=numerics.judge_update(parameters, extremes, moment),
+                    batch=batch.digest(inputs),
+                    loss=loss if math.isfinite(loss) else None,
+                    rate=max((float(rate) for each in (known_rates, *rates) for rate in each), default=None),
+                )
+            )
+
+        self._fetcher.fetch([*(tensor for each in lists for tensor in each), numerics.loss], use)
+
+
+def _parameters_of(optimizer: Any) -> list[Any]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _digests_of(parameters: list[Any]) -> list[Any]:
+    return [None if tensor is None else digests.digest(tensor) for tensor in map(digests.plain, parameters)]
+
+
+def _shortened(numbers: list[list[int]]) -> tuple[int | None, ...]:
+    return tuple((each[0] ^ each[0] >> 32) & 0xFFFFFFFF if each else None for each in numbers)

@@ -1,0 +1,1 @@
+"""Compares the readings of `--verify` across ranks and steps, and finds what is wrong with the training."""

@@ -1,0 +1,115 @@
+"""`duplicate-data`: ranks that average their gradients are given the same batches."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from rankwise.runtime.diagnosis.labels import grouped, ranks_label
+from rankwise.runtime.diagnosis.training.outcome import Outcome, counted
+from rankwise.runtime.diagnosis.training.rounds import Round, Rounds, Taken
+from rankwise.runtime.protocol.observations import Observation
+
+_PROOF, _PROOF_AT_THE_END = 4, 2
+"""Sampled steps in a row."""
+_REMEDY = (
+    "Give each rank its own share: a `DistributedSampler`, or the loader that `prepare` returns. Where batches are "
+    "drawn at random, add the rank to the seed."
+)
+
+_Twins = tuple[tuple[int, ...], ...]
+"""Sets of ranks that got the same batch."""
+
+
+@dataclass
+class _Streak:
+    twins: _Twins
+    first: Taken
+    length: int = 0
+    batches: set[int | None] = field(default_factory=set)
+    has_same_loss: bool = True
+
+    @property
+    def is_telling(self) -> bool:
+        """An input that never changes may be a grid or a mask, and then the data goes into the loss."""
+        return bool(self.twins) and (len(self.batches) > 1 or self.has_same_loss)
+
+
+class Duplicates:
+    def __init__(self, rounds: Rounds, world_size: int) -> None:
+        self._rounds, self._everyone = rounds, tuple(range(world_size))
+        self._streaks: dict[tuple[int, ...], dict[str, _Streak]] = {}
+        """By group and optimiser. A generator's noise may be the same everywhere, while the real data differs."""
+        self._differ = False
+        self._unjudged: str | None = None
+
+    def add(self, taken: Taken, known: Round) -> Iterator[Observation]:
+        group = max((part.data_ranks for part in taken.layout.parts), key=len, default=())
+        samples = self._rounds.among(known, group or self._everyone)
+        if not samples or any(each.sample.batch is None for each in samples):
+            return
+        classes = grouped(samples, lambda each: each.sample.batch)
+        twins = [same for same in classes if len(same) > 1 and not _share_by_design(same)]
+        if twins and not group and not _are_copies(samples):
+            self._unjudged = "ranks without DDP or FSDP get the same batches, as under model parallelism"
+            return
+        if len(twins) == len(classes) > 1 and _are_blocks(twins):
+            self._unjudged = (
+                f"each {len(twins[0])} neighbouring ranks get the same batches, as under sequence parallelism"
+            )
+            return
+        self._differ = self._differ or (not twins and len(classes) > 1)
+        if len(classes) == 1 and not twins:
+            self._unjudged = "a device mesh has the ranks share each batch"
+        ranks = tuple(tuple(each.rank for each in same) for same in twins)
+        streaks = self._streaks.setdefault(group, {})
+        streak = streaks.get(taken.sample.optimizer)
+        if streak is None or streak.twins != ranks:
+            streak = streaks[taken.sample.optimizer] = _Streak(ranks, twins[0][0] if twins else taken)
+        streak.length += 1
+        for same in twins[:1]:
+            streak.batches.add(same[0].sample.batch)
+            losses = {each.sample.loss for each in same}
+            streak.has_same_loss = streak.has_same_loss and len(losses) == 1 and None not in losses
+        yield from _proved(streaks, _PROOF)
+
+    def finish(self) -> Iterator[Observation]:
+        for streaks in () if self._differ else self._streaks.values():
+            yield from _proved(streaks, _PROOF_AT_THE_END)
+
+    def outcome(self) -> Outcome:
+        if len(self._everyone) == 1:
+            return Outcome(unjudged="there is one process")
+        if self._differ:
+            return Outcome("the ranks get different batches")
+        unclear = "what the model is given is the same on the ranks, and may not be the data" if self._streaks else None
+        return Outcome(unjudged=self._unjudged or unclear or "what the model is given was not seen on two ranks")
+
+
+def _share_by_design(same: list[Taken]) -> bool:
+    return {each.rank for each in same} <= set(same[0].layout.partners)
+
+
+def _are_copies(samples: list[Taken]) -> bool:
+    is_whole = all(part.role != "shard" for part in samples[0].layout.parts) and None not in samples[0].sample.after
+    return is_whole and len({each.sample.after for each in samples}) == 1
+
+
+def _are_blocks(twins: list[list[Taken]]) -> bool:
+    return all(len(same) == len(twins[0]) == same[-1].rank - same[0].rank + 1 for same in twins)
+
+
+def _proved(streaks: dict[str, _Streak], length: int) -> Iterator[Observation]:
+    longest = max(streaks.values(), key=lambda streak: streak.length)
+    if longest.length < length or not all(each.is_telling for each in streaks.values()):
+        return
+    sample, who = longest.first.sample, ", and so do ".join(ranks_label(ranks) for ranks in longest.twins[:3])
+    first, _, others = who.partition(", and so")
+    yield Observation(
+        "duplicate-data",
+        tuple(sorted(rank for ranks in longest.twins for rank in ranks)),
+        sample.step,
+        (),
+        f"{first.capitalize()} give the model the same batches{', and so' * bool(others)}{others}, in "
+        f"{counted(longest.length, 'sampled step')} in a row. So they repeat each other's work.",
+        sample.forward_place or sample.place,
+        _REMEDY,
+    )

@@ -1,0 +1,178 @@
+"""Each observation on real ranks, beside jobs that look like it and are healthy."""
+
+import json
+import subprocess
+import sys
+from importlib.metadata import version
+from importlib.util import find_spec
+
+import pytest
+
+from tests.verify.stage import ENVIRONMENT, SCENES, Stage, row_of
+from tests.waiting import PATIENCE
+
+if not find_spec("torch"):
+    pytest.skip("It needs torch.", allow_module_level=True)
+
+TORCH = tuple(map(int, version("torch").split(".")[:2]))
+BOTH = (0, 1)
+AGREE, DIFFER = "replicas agree", "the ranks get different batches"
+
+
+@pytest.fixture(scope="module")
+def play():
+    stage = Stage()
+    yield stage.play
+    stage.close()
+
+
+@pytest.mark.parametrize(
+    ("scene", "said"),
+    [
+        ("ddp:accumulates,checkpointed,views", f"Verified in 8 steps on 2 ranks: {AGREE}, {DIFFER}, the loss"),
+        ("ddp:warm_up", "the parameters change"),
+        ("ddp:warm_up,steps=1", "the updates (nothing has changed yet, as in a warm-up)"),
+        ("ddp:no_sync,averaged", "the replicas (they differ and are then averaged, as in local SGD)"),
+        ("scaled:steps=16", "the loss and the weights stay finite, the parameters change"),
+        ("scaled:fused,steps=16", "the loss and the weights stay finite, the parameters change"),
+        ("loader:workers,drop_last", "an epoch covers the dataset, epochs differ in order"),
+        ("loader:no_set_epoch,in_order", "the order of epochs (no sampler was seen to shuffle)"),
+        ("loader:part", "an epoch covers the dataset"),
+        ("prepared", f"{AGREE}, {DIFFER}, an epoch covers the dataset, epochs differ in order"),
+        ("prepared:local_sgd", "the replicas (local SGD lets them differ)"),
+        ("sharded", "the parameters change. Not judged: the replicas (each rank holds a shard)"),
+        ("sharded:version=1,original", "the parameters change. Not judged: the replicas (each rank holds a shard)"),
+        ("sharded:ranks=4", f"{AGREE}, {DIFFER}"),
+        ("unwrapped", "differ outside DDP and FSDP, as may be meant"),
+        ("unwrapped:tensor", "as under model parallelism"),
+        ("unwrapped:reduced", f"{AGREE}, {DIFFER}"),
+        ("pipeline:ranks=4", f"{AGREE}, {DIFFER}"),
+        ("tensor_parallel", "the replicas (each rank holds a shard)"),
+        ("several:zero", "one Adam has changed nothing, as may be meant"),
+        ("joined", "under Join"),
+    ],
+)
+def test_a_healthy_job_raises_no_alarm_and_says_what_was_judged(play, scene, said):
+    played = play(scene)
+    assert played.observations == []
+    assert said in played.closing
+
+
+@pytest.mark.parametrize(
+    ("scene", "ranks", "step", "name", "mark", "said"),
+    [
+        ("ddp:bypassed", BOTH, 1, "embed.weight", "backward", "did not go through DistributedDataParallel"),
+        ("ddp:no_sync", BOTH, 1, "embed.weight", "backward", "`no_sync`"),
+        ("ddp:own_rate", BOTH, 3, "embed.weight", "step", "between rank 0 and rank 1"),
+        ("ddp:own_rate,at=23,steps=30", BOTH, 30, "embed.weight", "step", "between rank 0 and rank 1"),
+        ("ddp:nudged", BOTH, 3, "head.bias", "step", "`head.bias` differs"),
+        ("sharded:ranks=4,own_rate", (1, 3), 3, "embed.weight", "step", "between rank 1 and rank 3"),
+        ("unwrapped:reduced,stops", BOTH, 6, "embed.weight", None, "in no DDP or FSDP wrapper"),
+        ("prepared:forgotten", BOTH, 1, "embed.weight", None, "in no DDP or FSDP wrapper"),
+        ("outside", BOTH, 1, "1.weight", "step", "in no DDP or FSDP wrapper"),
+    ],
+)
+def test_replicas_diverged(play, scene, ranks, step, name, mark, said):
+    if scene in ("prepared:forgotten", "outside") and TORCH < (2, 8):
+        pytest.skip("Without gloo's flight recorder, model parallelism cannot be ruled out.")
+    found = play(scene).only
+    assert (found.kind, found.ranks, found.step) == ("replicas-diverged", ranks, step)
+    assert found.names[0] == name
+    assert said in found.message
+    assert mark is None or found.place.row == row_of(mark)
+
+
+def test_gradients_that_are_never_averaged_are_reported_while_the_job_runs(play):
+    assert play("ddp:no_sync,steps=66").at_once == ["replicas-diverged"]
+
+
+@pytest.mark.parametrize(
+    "scene",
+    ["ddp:same_batches", "sharded:same_batches", "sharded:version=1,same_batches", "unwrapped:reduced,same_batches"],
+)
+def test_duplicate_data(play, scene):
+    played = play(scene)
+    assert played.gist == [("duplicate-data", BOTH, 1)]
+    assert played.at_once == ["duplicate-data"]
+
+
+@pytest.mark.parametrize(
+    ("scene", "said"),
+    [
+        ("prepared:twice", "at most 50% of the dataset. The data is split twice"),
+        ("loader:four", "at most 58%"),
+        ("loader:subset", "only 50% of the dataset. Each rank has another subset"),
+        ("loader:rank_zero", "only 50% of the dataset. All ranks draw the same share"),
+    ],
+)
+def test_skipped_data(play, scene, said):
+    found = play(scene).observations[-1]
+    assert (found.kind, found.ranks, found.names[-1]) == ("skipped-data", BOTH, "DistributedSampler")
+    assert said in found.message
+
+
+@pytest.mark.parametrize("scene", ["loader:no_set_epoch", "loader:no_set_epoch,workers"])
+def test_repeated_order(play, scene):
+    played = play(scene)
+    assert played.gist == [("repeated-order", BOTH, 8)]
+    assert (played.only.names, played.only.place.row) == (("DistributedSampler",), row_of("loader"))
+
+
+@pytest.mark.parametrize(
+    ("scene", "step", "name", "said"),
+    [
+        ("ddp:nan_batch", 3, "embed", "the batch holds NaN"),
+        ("ddp:nan_module", 3, "root", "NaN first appears in the output of `root`"),
+        ("ddp:nan_loss", 3, "head.bias", "the loss is NaN"),
+        ("ddp:nan_weight", 3, "head.bias", "holds NaN before the forward pass"),
+        ("ddp:nan_gradient,reentrant", 3, "embed.bias", "first appears in the gradient"),
+        ("ddp:nan_gradient,views", 3, "embed.bias", "first appears in the gradient"),
+        ("ddp:nan_gradient,at=33,steps=33", 33, "embed.bias", "first appears in the gradient"),
+        ("sharded:nan_gradient", 3, "embed.bias", "first appears in the gradient"),
+        ("sharded:version=1,nan_gradient", 3, "Net", "first appears in the gradient"),
+        ("scaled:broken,steps=16", 1, "embed.bias", "so this is no overflow"),
+    ],
+)
+def test_non_finite_names_the_rank_where_it_began(play, scene, step, name, said):
+    played = play(scene)
+    assert played.gist == [("non-finite", (1,), step)]
+    assert played.only.names[0] == name
+    assert said in played.only.message
+
+
+@pytest.mark.parametrize(
+    ("scene", "said"),
+    [
+        ("sharded:early", "the model's own have been replaced"),
+        ("sharded:version=1,early", "the model's own have been replaced"),
+        ("ddp:other_model", "no gradient"),
+        ("ddp:rate_zero", "The learning rate is 0"),
+    ],
+)
+def test_parameters_not_updated(play, scene, said):
+    played = play(scene)
+    assert played.gist == [("parameters-not-updated", BOTH, 1)]
+    assert (played.only.names[0], played.only.place.row) == ("embed.weight", row_of("step"))
+    assert said in played.only.message
+
+
+def test_a_compiled_model_is_checked_too(play):
+    played = play("ddp:compiled_outside,same_batches,nan_loss,at=7")
+    assert played.gist == [("duplicate-data", BOTH, 1), ("non-finite", (1,), 7)]
+
+
+def test_the_job_computes_what_it_does_unwatched(play):
+    """The same weights, random state, collectives, compiled graphs, graph breaks and warnings."""
+    scenes = [
+        "ddp:accumulates,copied,steps=31",
+        "ddp:views,reentrant",
+        "scaled",
+        "loader:workers",
+        "prepared",
+        "sharded",
+    ]
+    scenes += ["sharded:version=1", "ddp:compiled_inside,steps=31", "ddp:compiled_outside", "ddp:compiled_step"]
+    command = [sys.executable, SCENES, *scenes]
+    unwatched = subprocess.run(command, env=ENVIRONMENT, capture_output=True, check=True, timeout=5 * PATIENCE)
+    for scene, line in zip(scenes, unwatched.stdout.splitlines(), strict=True):
+        assert play(scene).ranks == json.loads(line), scene

@@ -48,6 +48,10 @@ def queues(group: Any, device_type: str) -> bool:
     return _sides(group).get(device_type) == "device"
 
 
+def any_queues() -> bool:
+    return any("device" in _sides(group).values() for group in every())
+
+
 def _started_in(group: Any) -> dict[Side, int]:
     devices = {side: device for device, side in _sides(group).items()}
     counts = dict.fromkeys(devices, 0)

@@ -6,9 +6,11 @@ import time
 from collections.abc import Iterator
 
 from ..runtime.protocol.messages import TakeLook
+from ..runtime.protocol.pace import Glimpse
 from ..runtime.protocol.settings import RECORDER_SIZE
 from ..runtime.protocol.snapshot import Look, Thread
 from . import groups, stacks
+from .glimpses import Glimpses
 from .recorder import Recorder
 from .threads import Threads
 
@@ -16,6 +18,7 @@ from .threads import Threads
 class Observer:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._threads = recorder, Threads()
+        self._glimpses = Glimpses(recorder)
         self._counters: object = None
         self._modules = self._beat = 0
         self._ignores_imports = False
@@ -35,7 +38,7 @@ class Observer:
         """At the depth `counters` it is cheap enough for a job at full speed."""
         counters = (groups.started(), self._recorder.counters())
         moved, self._counters = counters != self._counters, counters
-        record = None
+        record, glimpse = None, self._glimpses.take(sum(counters[0]), with_stack=False)
         if request.depth in ("pending", "history") and (request.even_if_busy or not moved or stacks.held):
             record = self._recorder.read(RECORDER_SIZE if request.depth == "history" else 0)
             before, self._fingerprint = None if moved else self._fingerprint, self._recorder.fingerprint
@@ -49,9 +52,13 @@ class Observer:
             self._advanced_at, self._modules = time.monotonic(), len(sys.modules)
         quiet_for = time.monotonic() - self._advanced_at
         if request.depth == "counters":
-            return Look(quiet_for, beat=self._beat)
+            return Look(quiet_for, beat=self._beat, glimpse=glimpse)
         global_step = _global_step() if record else None
-        return Look(quiet_for, self._threads.describe(), groups.describe(), record, global_step, self._beat)
+        return Look(quiet_for, self._threads.describe(), groups.describe(), record, global_step, self._beat, glimpse)
+
+    def glimpse(self) -> Glimpse | None:
+        self._recorder.counters()
+        return self._glimpses.take(sum(groups.started()), with_stack=True)
 
 
 def look_at_worker(_: TakeLook) -> Look:

@@ -199,6 +199,8 @@ class Process:
         quick: dict[type[messages.Request], Callable[[Any], Any]] = {
             messages.TakeLook: observer.look,
             messages.ListSources: lambda _: stacks.sources(),
+            messages.TakeGlimpse: lambda _: observer.glimpse(),
+            messages.MeasureSteps: lambda request: self._recorder.steps(request.seconds),
             messages.FindUnused: lambda _: ddp.unused_now(),
             messages.FindModules: lambda request: stacks.files_of(request.names),
         }

@@ -16,7 +16,9 @@ from typing import Any
 from ..runtime.protocol.collectives import Collective, Record, Side
 from ..runtime.protocol.entries import Entry, read_entries
 from ..runtime.protocol.frames import PLUMBING, Frame, Stack, library_of, without_plumbing
+from ..runtime.protocol.pace import Steps
 from ..runtime.protocol.settings import OLD_RECORDER_VARIABLE, RECORDER_SIZE, RECORDER_VARIABLE
+from ..runtime.protocol.steps import steps_in
 from . import groups, stacks
 
 _DUMPS: dict[Side, str] = {"host": "_dump_fr_trace", "device": "_dump_nccl_trace"}
@@ -114,6 +116,8 @@ class Recorder:
         self._record: Record | None = None
         self._counters: object = None
         self._read_at = 0.0
+        self.counts_unfinished: bool | None = None
+        """Whether the last counters showed an unfinished collective on the GPU. None if there are none for it."""
 
     def _readable(self) -> list[Side]:
         # The recorder reads its settings on first use, which has to be the program's.
@@ -146,12 +150,33 @@ class Recorder:
 
     def counters(self) -> list[int]:
         """These change whenever a collective starts or finishes here. Empty if torch does not keep them."""
-        counters = []
+        counters: list[int] = []
+        unfinished = []
         for side in self._readable():
             with self._giving_up_on_error(side):
                 for status in self._dump(side, entries=False).get("pg_status", {}).values():
                     counters += [int(status["last_enqueued_collective"]), int(status["last_completed_collective"])]
+                    unfinished += [counters[-2] != counters[-1]] if side == "device" else []
+        self.counts_unfinished = any(unfinished) if unfinished else None
         return counters
+
+    @property
+    def is_on(self) -> bool:
+        readable = self._readable()
+        return "device" in readable if groups.any_queues() else "host" in readable
+
+    def steps(self, seconds: float) -> Steps | None:
+        """Of the last so many seconds. None without a recorder."""
+        with self._reading:
+            described, recorders = groups.describe(), []
+            for side in self._readable():
+                with self._giving_up_on_error(side):
+                    entries = self._dump(side, entries=True).get("entries", [])
+                    recorders.append([each for each in entries if each["record_id"] > self._earlier.get(side, -1)])
+            busiest = max(recorders, key=len, default=None)
+            return (
+                steps_in(busiest, described, seconds, time.time_ns()) if busiest and "frames" in busiest[-1] else None
+            )
 
     def has_unfinished_on_device(self) -> bool:
         return any(each.side == "device" for each in self.read(0).pending) if "device" in self._readable() else False

@@ -33,9 +33,9 @@ def starts_child(frame: FrameType) -> bool:
     return frame.f_code.co_name == "_bootstrap" and module_of(frame) == "multiprocessing.process"
 
 
-def from_frame(frame: FrameType | None) -> Stack:
-    stack = []
-    while frame is not None:
+def from_frame(frame: FrameType | None, most: int | None = None) -> Stack:
+    stack: Stack = []
+    while frame is not None and len(stack) != most:
         stack.append((frame, frame.f_lineno or 0))
         frame = frame.f_back
     return _visible(stack)

@@ -88,7 +88,7 @@ class Threads:
         if now - trail.seen_at > _SHORTEST_NAP:
             before, trail.cpu_time, trail.seen_at = trail.cpu_time, _cpu_time(thread), now
             trail.asleep = before is not None and (trail.cpu_time or 0) - before < _SLEEPERS_CPU_TIME
-        activity = _waits_for_thread(running, others) or activity_of(stack, _calling(running[0][0]))
+        activity = _waits_for_thread(running, others) or activity_of(stack, calling(running[0][0]))
         call = groups.call_in(running) if activity == "collective" else None
         if activity == "handle" and _holds_work(running[0][0]):
             call = Collective(HANDLE)
@@ -118,7 +118,7 @@ def _cpu_time(thread: threading.Thread | None) -> float | None:
     return None
 
 
-def _calling(frame: FrameType) -> str:
+def calling(frame: FrameType) -> str:
     """What the frame is calling, such as `.item(`. Python 3.10 knows only the line."""
     return _call_at(frame.f_code, frame.f_lasti) or _line(frame)
 

@@ -18,6 +18,7 @@ from rankwise.runtime.monitor import Decision, Limits, Monitor, Standstill
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.observing import Observations
+from rankwise.runtime.profiling import PROFILES, ROUND, Profiler
 from rankwise.runtime.protocol.messages import Depth, Surveyed
 from rankwise.runtime.protocol.observations import Observation
 from rankwise.runtime.protocol.sharing import Note, with_histories
@@ -55,7 +56,9 @@ class Watch:
         self._awake_at = time.monotonic()
         self.observations = Observations(job.notify, self._with_finding)
         self.on_note: dict[str, Callable[[Any], None]] = {}
-        """By topic. They are called only in the watcher that leads."""
+        """By topic. They are called in the watcher that leads, or in all for a note that is sent to all."""
+        self._profiler = Profiler(job, self.observations, self._send_to_all, self.send_note, self._has_other_nodes)
+        self.on_note |= {ROUND: self._profiler.on_round, PROFILES: self._profiler.on_profiles}
         self.verifier = Verifier(job, self.observations, self._hears_all)
         self.on_note[TOPIC] = self.verifier.take
         job.on_reading = lambda attempt, reading: self.send_note(Note(TOPIC, [attempt, reading]))
@@ -73,9 +76,17 @@ class Watch:
         if take := self.on_note.get(note.topic):
             take(note.body)
 
+    def _send_to_all(self, note: Note) -> None:
+        Watch.send_note(self, note)
+
+    def _has_other_nodes(self) -> bool:
+        """Whether notes reach watchers that have the job's other ranks."""
+        return False
+
     def reset(self) -> None:
         """Waiting counts from now."""
         self._monitor.reset()
+        self._profiler.reset()
 
     def ranks_changed(self) -> None:
         """One has come or gone, or has learnt its number."""
@@ -97,7 +108,7 @@ class Watch:
     async def _keep_looking(self) -> None:
         job, started_at, missed = self._job, time.monotonic(), False
         while True:
-            await asyncio.sleep(self._monitor.pause(self._source.evidence()))
+            await asyncio.sleep(self._profiler.pause(self._monitor.pause(self._source.evidence())))
             started_at = time.monotonic() if self._is_held() else started_at
             if job.ever_attached and missed:
                 job.notify("A rank has started after all, and the job is watched.")
@@ -111,6 +122,7 @@ class Watch:
             if self._is_held():
                 self.reset()
             elif self._limits.hang_after and not job.ending and await self._source.look(self._monitor.depth_for):
+                self._profiler.after_look()
                 await self._judge()
 
     async def _judge(self) -> None:

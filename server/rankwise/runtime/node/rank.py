@@ -171,7 +171,7 @@ class Rank:
         same = look.beat == before.beat
         self._unused = self._unused if same else None
         if same and depth == "counters":
-            look = replace(before, quiet_for=look.quiet_for)
+            look = replace(before, quiet_for=look.quiet_for, glimpse=look.glimpse)
         elif same and self._has_history and look.record and before.record:
             look = replace(look, record=replace(look.record, history=before.record.history))
         self._has_history = look.record is not None and (asked == "history" or (same and self._has_history))

@@ -165,6 +165,18 @@ class TakeLook(Request):
 
 
 @dataclass(frozen=True)
+class TakeGlimpse(Request):
+    """Answered with a `Glimpse` that has the stack."""
+
+
+@dataclass(frozen=True)
+class MeasureSteps(Request):
+    """Answered with the `Steps` of the last so many seconds, or with None."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
 class ListSources(Request):
     """Answered with the user's files that the rank has imported."""
 

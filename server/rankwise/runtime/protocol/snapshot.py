@@ -12,6 +12,7 @@ from .activity import Activity
 from .collectives import Collective, Group, Record
 from .frames import Stack
 from .gradients import ReadyTwice, Unused
+from .pace import Glimpse
 
 Presence = Literal["answering", "silent", "held", "exiting", "exited", "lost"]
 """
@@ -105,6 +106,7 @@ class Look:
     """Of transformers' Trainer."""
     beat: int = 0
     """Differs from that of an earlier look if the rank has started or finished a collective since."""
+    glimpse: Glimpse | None = None
 
 
 @dataclass(frozen=True)

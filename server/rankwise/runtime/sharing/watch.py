@@ -109,6 +109,14 @@ class SharedWatch(Watch):
         else:
             attempt.courier.send(note)
 
+    def _send_to_all(self, note: Note) -> None:
+        super()._send_to_all(note)
+        if self._has_other_nodes():
+            self._tell_all(Dispatch((note,)))
+
+    def _has_other_nodes(self) -> bool:
+        return len(self._job.ranks) < self._job.world_size and self._shared() is not None
+
     def _tell_all(self, news: Dispatch) -> None:
         if attempt := self._shared():
             attempt.courier.tell_all(news)

@@ -1,0 +1,120 @@
+"""Looks out for a slow rank. When the ordinary looks suggest one, it samples every rank closely for a few seconds."""
+
+import asyncio
+import contextlib
+import random
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from rankwise.runtime.diagnosis.pace import SLOW, profile_of, slow_ranks
+from rankwise.runtime.node.job import Job
+from rankwise.runtime.node.link import RankError, wait_for
+from rankwise.runtime.node.rank import Rank
+from rankwise.runtime.observing import Observations
+from rankwise.runtime.protocol.codec import ProtocolError, decode, encode
+from rankwise.runtime.protocol.messages import MeasureSteps, TakeGlimpse
+from rankwise.runtime.protocol.pace import Glimpse, Profile, Profiles, Round, Steps
+from rankwise.runtime.protocol.sharing import Note
+from rankwise.runtime.suspicion import Suspicion
+
+ROUND, PROFILES = "profile-round", "profiles"
+"""Topics of notes."""
+
+_GLIMPSES = 80
+_EARLY_LOOK = (0.3, 0.6)
+_ANSWER_WITHIN = 30.0
+_ROUNDS_KEPT = 8
+
+
+class Profiler:
+    def __init__(
+        self,
+        job: Job,
+        observations: Observations,
+        to_all: Callable[[Note], None],
+        to_lead: Callable[[Note], None],
+        has_other_nodes: Callable[[], bool],
+    ) -> None:
+        """`has_other_nodes` says whether notes reach the watchers of ranks that are not ours."""
+        self._job, self._observations = job, observations
+        self._to_all, self._to_lead, self._has_other_nodes = to_all, to_lead, has_other_nodes
+        self._suspicion = Suspicion(time.monotonic)
+        self._profiling: asyncio.Task[None] | None = None
+        self._rounds: list[str] = []
+        """Those that the profile under way will answer. Several nodes may call at once."""
+        self._answers: dict[str, dict[int, Profile]] = {}
+
+    def reset(self) -> None:
+        """What has been seen so far does not count, as when the job has been suspended."""
+        self._suspicion.forget()
+        if self._profiling:
+            self._profiling.cancel()
+
+    @property
+    def _is_idle(self) -> bool:
+        return self._profiling is None or self._profiling.done()
+
+    def pause(self, usual: float) -> float:
+        """Until the next look."""
+        return min(usual, random.uniform(*_EARLY_LOOK)) if self._is_idle and self._suspicion.is_growing else usual
+
+    def after_look(self) -> None:
+        ranks = [rank for rank in self._job.ranks if not rank.exited]
+        glimpses = {rank.number: rank.look.glimpse for rank in ranks if rank.look.glimpse}
+        # A debugger slows the ranks that it traces.
+        is_fair = len({rank.arrival.debugged for rank in ranks}) == 1 and len(glimpses) == len(ranks)
+        if not (is_fair and self._is_idle) or self._observations.has("slow-rank"):
+            return
+        if seconds := self._suspicion.see(glimpses, self._has_other_nodes()):
+            self._to_all(Note(ROUND, encode(Round(secrets.token_hex(6), seconds))))
+
+    def on_round(self, body: Any) -> None:
+        with contextlib.suppress(ProtocolError):
+            called = decode(Round, body)
+            if self._is_idle:
+                self._suspicion.note_profile()
+                self._rounds, self._profiling = [], asyncio.create_task(self._answer(called.seconds))
+            self._rounds.append(called.name)
+
+    async def _answer(self, seconds: float) -> None:
+        ranks = self._job.ranks
+        with contextlib.suppress(RankError, ProtocolError, asyncio.TimeoutError):
+            profiles = await wait_for(self._profile_all(ranks, seconds), seconds + _ANSWER_WITHIN)
+            if len(profiles) == len(ranks) and self._job.failing_since is None:
+                # Nodes hear the calls in different orders, so each is answered.
+                for name in self._rounds:
+                    self._to_lead(Note(PROFILES, encode(Profiles(name, profiles))))
+
+    async def _profile_all(self, ranks: list[Rank], seconds: float) -> tuple[Profile, ...]:
+        sampled = await asyncio.gather(*(_profile(rank, seconds) for rank in ranks), return_exceptions=True)
+        found = [(rank, each) for rank, each in zip(ranks, sampled, strict=True) if isinstance(each, Profile)]
+        # Reading the recorder holds a rank up for a moment, so it is left until it may decide something.
+        may_be_slow = self._has_other_nodes() or any(each.waits >= SLOW for _, each in found)
+        profiles = []
+        for rank, profile in found:
+            answer = await rank.ask(MeasureSteps(seconds)) if may_be_slow and profile.works > SLOW else None
+            steps = None if answer is None else decode(Steps, answer)
+            is_first = rank.number == 0 or (len(ranks) > 1 and rank.number == min(each.number for each in ranks))
+            profiles.append(replace(profile, steps=steps, is_first=is_first, host=rank.process.host))
+        return tuple(profiles)
+
+    def on_profiles(self, body: Any) -> None:
+        with contextlib.suppress(ProtocolError):
+            answer = decode(Profiles, body)
+            known = self._answers.setdefault(answer.round, {})
+            known |= {each.rank: each for each in answer.profiles}
+            self._answers = dict(list(self._answers.items())[-_ROUNDS_KEPT:])
+            is_complete = len(known) >= self._job.world_size or not self._has_other_nodes()
+            if is_complete and (observation := slow_ranks(list(known.values()), self._job.world_size)):
+                self._observations.add(observation)
+
+
+async def _profile(rank: Rank, seconds: float) -> Profile | None:
+    glimpses, until = [], time.monotonic() + seconds
+    while time.monotonic() < until:
+        glimpses.append(decode(Glimpse, await rank.ask(TakeGlimpse())))
+        await asyncio.sleep(random.uniform(0.5, 1.5) * seconds / _GLIMPSES)  # Or they might keep time with the steps.
+    return profile_of(rank.number, glimpses)

@@ -219,8 +219,7 @@ class Job:
     async def _look_before_crash(self) -> None:
         # NCCL's watchdog may have begun to abort what was pending, so there the look before says more.
         if not any("device" in group.started for rank in self.ranks for group in rank.look.groups.values()):
-            await asyncio.gather(*(rank.observe("history", even_if_busy=True) for rank in self.ranks))
-            await asyncio.gather(*(rank.find_unused() for rank in self.ranks))
+            await asyncio.gather(*(rank.look_before_crash() for rank in self.ranks))
 
     async def _serve_worker(
         self, process: ProcessId, arrival: messages.WorkerArrival, reader: asyncio.StreamReader, link: Link

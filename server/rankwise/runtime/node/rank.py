@@ -20,6 +20,7 @@ from rankwise.runtime.protocol.snapshot import Ending, Look, Presence, Raised, S
 
 _SILENT_AFTER = 3.0
 _ANSWER_WITHIN = 0.5
+_UNUSED_WITHIN = 1.5
 _STUCK_UNWINDING_AFTER = 3.0
 
 
@@ -189,9 +190,15 @@ class Rank:
         elif not self.exited and any(thread.activity == "loader" for thread in self.look.threads):
             self._seen_workers = tuple(await asyncio.gather(*map(self._look_at_worker, self.workers)))
 
-    async def find_unused(self) -> None:
-        if not (self.exited or self.silent or self.raised):
-            answer = await answer_within(_SILENT_AFTER, self.ask(FindUnused()))
+    async def look_before_crash(self) -> None:
+        """A process that is crashing is held meanwhile, so this takes no longer than one look may."""
+        deadline = time.monotonic() + _ANSWER_WITHIN
+        await self.observe("history", even_if_busy=True)
+        await self.find_unused(max(deadline - time.monotonic(), 0))
+
+    async def find_unused(self, within: float = _UNUSED_WITHIN) -> None:
+        if not (self.exited or self.overdue or self.raised):
+            answer = await answer_within(within, self.ask(FindUnused()))
             self._unused = decode(Unused, answer) if answer else self._unused if self.exited else None
 
     async def _look_at_worker(self, worker: WorkerProcess) -> Worker:

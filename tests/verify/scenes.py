@@ -7,6 +7,7 @@ Runs the scenes that its arguments name, or else one for each line of its input.
 import contextlib
 import copy
 import hashlib
+import itertools
 import json
 import multiprocessing
 import os
@@ -112,6 +113,19 @@ def ddp(rank, steps=8, at=3, **on):
     return net
 
 
+def drawn(rank, **on):
+    """Batches are drawn at random, as in nanoGPT, and rank 0 draws some more to evaluate."""
+    net, data = Net(), dataset()
+    model, optimizer = DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.01)
+    torch.manual_seed(1337 + rank * ("same_seed" not in on))
+    for step in range(6):
+        batch = data[:4] if "dummy" in on and not step else data[torch.randint(96, (4,))]
+        if rank == step == 0:
+            torch.randint(96, (40,))
+        train(model, optimizer, *batch)
+    return net
+
+
 def scaled(rank, steps=8, fused=0, broken=0):
     net, scaler = Net(), torch.amp.GradScaler("cpu", init_scale=2.0**127 if not broken else 1.0)
     model, optimizer = DistributedDataParallel(net), torch.optim.Adam(net.parameters(), fused=bool(fused))
@@ -139,7 +153,7 @@ def loader(rank, **on):
     for epoch in range(3):
         if "no_set_epoch" not in on and "part" not in on:
             sampler.set_epoch(epoch)
-        for inputs, targets in training:  # @loader
+        for inputs, targets in itertools.islice(training, len(training) if "counted" in on else None):  # @loader
             train(model, optimizer, inputs, targets)
         with torch.no_grad():
             for inputs, _ in validation:

@@ -22,7 +22,13 @@ AGREE, DIFFER = "replicas agree", "the ranks get different batches"
 @pytest.fixture(scope="module")
 def play():
     stage = Stage()
-    yield stage.play
+
+    def play(scene):
+        if scene.startswith("sharded") and "version=1" not in scene and TORCH < (2, 6):
+            pytest.skip("This FSDP2 needs CUDA.")
+        return stage.play(scene)
+
+    yield play
     stage.close()
 
 
@@ -37,6 +43,8 @@ def play():
         ("scaled:fused,steps=16", "the loss and the weights stay finite, the parameters change"),
         ("loader:workers,drop_last", "an epoch covers the dataset, epochs differ in order"),
         ("loader:no_set_epoch,in_order", "the order of epochs (no sampler was seen to shuffle)"),
+        ("loader:counted", "an epoch covers the dataset, epochs differ in order"),
+        ("drawn:dummy", DIFFER),
         ("loader:part", "an epoch covers the dataset"),
         ("prepared", f"{AGREE}, {DIFFER}, an epoch covers the dataset, epochs differ in order"),
         ("prepared:local_sgd", "the replicas (local SGD lets them differ)"),
@@ -88,7 +96,13 @@ def test_gradients_that_are_never_averaged_are_reported_while_the_job_runs(play)
 
 @pytest.mark.parametrize(
     "scene",
-    ["ddp:same_batches", "sharded:same_batches", "sharded:version=1,same_batches", "unwrapped:reduced,same_batches"],
+    [
+        "ddp:same_batches",
+        "drawn:same_seed",
+        "sharded:same_batches",
+        "sharded:version=1,same_batches",
+        "unwrapped:reduced,same_batches",
+    ],
 )
 def test_duplicate_data(play, scene):
     played = play(scene)
@@ -123,6 +137,7 @@ def test_repeated_order(play, scene):
     [
         ("ddp:nan_batch", 3, "embed", "the batch holds NaN"),
         ("ddp:nan_module", 3, "root", "NaN first appears in the output of `root`"),
+        ("ddp:nan_batch,accumulates,at=25,steps=25", 25, "head.bias", "the batch holds NaN"),
         ("ddp:nan_loss", 3, "head.bias", "the loss is NaN"),
         ("ddp:nan_weight", 3, "head.bias", "holds NaN before the forward pass"),
         ("ddp:nan_gradient,reentrant", 3, "embed.bias", "first appears in the gradient"),
@@ -171,6 +186,7 @@ def test_the_job_computes_what_it_does_unwatched(play):
         "prepared",
         "sharded",
     ]
+    scenes = scenes[: -1 if TORCH < (2, 6) else None]
     scenes += ["sharded:version=1", "ddp:compiled_inside,steps=31", "ddp:compiled_outside", "ddp:compiled_step"]
     command = [sys.executable, SCENES, *scenes]
     unwatched = subprocess.run(command, env=ENVIRONMENT, capture_output=True, check=True, timeout=5 * PATIENCE)

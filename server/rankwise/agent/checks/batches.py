@@ -54,7 +54,7 @@ class Batch:
     def __init__(self) -> None:
         self.digests: list[Any] = []
         self.place: Frame | None = None
-        self._others = 0
+        self._others = self._in_first = 0
 
     def add(self, values: list[Any], place: Frame | None) -> None:
         self.place = self.place or place
@@ -64,6 +64,11 @@ class Batch:
                 self._others = zlib.crc32(value.tobytes() if is_array else ascii(value).encode(), self._others)
             elif len(self.digests) < _MOST_TENSORS and (tensor := digests.plain(value)) is not None:
                 self.digests.append(digests.digest(tensor))
+        self._in_first = self._in_first or len(self.digests)
+
+    def first_digest(self, numbers: list[list[Any]]) -> int | None:
+        """Of the first forward pass alone."""
+        return zlib.crc32(repr(numbers[: self._in_first]).encode()) if numbers else None
 
     def digest(self, numbers: list[list[Any]]) -> int | None:
         """Given the values of `digests`."""

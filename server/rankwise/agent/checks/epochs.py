@@ -78,6 +78,7 @@ class Epochs:
             current.drawn.update(filter(current.marks.__contains__, indices) if current.marks else ())
         else:
             current.marks = {}
+        self._report(current)
 
     def ask(self, iterator: Any) -> None:
         """The program asks for a batch. Workers may have drawn its indices long before."""
@@ -88,11 +89,15 @@ class Epochs:
         trains = given and given <= backwards * _BATCHES_PER_BACKWARD and backwards <= given * _BATCHES_PER_BACKWARD
         if current.epoch is None and trains and (current.key in self._numbers or len(self._numbers) < _MOST_LOADERS):
             self._introduce(current)
+        self._report(current)
+
+    def _report(self, current: _Pass) -> None:
+        """A loop that knows the loader's length does not ask again after the last batch."""
         if current.epoch is None:
             return
         if self._clock.next_step > current.step:
             current.optimizer = current.optimizer or self._clock.last_optimizer
-        is_drawn = current.batches == current.length or given >= current.batches + (current.length is not None)
+        is_drawn = current.batches == current.length or current.asked > current.batches + 1
         if not current.is_compared and current.optimizer and (is_drawn or len(current.head) == _HEAD):
             self._compare(current, current.epoch)
         if current.batches == current.length and current.asked >= current.batches:

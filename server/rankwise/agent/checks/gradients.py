@@ -25,7 +25,7 @@ class Gradients:
         """`stepped` gives the parameters of the optimisers."""
         self._hooks, self._numerics, self._stepped = hooks, numerics, stepped
         self._wrappers: dict[int, weakref.ref[Any]] = {}
-        """Those that have run since the last backward pass, and will reduce in the next."""
+        """Those that have run since the last backward pass."""
         self._last_wrappers: list[weakref.ref[Any]] = []
         self._is_covered = False
         """A wrapper answers for this pass."""
@@ -37,9 +37,9 @@ class Gradients:
 
     def expect(self, wrapper: Any, model: Replicated) -> None:
         self._is_covered = True
-        if model.synchronises and not wrapper.gradient_as_bucket_view:
+        if not wrapper.gradient_as_bucket_view:
             self._wrappers[id(wrapper)] = weakref.ref(wrapper)
-        elif wrapper.gradient_as_bucket_view and not model.gradient_hooks and not _compiles_backward():
+        elif not model.gradient_hooks and not _compiles_backward():
             trained = [each for each in wrapper._module_parameters if each.requires_grad and each.is_leaf]
             for parameter in trained[:: -(len(trained) // _MOST_HOOKS + 1)] + trained[:1]:
                 node = sys.modules["torch"].autograd.graph.get_gradient_edge(parameter).node

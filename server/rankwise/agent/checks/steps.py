@@ -2,12 +2,14 @@
 
 import collections
 import math
+import sys
 import weakref
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...runtime.protocol.samples import AVERAGED_WITHIN, Layout, NonFinite, Sample, is_sampled
+from ...runtime.protocol.samples import AVERAGED_WITHIN, SEEDED_STEPS, Layout, NonFinite, Sample, is_sampled
 from . import digests
 from .batches import Batch
 from .clock import Clock
@@ -146,6 +148,10 @@ class Steps:
             place=moment.place,
             forward_place=batch.place,
         )
+        if step <= SEEDED_STEPS:
+            generator = sys.modules["torch"].default_generator
+            state = zlib.crc32(bytes(generator.get_state().tolist()))
+            sample = replace(sample, seed=generator.initial_seed(), random_state=state)
         before = tracked.before if tracked.before and len(tracked.before) == len(parameters) else []
         rates = [group.get("lr") for group in optimizer.param_groups]
         known_rates = [rate for rate in rates if isinstance(rate, int | float)]
@@ -164,6 +170,7 @@ class Steps:
                     before=_shortened(before) or None,
                     finite=numerics.judge_update(parameters, extremes, moment),
                     batch=batch.digest(inputs),
+                    first_batch=batch.first_digest(inputs) if step == 1 else None,
                     loss=loss if math.isfinite(loss) else None,
                     rate=max((float(rate) for each in (known_rates, *rates) for rate in each), default=None),
                 )

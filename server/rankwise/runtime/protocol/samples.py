@@ -6,6 +6,8 @@ from typing import Literal
 from .frames import Frame
 
 CLOSE_STEPS = 20
+SEEDED_STEPS = 4
+"""The steps whose samples have a `seed`."""
 AVERAGED_WITHIN = 64
 """Steps. Replicas whose gradients are kept apart get this long to show that their weights are averaged instead."""
 
@@ -66,6 +68,11 @@ class Sample:
     """The parameters are."""
     batch: int | None = None
     """A digest of what the model was given since the last step."""
+    first_batch: int | None = None
+    """At step 1: a digest of what it was given in its first forward pass."""
+    seed: int | None = None
+    random_state: int | None = None
+    """In the first steps: the seed of torch's generator on the CPU, and a digest of its state."""
     loss: float | None = None
     rate: float | None = None
     """The largest learning rate."""

@@ -38,7 +38,7 @@ class Comparison:
         self._replicas = Replicas(self._rounds, world_size, lambda: self._coverage.splits_data)
         self._replicas.patient = patient
         self._duplicates, self._origin, self._updates = (
-            Duplicates(self._rounds, world_size),
+            Duplicates(self._rounds, world_size, lambda: self._coverage.has_loader),
             Origin(ranks),
             Updates(ranks),
         )

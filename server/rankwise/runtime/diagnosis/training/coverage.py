@@ -19,10 +19,10 @@ class Coverage:
         self._heard: dict[tuple[str, str, int], dict[int, Epoch]] = {}
         self._covered = self._reshuffled = self._shuffles = False
         self._unjudged: str | None = None
-        self._has_loader = False
+        self.has_loader = False
 
     def add(self, rank: int, epoch: Epoch) -> Iterator[Observation]:
-        self._has_loader, self._unjudged = True, epoch.unjudged or self._unjudged
+        self.has_loader, self._unjudged = True, epoch.unjudged or self._unjudged
         self._shuffles, self.splits_data = self._shuffles or epoch.shuffles, self.splits_data or epoch.splits > 0
         self._reshuffled = self._reshuffled or epoch.stage == "reshuffled"
         heard = self._heard.setdefault((epoch.stage, epoch.loader, epoch.number), {})
@@ -53,7 +53,7 @@ class Coverage:
         yield from (_repeated(heard) for (stage, *_), heard in self._heard.items() if stage == "repeated")
 
     def outcomes(self) -> tuple[Outcome, Outcome]:
-        if not self._has_loader:
+        if not self.has_loader:
             return Outcome(unjudged=_NO_LOADER), Outcome(unjudged=_NO_LOADER)
         partial = "not every rank's loader is seen" if any(key[0] == "complete" for key in self._heard) else None
         covered = Outcome(unjudged=self._unjudged or partial or "no epoch was finished")

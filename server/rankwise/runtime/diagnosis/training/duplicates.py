@@ -1,12 +1,13 @@
 """`duplicate-data`: ranks that average their gradients are given the same batches."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from rankwise.runtime.diagnosis.labels import grouped, ranks_label
 from rankwise.runtime.diagnosis.training.outcome import Outcome, counted
 from rankwise.runtime.diagnosis.training.rounds import Round, Rounds, Taken
 from rankwise.runtime.protocol.observations import Observation
+from rankwise.runtime.protocol.samples import SEEDED_STEPS
 
 _PROOF, _PROOF_AT_THE_END = 4, 2
 """Sampled steps in a row."""
@@ -34,7 +35,10 @@ class _Streak:
 
 
 class Duplicates:
-    def __init__(self, rounds: Rounds, world_size: int) -> None:
+    def __init__(self, rounds: Rounds, world_size: int, has_loader: Callable[[], bool]) -> None:
+        self._has_loader = has_loader
+        self._same_start: dict[tuple[tuple[int, ...], str], list[list[Taken]]] = {}
+        """By group and optimiser: the first steps of ranks whose first batch was the same."""
         self._rounds, self._everyone = rounds, tuple(range(world_size))
         self._streaks: dict[tuple[int, ...], dict[str, _Streak]] = {}
         """By group and optimiser. A generator's noise may be the same everywhere, while the real data differs."""
@@ -70,6 +74,33 @@ class Duplicates:
             losses = {each.sample.loss for each in same}
             streak.has_same_loss = streak.has_same_loss and len(losses) == 1 and None not in losses
         yield from _proved(streaks, _PROOF)
+        if group and taken.sample.step <= SEEDED_STEPS:
+            yield from self._same_sequence((group, taken.sample.optimizer), samples)
+
+    def _same_sequence(self, key: tuple[tuple[int, ...], str], samples: list[Taken]) -> Iterator[Observation]:
+        """Ranks that draw batches from one seed fall out of step as soon as one draws more, as for an evaluation."""
+        first = samples[0].sample
+        starts = {(each.sample.first_batch, each.sample.seed) for each in samples}
+        if first.first_batch is not None and len(starts) == 1 and not _share_by_design(samples):
+            self._same_start[key] = []
+        if (steps := self._same_start.get(key)) is None or len(self._streaks[key[0]]) > 1:
+            return
+        steps.append(samples)
+        draws = all(len({each.sample.random_state for each in own}) == len(steps) for own in zip(*steps, strict=True))
+        keeps_seed = len({each.sample.seed for step in steps for each in step}) == 1
+        is_out_of_step = len({each.sample.random_state for each in samples}) > 1
+        if len(steps) == SEEDED_STEPS and draws and keeps_seed and is_out_of_step and not self._has_loader():
+            ranks = tuple(each.rank for each in samples)
+            yield Observation(
+                "duplicate-data",
+                ranks,
+                1,
+                (),
+                f"{ranks_label(ranks).capitalize()} give the model the same first batch, and draw random numbers from "
+                f"the same seed, {first.seed}. Later they are at different places in that one sequence.",
+                steps[0][0].sample.forward_place or first.place,
+                _REMEDY,
+            )
 
     def finish(self) -> Iterator[Observation]:
         for streaks in () if self._differ else self._streaks.values():

@@ -33,12 +33,20 @@ else:
     net, data, size = nn.Sequential(*layers), torch.randn(32768, 1024), 32
 model, optimizer = nn.parallel.DistributedDataParallel(net), torch.optim.AdamW(net.parameters(), lr=1e-4)
 batches = iter(DataLoader(data, size, sampler=DistributedSampler(data)))
+class Stopwatch:
+    '''In place of the lock that all work of the checks is done under.'''
+    total = depth = 0
+    def __enter__(self):
+        self.total, self.depth = self.total - time.thread_time() * (not self.depth), self.depth + 1
+    def __exit__(self, *_):
+        self.total, self.depth = self.total + time.thread_time() * (self.depth == 1), self.depth - 1
+checks._hooks._lock = inside = Stopwatch()
 def step():
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall, cpu, own = time.perf_counter(), time.process_time(), inside.total
     model(next(batches)).square().mean().backward()
     optimizer.step()
     optimizer.zero_grad()
-    return time.perf_counter() - wall, time.process_time() - cpu
+    return time.perf_counter() - wall, time.process_time() - cpu, inside.total - own
 def pair(number):
     '''Two steps, of which the checked one has that number. They take turns to be first.'''
     times = {}
@@ -64,6 +72,8 @@ if dist.get_rank() == 0:
         steady = 0.99 * statistics.median(added) + 0.01 * statistics.median(dense)
         print(f"  {name} time: {1000 * base:.0f} ms a step, {steady:+.1%} +- {error:.1%} with the checks", end="")
         print(f" ({statistics.median(dense):+.0%} in a sampled step)", flush=True)
+    own, dense = (statistics.mean(on[2] for _, on in pairs) / base for pairs in (usual, sampled))
+    print(f"  CPU time inside the checks: {0.99 * own + 0.01 * dense:.1%} of a step ({dense:.0%} of a sampled one)")
 dist.destroy_process_group()
 """
 

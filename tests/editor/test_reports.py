@@ -1,5 +1,6 @@
 """Explain This Log, Inspect Running Job, and the page that shows their reports."""
 
+import json
 import os
 import re
 import subprocess
@@ -25,6 +26,24 @@ if dist.get_rank() == 0:
 dist.barrier()
 """
 MARKUP = "ValueError: <img src=x> [run](command:workbench.action.quit) </pre><h1>mine</h1>"
+PLACE = {"filename": "/home/me/code/train.py", "row": 31, "function": "main"}
+FINDING = {
+    "rule": "missing-set-epoch",
+    "message": "No `set_epoch`.",
+    "filename": PLACE["filename"],
+    "location": {"row": 9},
+}
+OBSERVED = {"ranks": [0, 1], "names": [], "place": PLACE, "remedy": "Mend `it`.", "finding": None}
+VERIFIED = {
+    "verdict": "ok",
+    "ranks": [],
+    "text": "",
+    "verified": "2 observations. Verified in 18 steps on 2 ranks: replicas agree.",
+    "observations": [
+        {**OBSERVED, "kind": "repeated-order", "step": 7, "message": "Pass 2 has the same order.", "finding": FINDING},
+        {**OBSERVED, "kind": "non-finite", "step": 13, "message": "NaN first appears in `<img src=x>`."},
+    ],
+}
 CRASH = steps(3) + traceback(LOST, 0, call="all_reduce") + traceback(MARKUP, 1, row=12) + torchrun({0: 1, 1: 1})
 
 
@@ -36,6 +55,7 @@ def workbench(start_workbench, tmp_path_factory):
     (folder / "slurm-7.out").write_text(CRASH)
     (folder / "healthy.log").write_text(steps(3))
     (folder / "two.log").write_text(traceback("MemoryError", 1) + "".join(watchdog(rank) for rank in (0, 2, 3)))
+    (folder / "verified.json").write_text(json.dumps(VERIFIED))
     job = Job(1024, 12, width=8)
     usual = job.program()
     odd = [*usual[:9], (False, "broadcast", 2, 20)]
@@ -81,6 +101,19 @@ def test_a_selection_and_a_log_with_nothing_wrong(workbench):
     workbench.run("Rankwise: Explain This Log")
     expect(workbench.page.locator(".notification-toast", has_text="No failure or hang is found")).to_be_visible()
     workbench.run("Notifications: Clear All Notifications")
+
+
+def test_a_report_with_observations(workbench):
+    workbench.open("verified.json")
+    workbench.run("Rankwise: Explain This Log")
+    page = workbench.webview()
+    expect(page.locator("h1")).to_have_text("The job ran to its end, with 2 observations.")
+    expect(page.locator(".observation h2")).to_have_text(["repeated-order at step 7", "non-finite at step 13"])
+    expect(page.locator(".observation").first).to_contain_text("missing-set-epoch")
+    expect(page.locator("img")).to_have_count(0)
+    workbench.screenshots("report-observations")
+    page.locator(".observation").last.get_by_role("link", name="train.py:31").click()
+    expect(workbench.page.locator(".statusbar")).to_contain_text("Ln 31,")
 
 
 def test_a_folder_of_dumps_of_a_thousand_ranks(workbench):

@@ -108,6 +108,7 @@ def ddp(rank, steps=8, at=3, **on):
             step_once(net if "bypassed" in on else model, optimizer, inputs, targets)
         if "averaged" in on and step % 5 == 0:
             average(each.data for each in net.parameters())
+            optimizer = torch.optim.AdamW(net.parameters(), lr=0.01) if "rounds" in on else optimizer
         if "copied" in on:
             assert b"rankwise" not in pickle.dumps((copy.deepcopy(net), optimizer))
     return net
@@ -149,11 +150,12 @@ def loader(rank, **on):
     workers = {"num_workers": 1, "persistent_workers": True} if "workers" in on else {}
     training = DataLoader(data, 7, sampler=sampler, drop_last="drop_last" in on, **workers)
     validation = DataLoader(data, 4, sampler=DistributedSampler(data, num_replicas=4, rank=0))
+    limit = len(training) if "counted" in on else on.get("only")
     next(iter(training))
     for epoch in range(3):
         if "no_set_epoch" not in on and "part" not in on:
             sampler.set_epoch(epoch)
-        for inputs, targets in itertools.islice(training, len(training) if "counted" in on else None):  # @loader
+        for inputs, targets in itertools.islice(training, limit):  # @loader
             train(model, optimizer, inputs, targets)
         with torch.no_grad():
             for inputs, _ in validation:
@@ -283,10 +285,22 @@ def outside(rank):
     return net
 
 
+class LateEvent:
+    """As a GPU's, when the host is some steps ahead of it."""
+
+    def __init__(self, _):
+        self.queries = itertools.count()
+
+    def query(self):
+        return next(self.queries) > 2
+
+
 def run_rank(rank, size, store, scene, options, results):
     os.environ |= {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(size), "LOCAL_WORLD_SIZE": str(size)}
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=size)
     torch.manual_seed(0)
+    if options.pop("late", None):
+        sys.modules["_rankwise.agent.checks.fetching"]._mark = LateEvent
     with warnings.catch_warnings(record=True) as warned:
         net = scene(rank, **options)
     weights = [getattr(each, "_local_tensor", each).detach().flatten().tolist() for each in net.parameters()]

@@ -39,6 +39,9 @@ def play():
         ("ddp:warm_up", "the parameters change"),
         ("ddp:warm_up,steps=1", "the updates (nothing has changed yet, as in a warm-up)"),
         ("ddp:no_sync,averaged", "the replicas (they differ and are then averaged, as in local SGD)"),
+        ("ddp:no_sync,averaged,rounds,steps=15", "as in local SGD"),
+        ("ddp:late", f"Verified in 8 steps on 2 ranks: {AGREE}, {DIFFER}"),
+        ("loader:only=3", "epochs differ in order"),
         ("scaled:steps=16", "the loss and the weights stay finite, the parameters change"),
         ("scaled:fused,steps=16", "the loss and the weights stay finite, the parameters change"),
         ("loader:workers,drop_last", "an epoch covers the dataset, epochs differ in order"),
@@ -73,7 +76,7 @@ def test_a_healthy_job_raises_no_alarm_and_says_what_was_judged(play, scene, sai
         ("ddp:no_sync", BOTH, 1, "embed.weight", "backward", "`no_sync`"),
         ("ddp:own_rate", BOTH, 3, "embed.weight", "step", "between rank 0 and rank 1"),
         ("ddp:own_rate,at=23,steps=30", BOTH, 30, "embed.weight", "step", "between rank 0 and rank 1"),
-        ("ddp:nudged", BOTH, 3, "head.bias", "step", "`head.bias` differs"),
+        ("ddp:nudged,late", BOTH, 3, "head.bias", "step", "`head.bias` differs"),
         ("sharded:ranks=4,own_rate", (1, 3), 3, "embed.weight", "step", "between rank 1 and rank 3"),
         ("unwrapped:reduced,stops", BOTH, 6, "embed.weight", None, "in no DDP or FSDP wrapper"),
         ("prepared:forgotten", BOTH, 1, "embed.weight", None, "in no DDP or FSDP wrapper"),
@@ -125,10 +128,10 @@ def test_skipped_data(play, scene, said):
     assert said in found.message
 
 
-@pytest.mark.parametrize("scene", ["loader:no_set_epoch", "loader:no_set_epoch,workers"])
-def test_repeated_order(play, scene):
-    played = play(scene)
-    assert played.gist == [("repeated-order", BOTH, 8)]
+@pytest.mark.parametrize(("options", "step"), [("", 8), ("workers", 8), ("only=3", 7)])
+def test_repeated_order(play, options, step):
+    played = play(f"loader:no_set_epoch,{options}")
+    assert played.gist == [("repeated-order", BOTH, step)]
     assert (played.only.names, played.only.place.row) == (("DistributedSampler",), row_of("loader"))
 
 
@@ -137,7 +140,9 @@ def test_repeated_order(play, scene):
     [
         ("ddp:nan_batch", 3, "embed", "the batch holds NaN"),
         ("ddp:nan_module", 3, "root", "NaN first appears in the output of `root`"),
-        ("ddp:nan_batch,accumulates,at=25,steps=25", 25, "head.bias", "the batch holds NaN"),
+        ("ddp:nan_batch,accumulates,at=25,steps=25", 25, "head.weight", "the batch holds NaN"),
+        ("ddp:nan_gradient,late,at=33,steps=38", 33, "embed.bias", "first appears in the gradient"),
+        ("ddp:nan_module,late", 3, "root", "in the output of `root`"),
         ("ddp:nan_loss", 3, "head.bias", "the loss is NaN"),
         ("ddp:nan_weight", 3, "head.bias", "holds NaN before the forward pass"),
         ("ddp:nan_gradient,reentrant", 3, "embed.bias", "first appears in the gradient"),

@@ -40,7 +40,7 @@ class Verifier:
         except (ValueError, LookupError, TypeError, ArithmeticError) as error:
             self._job.notify(f"A rank's reading is not understood, so --verify may see less: {type(error).__name__}")
             return
-        self._last = comparison if comparison.steps else self._last
+        self._last = comparison if comparison.steps or self._last is None else self._last
         self._news.set()
 
     def _ranks_heard(self, reading: Reading) -> set[int]:

@@ -1,6 +1,7 @@
 """Takes apart what a model is given, to tell whether two ranks give it the same."""
 
 import collections
+import itertools
 import sys
 import zlib
 from collections.abc import Iterator
@@ -11,33 +12,32 @@ from ...runtime.protocol.frames import Frame
 from ..tensors import is_tensor
 from . import digests
 
-_DEEPEST, _MOST_ITEMS, _MOST_TENSORS = 5, 1024, 256
+_MOST_ITEMS, _MOST_TENSORS = 1024, 256
+_GLANCE = 64
 
 
-def leaves(args: Any, kwargs: Any) -> Iterator[Any]:
+def leaves(args: Any, kwargs: Any, closely: bool) -> Iterator[Any]:
     """A bare number, such as the index of the batch, is no part of it. Neither is another model's output."""
-    for value in (*args, *(kwargs[key] for key in sorted(kwargs))):
-        if not isinstance(value, int | float):
-            yield from _leaves(value, _DEEPEST)
-
-
-def _leaves(value: Any, depth: int) -> Iterator[Any]:
-    kind = type(value)
-    if is_tensor(value):
-        yield from [value] if value.grad_fn is None else []
-    elif kind in (str, bytes, int, float) or kind.__module__ == "numpy":
-        yield value
-    elif depth:
-        for item in _items(value)[:_MOST_ITEMS]:
-            yield from _leaves(item, depth - 1)
+    given = (*args, *(kwargs[key] for key in sorted(kwargs)))
+    waiting = collections.deque(value for value in given if not issubclass(type(value), int | float))
+    for _ in range(_MOST_ITEMS if closely else _GLANCE):  # An argument may lead to the whole program.
+        if not waiting:
+            return
+        value = waiting.popleft()
+        if is_tensor(value):
+            yield from [value] if value.grad_fn is None else []
+        elif type(value) in (str, bytes, int, float) or type(value).__module__ == "numpy":
+            yield value
+        elif len(waiting) < _MOST_ITEMS:
+            waiting += _items(value)
 
 
 def _items(value: Any) -> list[Any]:
     kind = type(value)
     if issubclass(kind, dict):
-        return [item for _, item in sorted(dict.items(value), key=lambda pair: str(pair[0]))]
+        return [item for _, item in sorted(itertools.islice(dict.items(value), _MOST_ITEMS), key=_key_as_text)]
     if issubclass(kind, list | tuple):
-        return list(value[:_MOST_ITEMS] if kind in (list, tuple) else value)
+        return list(itertools.islice((list if issubclass(kind, list) else tuple).__iter__(value), _MOST_ITEMS))
     if issubclass(kind, collections.UserDict):
         return _items(value.data)
     if issubclass(kind, sys.modules["torch"].nn.Module | type | ModuleType | FunctionType | MethodType):
@@ -46,6 +46,10 @@ def _items(value: Any) -> list[Any]:
         return _items(object.__getattribute__(value, "__dict__"))
     except AttributeError:
         return []
+
+
+def _key_as_text(pair: tuple[Any, Any]) -> str:
+    return pair[0] if type(pair[0]) is str else ""
 
 
 class Batch:

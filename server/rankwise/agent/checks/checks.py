@@ -4,6 +4,7 @@ Nothing is put on a model, a parameter or an optimiser, so they are copied and p
 global hook, that is used. Elsewhere a method is wrapped, with calls that only read.
 """
 
+import contextlib
 import functools
 import inspect
 import os
@@ -93,7 +94,13 @@ class Checks:
             self._hooks.guard(self._say_farewell)()
 
     def _say_farewell(self) -> None:
-        self._fetcher.collect(_LAST_PATIENCE)
+        with contextlib.suppress(RuntimeError):  # The device may be what the rank has failed of.
+            self._fetcher.collect(_LAST_PATIENCE)
+            if self._numerics.has_suspect and not (self._numerics.found or self._fetcher.is_waiting):
+                self._steps.look_for_damage(
+                    NonFinite("update", self._clock.step, self._clock.tick - 1, _MOST_BACKWARDS, "")
+                )
+                self._fetcher.collect(_LAST_PATIENCE)
         self._outbox.send(last_step=self._clock.step)
         self._outbox.flush(last=True)
         self._outbox.close()
@@ -106,7 +113,10 @@ class Checks:
 
     def _give_up(self, error: Exception) -> None:
         self._watch_modules(False)
-        self._notify(f"Internal error in the checks, which stop here and leave the job untouched: {error!r}")
+        # A device reports a kernel's fault to whoever calls it next.
+        is_devices = type(error).__name__ in ("OutOfMemoryError", "AcceleratorError") or "CUDA error" in str(error)
+        cause = "The device has given an error to" if is_devices else "Internal error in"
+        self._notify(f"{cause} the checks, which stop here and leave the job untouched: {error!r}")
 
     def _cannot_patch(self, module: str, error: Exception) -> None:
         self._notify(f"This version of {module} is not as the checks expect, so they may see less: {error!r}")
@@ -205,7 +215,7 @@ class Checks:
     def _note_batch(self, args: Any, kwargs: Any, of_wrapper: bool = True) -> None:
         if sys.modules["torch"].is_grad_enabled() and not digests.is_in_backward() and digests.can_compute():
             self._has_wrapper_run = self._has_wrapper_run or of_wrapper
-            values = list(batches.leaves(args, kwargs))
+            values = list(batches.leaves(args, kwargs, closely=self._steps.batch is not None))
             self._numerics.note_batch([each for each in values if is_tensor(each)])
             if self._steps.batch:
                 self._steps.batch.add(values, callers_place())

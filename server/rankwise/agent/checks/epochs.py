@@ -41,7 +41,10 @@ class _Pass:
     optimizer: str | None = None
     epoch: Epoch | None = None
     """Once it is known to train."""
-    is_compared: bool = False
+    before: "_Pass | None" = None
+    """The pass before, until their orders are compared."""
+    repeats: bool = False
+    is_drawn: bool = False
 
 
 class Epochs:
@@ -50,7 +53,7 @@ class Epochs:
         self._passes: weakref.WeakKeyDictionary[Any, _Pass] = weakref.WeakKeyDictionary()
         """By iterator."""
         self._numbers = collections.Counter[str]()
-        self._complete: dict[str, _Pass] = {}
+        self._last: dict[str, _Pass] = {}
         self._said: set[tuple[str, bool]] = set()
         self._marked = collections.Counter[str]()
 
@@ -97,16 +100,17 @@ class Epochs:
             return
         if self._clock.next_step > current.step:
             current.optimizer = current.optimizer or self._clock.last_optimizer
-        is_drawn = current.batches == current.length or current.asked > current.batches + 1
-        if not current.is_compared and current.optimizer and (is_drawn or len(current.head) == _HEAD):
-            self._compare(current, current.epoch)
+        current.is_drawn = current.batches == current.length or current.asked > current.batches + 1
+        if (before := current.before) and current.optimizer and len(current.head) >= len(before.head):
+            self._compare(current, before, current.epoch)
         if current.batches == current.length and current.asked >= current.batches:
             self._cover(current, current.epoch)
-        if current.is_compared and len(current.head) >= _SHORTEST_HEAD and (is_drawn or current.length is None):
-            self._complete[current.key] = current
 
     def _introduce(self, current: _Pass) -> None:
         self._numbers[current.key] += 1
+        current.before, self._last[current.key] = self._last.get(current.key), current
+        if current.before:
+            current.before.before = None
         promise = current.promise
         current.epoch = Epoch(
             "begun",
@@ -126,16 +130,17 @@ class Epochs:
         if current.epoch.number <= _COVERED_PASSES:
             self._send(current.epoch)
 
-    def _compare(self, current: _Pass, epoch: Epoch) -> None:
-        """Another optimiser means another run, which may well start from the same seed."""
-        current.is_compared, before = True, self._complete.get(current.key)
-        if not (before and current.promise.shuffles and before.data() is current.data() is not None):
+    def _compare(self, current: _Pass, before: _Pass, epoch: Epoch) -> None:
+        """Another optimiser means another run, which may start from the same seed. So may a trial that is cut short."""
+        current.before, head = None, before.head
+        is_same_run = before.optimizer == current.optimizer and before.data() is current.data() is not None
+        if not (is_same_run and current.promise.shuffles and len(set(head)) >= _SHORTEST_HEAD):
             return
-        is_same = before.head == current.head and len(set(current.head)) >= _SHORTEST_HEAD
-        news = (current.key, is_same)
-        if before.optimizer == current.optimizer and news not in self._said:
+        current.repeats = head == current.head[: len(head)]
+        news = (current.key, current.repeats)
+        if news not in self._said and (not current.repeats or before.is_drawn or before.repeats):
             self._said.add(news)
-            self._send(replace(epoch, stage="repeated" if is_same else "reshuffled"))
+            self._send(replace(epoch, stage="repeated" if current.repeats else "reshuffled"))
 
     def _cover(self, current: _Pass, epoch: Epoch) -> None:
         if marks := current.marks:

@@ -34,6 +34,10 @@ class Fetcher:
         """Then every result is used at once."""
         self._under_way: collections.deque[_Fetch] = collections.deque()
 
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._under_way)
+
     def fetch(self, tensors: Sequence[Any], use: Use) -> None:
         """Results are used in the order in which they were asked for. None stands for a tensor with no numbers."""
         torch = sys.modules["torch"]

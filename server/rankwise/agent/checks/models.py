@@ -91,7 +91,7 @@ class Models:
 
     def name_of(self, thing: Any) -> str | None:
         found = self.names.of([thing], [module for module, _ in self._living()]).get(id(thing))
-        return found[1] if found else None
+        return found[1] if found else self._first_names.get(id(thing))
 
     def remember(self, parameters: Sequence[Any]) -> None:
         self._remembered += 1

@@ -39,7 +39,7 @@ def promise_of(loader: Any, sampler: Any) -> Promise:
         chain.append(inner)
     last, names, settings = chain[-1], [_known_name(each) for each in chain], [_settings(each) for each in chain]
     shuffles = names[-1] in _SHUFFLING or any(each.get("shuffle") is True for each in settings)
-    size = len(loader.dataset) if hasattr(loader.dataset, "__len__") else 0
+    size = _length(loader.dataset)
     is_partial = settings[-1].get("replacement") or settings[-1].get("_num_samples") not in (None, size)
     indices = range(size) if names[-1] in _COVERING and not is_partial else _as_indices(last)
     indices = _as_indices(last.indices) if names[-1] == "SubsetRandomSampler" else indices
@@ -51,6 +51,13 @@ def promise_of(loader: Any, sampler: Any) -> Promise:
         None if indices and size else f"its {type(last).__name__} need not give every sample",
         indices or (),
     )
+
+
+def _length(dataset: Any) -> int:
+    try:
+        return len(dataset)
+    except Exception:  # It is the program's own code, which a custom sampler need never call.
+        return 0
 
 
 def _settings(thing: Any) -> dict[str, Any]:
@@ -88,7 +95,7 @@ def marks_of(dataset: Any, indices: Sequence[int]) -> tuple[int, dict[int, int]]
     steps: list[Sequence[int]] = []
     while _known_name(dataset) == "Subset" and (step := _as_indices(dataset.indices)):
         steps, dataset = [*steps, step], dataset.dataset
-    whole = len(dataset) if hasattr(dataset, "__len__") else 0
+    whole = _length(dataset)
     if _known_name(dataset) == "TensorDataset" and (sliced := _rows_in_base(dataset.tensors[0])):
         steps, whole = [*steps, sliced[1]], sliced[0]
     chosen = {index * _PRIME % whole for index in range(min(whole, _MARKS))}

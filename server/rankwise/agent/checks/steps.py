@@ -110,13 +110,13 @@ class Steps:
             if self._is_due(tracked):
                 self._sample(tracked, optimizer, replace(moment, place=callers_place()))
             elif self._numerics.has_suspect:
-                self._look_for_damage(replace(moment, place=callers_place()))
+                self.look_for_damage(replace(moment, place=callers_place()))
         tracked.steps += 1
         clock.tick, clock.step, clock.backwards_in_step = clock.tick + 1, max(clock.step, tracked.steps), 0
         tracked.tick, tracked.backwards, clock.last_optimizer = clock.tick, clock.backwards, tracked.key
         self._numerics.loss = None
 
-    def _look_for_damage(self, moment: NonFinite) -> None:
+    def look_for_damage(self, moment: NonFinite) -> None:
         numerics, parameters = self._numerics, self.parameters()
         numerics.has_suspect = False
 

@@ -96,8 +96,9 @@ class Comparison:
         return new
 
     def closing_line(self) -> str:
+        sentences = [f"{counted(len(self.made), 'observation')}."] if self.made else []
         if not self._sampled:
-            return NO_STEP
+            return " ".join([*sentences, NO_STEP])
         skipped, repeated = self._coverage.outcomes()
         finite = "the loss and the weights stay finite"
         outcomes = {
@@ -116,6 +117,5 @@ class Comparison:
         if unheard := set(range(self._world_size)) - self._sampled.keys():
             unjudged.append(f"{ranks_label(unheard)} (no step of theirs was seen from here)")
         scope = f"{counted(self.steps, 'step')} on {counted(len(self._sampled), 'rank')}"
-        sentences = [f"{counted(len(observed), 'observation')}."] if observed else []
         sentences.append(f"Verified in {scope}: {', '.join(verified)}." if verified else f"Watched {scope}.")
         return " ".join(sentences + ([f"Not judged: {'; '.join(unjudged)}."] if unjudged else []))

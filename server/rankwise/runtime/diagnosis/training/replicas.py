@@ -55,6 +55,9 @@ class _Group:
     started_equal: bool = False
     exchanges: bool | None = None
     differing: Sequence[str] = ()
+    names: Sequence[str] = ()
+    is_replaced: bool = False
+    """A new optimiser has begun on equal weights of the same names, as after each round of federated averaging."""
 
 
 class Replicas:
@@ -84,8 +87,10 @@ class Replicas:
             return
         differing, differed = _differing(after), _differing(before) if all(before) else None
         if not group.last_step:
-            group.started_equal = differed == []
-        group.last_step = first.step
+            group.started_equal, group.names = differed == [], common
+            for other in self._groups.values() if group.started_equal else ():
+                other.is_replaced = other.is_replaced or (other.pending is not None and other.names == common)
+        group.last_step, group.is_replaced = first.step, False
         said = [each.sample.exchanges for each in samples]
         group.exchanges = group.exchanges if None in said else any(said)
         if group.pending and (not differing or differed == []):
@@ -108,8 +113,11 @@ class Replicas:
             group.differing = differing
         if group.pending and (part.role != "unwrapped" or first.step > 1):
             waited = first.step - (group.pending.step or 0)
-            if not self.patient or waited >= AVERAGED_WITHIN - 1:
+            if not self.patient or (waited >= AVERAGED_WITHIN - 1 and not self._is_replaced(group)):
                 yield self._overdue(group, group.pending)
+
+    def _is_replaced(self, group: _Group) -> bool:
+        return any(each.is_replaced and each.names == group.names for each in self._groups.values())
 
     def _is_meant_to_agree(self, group: _Group, samples: list[Taken]) -> bool:
         """For weights without a wrapper. They may be the shards of a layer, a pipeline's stages, or an ensemble."""
@@ -125,7 +133,10 @@ class Replicas:
     def give_up_waiting(self) -> Iterator[Observation]:
         """No more steps are coming, or not soon."""
         for (_, part), group in self._groups.items():
-            if group.pending and not self._excuse and (part.role != "unwrapped" or group.last_step > 1):
+            is_due = not (self._excuse or self._is_replaced(group)) and (
+                part.role != "unwrapped" or group.last_step > 1
+            )
+            if group.pending and is_due:
                 yield self._overdue(group, group.pending)
 
     def _overdue(self, group: _Group, pending: Observation) -> Observation:
@@ -138,7 +149,7 @@ class Replicas:
         groups = self._groups.values()
         if len(self._everyone) == 1:
             return Outcome(unjudged="there is one process")
-        if self._excuse or any(each.averages for each in groups):
+        if self._excuse or any(each.averages or each.is_replaced for each in groups):
             return Outcome(unjudged=self._excuse or "they differ and are then averaged, as in local SGD")
         verified = "replicas agree" if any(each.last_step and not each.differing for each in groups) else None
         if loose := [name for each in groups for name in each.differing]:

@@ -27,3 +27,11 @@ def test_checkpoint():
         checkpoint = torch.load(args.resume, weights_only=True)  # expect: load-without-map-location warning
         model.load_state_dict(checkpoint["model"])
     """).gains('torch.load(args.resume, weights_only=True, map_location="cpu")')
+
+
+def test_a_scheduler_has_no_tensors():
+    with_ddp("""
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+        scheduler.load_state_dict(torch.load("scheduler.pt"))
+        scheduler.load_state_dict(torch.load("everything.pt")["scheduler"])  # expect: load-without-map-location
+    """)

@@ -4,22 +4,34 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, LibraryCall
-from rankwise.analysis.queries import NONE, RANKS, can_both_run, is_surely, last_name, mentions_around, taint_of
+from rankwise.analysis.queries import (
+    NONE,
+    RANKS,
+    can_both_run,
+    is_surely,
+    kind_of,
+    last_name,
+    mentions_around,
+    objects,
+    taint_of,
+)
 from rankwise.fixes.arguments import set_keyword
+from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding, weight
 
 
 def check(facts: Facts) -> Iterator[Finding]:
-    restored = {
-        taint_of(state).checkpoint for call in facts.calls[Role.LOAD_STATE] if (state := call.value("state_dict"))
-    }
+    restored: dict[LibraryCall | None, list[LibraryCall]] = {}
+    for call in facts.calls[Role.LOAD_STATE]:
+        restored.setdefault(taint_of(call.value("state_dict") or NONE).checkpoint, []).append(call)
     for load in facts.calls[Role.LOAD]:
         site, severity = load.site, weight(load.site)
         if (
             "mmap" in load.named
             or not (load in restored or _is_restored_beside(facts, load))
+            or (load in restored and all(map(_is_of_scheduler, restored[load])))
             or severity is None
             or site.sure_ranks != RANKS
             or site.unit.picks_devices
@@ -45,6 +57,12 @@ def check(facts: Facts) -> Iterator[Finding]:
                     else None
                 ],
             )
+
+
+def _is_of_scheduler(restore: LibraryCall) -> bool:
+    """Whether a file is a scheduler's whole state, which holds no tensors."""
+    scheduler, state = restore.named.get("self"), objects(restore.value("state_dict"))
+    return scheduler is not None and kind_of(scheduler) == types.SCHEDULER and not any(each.parent for each in state)
 
 
 def _is_restored_beside(facts: Facts, load: LibraryCall) -> bool:

@@ -276,6 +276,11 @@ def joined(rank):
     return net
 
 
+def exported(rank):
+    net = ddp(rank, steps=2).eval()
+    return torch.export.export(net, (torch.ones(1, 8),), strict=True).module()
+
+
 def outside(rank):
     net, head = Net(), nn.Linear(1, 1)
     model = nn.Sequential(DistributedDataParallel(net), head)

@@ -192,7 +192,13 @@ def test_the_job_computes_what_it_does_unwatched(play):
         "sharded",
     ]
     scenes = scenes[: -1 if TORCH < (2, 6) else None]
-    scenes += ["sharded:version=1", "ddp:compiled_inside,steps=31", "ddp:compiled_outside", "ddp:compiled_step"]
+    scenes += [
+        "sharded:version=1",
+        "ddp:compiled_inside,steps=31",
+        "ddp:compiled_outside",
+        "ddp:compiled_step",
+        "exported",
+    ]
     command = [sys.executable, SCENES, *scenes]
     unwatched = subprocess.run(command, env=ENVIRONMENT, capture_output=True, check=True, timeout=5 * PATIENCE)
     for scene, line in zip(scenes, unwatched.stdout.splitlines(), strict=True):

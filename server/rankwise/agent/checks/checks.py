@@ -61,6 +61,8 @@ class Checks:
         """From now on, models are known and steps are counted."""
         patches: dict[str, Patch] = {
             "torch": self._meet_torch,
+            "torch.export": self._meet_exporter,
+            "torch._dynamo": self._meet_exporter,
             "torch._dynamo.eval_frame": self._meet_compiler,
             "torch.distributed.algorithms.model_averaging.averagers": self._excusing("ModelAverager", "__init__"),
             "accelerate.local_sgd": self._excusing("LocalSGD", "__enter__"),
@@ -138,12 +140,17 @@ class Checks:
         hooks.wrap(ddp._DDPJoinHook, "main_hook", self._excuse_join, always=True)
 
     def _meet_compiler(self, eval_frame: Any) -> None:
-        def note(*_: Any, **__: Any) -> None:
-            self._models.is_compiled = True
-            self._watch_modules(False)
-
-        self._hooks.wrap(eval_frame.OptimizeContext, "__init__", note, always=True)
+        self._hooks.wrap(eval_frame.OptimizeContext, "__init__", self._before_compiling, always=True)
         self._hooks.hide_from_compiler(eval_frame)
+
+    def _meet_exporter(self, module: Any) -> None:
+        """It chooses what to trace, by whether there are global hooks, before it starts the compiler."""
+        for name in {"export", "export_for_training"} & vars(module).keys():
+            self._hooks.wrap(module, name, self._before_compiling, always=True)
+
+    def _before_compiling(self, *_: Any, **__: Any) -> None:
+        self._models.is_compiled = True
+        self._watch_modules(False)
 
     def _excusing(self, kind: str, method: str) -> Patch:
         def excuse(averager: Any, *_: Any, **__: Any) -> None:

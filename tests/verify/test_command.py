@@ -42,8 +42,8 @@ def cluster(tmp_path):
     nodes.close()
 
 
-def explained(path):
-    command = [sys.executable, "-m", "rankwise", "explain", path]
+def output_of(*words):
+    command = [sys.executable, "-m", "rankwise", *words]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
@@ -57,6 +57,7 @@ def test_two_nodes_say_each_observation_once_while_the_job_runs(cluster):
         cluster.add(*task, options=("--verify",), variables=variables)
     cluster.nodes[0].wait_for("rankwise: non-finite at step 13: On rank 1, the batch holds NaN")
     cluster.nodes[0].wait_for("rankwise: repeated-order at step 7: On ranks 0-1")
+    assert "non-finite at step 13" in output_of("inspect", str(cluster.nodes[0].process.pid))
     cluster.tell()
     assert cluster.wait() == [0, 0]
     assert cluster.errors.count("non-finite") == cluster.errors.count("repeated-order") == 1
@@ -69,7 +70,7 @@ def test_two_nodes_say_each_observation_once_while_the_job_runs(cluster):
     assert report["verified"].startswith("2 observations. Verified in 18 steps on 2 ranks: replicas agree")
     assert all(node.errors.endswith(f"rankwise: {report['verified']}\n") for node in cluster.nodes)
     for path in (cluster.nodes[1].folder / "report.json", cluster.shared):
-        text = explained(path)
+        text = output_of("explain", path)
         assert text.count("non-finite at step 13") == text.count("Remedy: Call `sampler.set_epoch") == 1
         assert report["verified"] in text
 

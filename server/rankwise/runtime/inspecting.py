@@ -75,7 +75,9 @@ async def inspect(job: FoundJob) -> Mapping[str, Any]:
         # Its watcher may be stopped or have died, be an older release, or have seen no rank yet.
         with contextlib.suppress(OSError, RankError, ProtocolError, asyncio.TimeoutError, NoJob):
             async with visiting(job.watchers) as source:
-                return await _account(source, cwd)
+                report, seen = await _account(source, cwd), source.observations
+                text = report["text"] + "".join(each.text for each in seen)
+                return {**report, "observations": [each.as_json() for each in seen], "text": text}
     return await _account(UnwatchedJob(job.ranks), cwd)
 
 

@@ -210,7 +210,7 @@ class Watch:
         evidence = self._source.evidence(sure=self._job.failing_since is None)
         if not closely:
             evidence = replace(evidence, snapshots=tuple(with_histories(each, (), ()) for each in evidence.snapshots))
-        return Surveyed(evidence, tuple(files))
+        return Surveyed(evidence, tuple(files), observations=tuple(self.observations.all))
 
     async def before_failure(self, rank: Rank) -> None:
         """The last chance to see where the others are, if it has timed out waiting for one of them."""

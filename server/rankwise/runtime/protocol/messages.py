@@ -15,6 +15,7 @@ from . import codec
 from .codec import ProtocolError
 from .collectives import Group
 from .frames import Frame
+from .observations import Observation
 from .snapshot import Evidence, Look, Raised
 
 Channel = Literal["event", "rank", "worker", "debugger", "crash", "visit", "checks"]
@@ -303,6 +304,7 @@ class Surveyed:
     files: tuple[str, ...] = ()
     report: Mapping[str, Any] | None = None
     """For a job of several nodes: the verdict on the whole, if one stands."""
+    observations: tuple[Observation, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -321,7 +321,8 @@ class SharedWatch(Watch):
             return await super().finish_verifying()
         await attempt.exchange(_LEAVE_WITHIN)
         # After a failure, other nodes' ranks may never say that they exit.
-        patience = _LEAVE_WITHIN if self._job.failing_since is not None or self._job.interrupted else _NODES_END_WITHIN
+        is_cut_short = self._job.failing_since is not None or self._job.interrupted or self._job.ending
+        patience = _LEAVE_WITHIN if is_cut_short else _NODES_END_WITHIN
         if self.leads:
             await until(lambda: not self.verifier.awaits_ranks or attempt.problem, patience)
             await super().finish_verifying()

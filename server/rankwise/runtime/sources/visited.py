@@ -9,6 +9,7 @@ from rankwise.runtime.node.link import RankError, wait_for
 from rankwise.runtime.node.visits import Visit
 from rankwise.runtime.protocol.codec import decode
 from rankwise.runtime.protocol.messages import ForgetValues, Relay, Request, Survey, Surveyed
+from rankwise.runtime.protocol.observations import Observation
 from rankwise.runtime.protocol.settings import Settings
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
 
@@ -43,6 +44,10 @@ class VisitedJob:
 
     async def files(self) -> list[str]:
         return [file for each in self.answers for file in each.files]
+
+    @property
+    def observations(self) -> list[Observation]:
+        return list({each.kind: each for answer in self.answers for each in answer.observations}.values())
 
     @property
     def whole_jobs_report(self) -> Mapping[str, Any] | None:

@@ -1,6 +1,6 @@
 """Measures the debugger: a group step, the memory that it adds to a rank, and training speed beside plain debugpy.
 
-Usage: python -m tools.bench_debugger [steps] [memory] [training] [workers]
+Usage: python -m tools.bench_debugger [steps] [memory] [training] [checks] [workers]
 """
 
 import statistics
@@ -87,11 +87,12 @@ main()
 
 
 @contextmanager
-def session(script: Path, ranks: int, python: str, mark: str = "stop") -> Iterator[Client]:
+def session(script: Path, ranks: int, python: str, mark: str = "stop", **options: object) -> Iterator[Client]:
     client = Client()
     try:
         program, arguments = str(SCRIPTS / "start.py"), [str(ranks), str(script)]
-        client.launch(script, [mark], program=program, args=arguments, launcher="python", python=python, hangAfter=10)
+        options |= {"launcher": "python", "python": python, "hangAfter": 10}
+        client.launch(script, [mark], program=program, args=arguments, **options)
         yield client
     finally:
         client.close()
@@ -128,8 +129,8 @@ def figure_in(output: str, name: str = "cost") -> float:
     return float(output.partition(f"{name} ")[2].split()[0])
 
 
-def output_under_rankwise(script: Path, mark: str = "stop") -> str:
-    with session(script, 1, sys.executable, mark) as client:
+def output_under_rankwise(script: Path, mark: str = "stop", **options: object) -> str:
+    with session(script, 1, sys.executable, mark, **options) as client:
         client.finish()
         return str(client.output)
 
@@ -155,6 +156,14 @@ def output_under_debugpy(script: Path, mark: str = "stop") -> str:
 def ratios(ours: list[str], theirs: list[str], name: str = "cost") -> str:
     each = sorted(figure_in(one, name) / figure_in(other, name) for one, other in zip(ours, theirs, strict=True))
     return f"median {statistics.median(each):.2f}, from {each[0]:.2f} to {each[-1]:.2f}, in {len(each)} pairs of runs"
+
+
+def measure_checks(script: Path) -> None:
+    settings = ({"verify": False}, {"verify": True}, {"filters": ["non-finite"]})
+    runs = [[output_under_rankwise(script, **options) for options in settings] for _ in range(ROUNDS)]
+    off, usual, ticked = map(list, zip(*runs, strict=True))
+    print(f"CPU time of a training step with the checks over without: {ratios(usual, off)}")
+    print(f"With a breakpoint on training, over without the checks: {ratios(ticked, off)}")
 
 
 def measure_workers(script: Path) -> None:
@@ -186,9 +195,11 @@ def main(parts: list[str]) -> None:
             pairs = [(output_under_rankwise(training), output_under_debugpy(training)) for _ in range(ROUNDS)]
             ours, plain = map(list, zip(*pairs, strict=True))
             print(f"CPU time of a training step over that under plain debugpy: {ratios(ours, plain)}")
+        if "checks" in parts:
+            measure_checks(training)
         if "workers" in parts:
             measure_workers(Path(folder, "loading.py"))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["steps", "memory", "training", "workers"])
+    main(sys.argv[1:] or ["steps", "memory", "training", "checks", "workers"])

@@ -3,7 +3,7 @@
 import * as vscode from "vscode";
 import { command } from "../commands";
 import { html, Page } from "../page";
-import { activeSession, type Comparison } from "./protocol";
+import { activeSession, type Comparison, type Observed, onEvent } from "./protocol";
 
 /** What the Variables view hands to a command of its context menu. */
 interface Clicked {
@@ -24,6 +24,9 @@ export function registerCompare(context: vscode.ExtensionContext): void {
   }
 
   context.subscriptions.push(
+    onEvent<Observed>("rankwise/observation", ({ comparison }) =>
+      page.show(`${comparison.expression} across ranks`, table(comparison)),
+    ),
     command("compareAcrossRanks", async (clicked?: Clicked) => {
       const session = activeSession();
       const expression = clicked?.variable?.evaluateName ?? clicked?.variable?.name ?? (await ask());
@@ -42,11 +45,13 @@ export function registerCompare(context: vscode.ExtensionContext): void {
 
 function table({ summary, columns, rows, notes, taken, warning }: Comparison) {
   const varies = columns.map((_, column) => new Set(rows.map((row) => row.cells[column])).size > 1);
+  const classes = (cell: string, column: number) =>
+    `${varies[column] ? "differs" : ""} ${/^\S{1,14}$/.test(cell) ? "figure" : ""}`;
   const lines = rows.map(
     ({ label, odd, cells }) => html`
       <tr class="${odd ? "odd" : ""}">
         <th scope="row">${label}${odd ? html`<span class="badge">odd</span>` : ""}</th>
-        ${cells.map((cell, column) => html`<td class="${varies[column] ? "differs" : ""}">${cell}</td>`)}
+        ${cells.map((cell, column) => html`<td class="${classes(cell, column)}">${cell}</td>`)}
       </tr>`,
   );
   return html`

@@ -51,6 +51,11 @@ export interface Comparison {
   warning: string | null;
 }
 
+/** The ranks have stopped for "Non-finite values" or "Replicas diverge". */
+export interface Observed {
+  comparison: Comparison;
+}
+
 export interface BadArguments {
   message: string;
   usage: string;

@@ -110,7 +110,7 @@ class Client:
     def wait_for_output(self, text):
         self.wait(lambda: text in self.output, f"the output {text!r}")
 
-    def launch(self, script, marks=(), /, **configuration):
+    def launch(self, script, marks=(), /, filters=None, **configuration):
         """`script` is the file that marks refer to. It is also the program, unless the configuration has its own."""
         self.script = SCRIPTS / script
         self.request("initialize", adapterID="rankwise", linesStartAt1=True, pathFormat="path")
@@ -119,6 +119,8 @@ class Client:
         # Under load a rank may be seconds behind, and may stand in a collective for as long. None gives the default.
         self.request("launch", **{"syncTimeout": PATIENCE, "hangAfter": 0, **target, **configuration})
         self.break_at(*marks)
+        if filters is not None:
+            self.request("setExceptionBreakpoints", filters=filters)
         self.request("configurationDone")
 
     def break_at(self, *marks):

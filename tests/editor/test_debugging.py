@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.dap.client import SCRIPTS
 from tests.runtime.watched import Watched
-from tests.waiting import until
+from tests.waiting import PATIENCE, until
 
 pytest.importorskip("torch")
 
@@ -37,6 +37,27 @@ for step in range(3):
 if rank == 0:
     print("saving")
 dist.barrier()
+"""
+WRONG = """\
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel as DDP
+
+dist.init_process_group("gloo")
+rank = dist.get_rank()
+model = DDP(torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.Linear(16, 1)))
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+torch.manual_seed(rank)
+
+for step in range(1, 9):
+    batch = torch.randn(4, 8)
+    labelled = torch.ones(4) * (rank != 1 or step != 6)
+    loss = (model(batch).square()[:, 0] * labelled).sum() / labelled.sum()
+    loss.backward()
+    if rank == 2 and step == 3:
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 0.01)
+    optimizer.step()
+    optimizer.zero_grad()
 """
 HANG = """\
 import torch
@@ -110,7 +131,7 @@ def workbench(start_workbench, tmp_path_factory):
     folder = tmp_path_factory.mktemp("debugging") / "regression"
     folder.mkdir()
     files = {"train.py": TRAIN, "hang.py": HANG, "gpus.py": SHOW_GPUS, "many.py": MANY, "start.sh": START_MANY}
-    for name, text in (files | {"data.py": DATA, "strict.py": STRICT}).items():
+    for name, text in (files | {"data.py": DATA, "strict.py": STRICT, "wrong.py": WRONG}).items():
         (folder / name).write_text(text)
     programs = folder.with_name("programs")
     programs.mkdir()
@@ -285,6 +306,32 @@ def test_the_ranks_view_and_the_comparison_of_diverged_replicas(workbench):
 
     groups(workbench).filter(has_text="ranks 1-2").click()
     expect(workbench.page.locator(".statusbar")).to_contain_text("Ln 22,")
+
+
+def test_the_breakpoints_on_training_stop_all_ranks_with_the_comparison_open(workbench):
+    page = workbench.page
+    break_at(workbench, "wrong.py", "torch.manual_seed")
+    launch(workbench, "Wrong", syncTimeout=PATIENCE)
+    expect(groups(workbench)).to_have_text([re.compile(r"ranks 0-2.*wrong\.py:9")])
+    rows = page.locator(".debug-breakpoints .monaco-list-row")
+    boxes = [rows.filter(has_text=label).get_by_role("checkbox") for label in ("Non-finite values", "Replicas diverge")]
+    try:
+        for box in boxes:
+            box.check()
+        for summary, odd, name in [
+            ("0.weight differs: rank 2 is the odd one.", "rank 2", "diverged"),
+            ("The first value that is not finite is on rank 1.", "rank 1", "non-finite"),
+        ]:
+            page.keyboard.press("F5")
+            expect(workbench.webview().locator("h1")).to_have_text(summary)
+            expect(workbench.webview().locator("tr.odd")).to_contain_text(odd)
+            expect(groups(workbench)).to_contain_text([re.compile(r"ranks 0-2.*wrong\.py:18")])
+            expect(page.locator(".statusbar")).to_contain_text("Ln 18,")
+            expect(page.locator(".repl")).to_contain_text(f"{name} at step")
+            workbench.screenshots(name)
+    finally:
+        for box in boxes:
+            box.uncheck()
 
 
 def test_a_deadlock_is_reported_with_no_breakpoint(workbench):

@@ -209,6 +209,12 @@ class Process:
             from .debug.inspector import Inspector
 
             slow = Inspector().handlers()
+        if self.checks and self._attachment:
+            from .debug.training import Training
+
+            training = Training(self.settings, self.checks, self._attachment.stop_for)
+            quick[messages.SetChecks] = training.set_checks
+            slow = {**slow, messages.FingerprintParameter: training.fingerprint}
         self._responder = link.Responder(link.connect(self.settings, "rank"), quick, slow, self._on_job_gone)
         self._record_crashes()
         if self._attachment:

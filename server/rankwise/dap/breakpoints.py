@@ -8,17 +8,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from rankwise.dap.editor import Editor
-from rankwise.dap.member import Member
+from rankwise.dap.member import OBSERVATION_FILTERS, Member
 from rankwise.dap.sites import SourceFile, module_name, syntax_error
 from rankwise.dap.wire import Message, RequestError
 from rankwise.runtime.node.companion import Companion
 from rankwise.runtime.node.link import RankError
 from rankwise.runtime.protocol.messages import FindModules, SetTripwire, Site
 
+_DESCRIPTIONS = {
+    "non-finite": "Stop all ranks at the first step in which a loss or a weight is NaN or infinite.",
+    "replicas-diverged": "Stop all ranks at the first step after which their weights differ.",
+}
 FILTERS = [
     {"filter": "raised", "label": "Raised Exceptions", "default": False},
     {"filter": "uncaught", "label": "Uncaught Exceptions", "default": True},
     {"filter": "userUnhandled", "label": "User Uncaught Exceptions", "default": False},
+    *(
+        {"filter": kind, "label": label, "description": _DESCRIPTIONS[kind], "default": False}
+        for kind, label in OBSERVATION_FILTERS.items()
+    ),
 ]
 _TRACING_FILTERS = {"raised", "userUnhandled"}
 """These need the debugger in a worker from its start."""
@@ -81,6 +89,16 @@ class Breakpoints:
         for each in made:
             self._say(each)
         return {} if key == _EXCEPTIONS else {"breakpoints": list(map(self._shown, made))}
+
+    @property
+    def _filters(self) -> frozenset[str]:
+        exceptions = self._requests[_EXCEPTIONS]
+        return frozenset({*exceptions["filters"], *(each["filterId"] for each in exceptions.get("filterOptions", ()))})
+
+    @property
+    def observations(self) -> frozenset[str]:
+        """The kinds that are to stop the ranks."""
+        return self._filters.intersection(OBSERVATION_FILTERS)
 
     def _make(self, wanted: Message, path: str | None, file: SourceFile | None) -> _Breakpoint:
         number, error = next(self._numbers), syntax_error(wanted)
@@ -154,8 +172,7 @@ class Breakpoints:
         await self._tell(companion)
 
     async def _tell(self, companion: Companion) -> None:
-        exceptions = self._requests[_EXCEPTIONS]
-        filters = {*exceptions["filters"], *(each["filterId"] for each in exceptions.get("filterOptions", ()))}
+        filters = self._filters
         wanted = SetTripwire(
             tuple(each.site for each in self._all()),
             always=companion.index is not None and not filters.isdisjoint(_TRACING_FILTERS),

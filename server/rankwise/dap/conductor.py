@@ -42,6 +42,8 @@ class Conductor:
         self.focus: Member | None = None
         self.stop_number = 0
         """How many stops have been announced."""
+        self.moves = 0
+        """How often the user has continued or stepped."""
         self._job, self._threads, self._lookout = job, threads, lookout
         self._on_show, self._clock = on_show, clock
         self._gathering = Gathering(job, threads, sync_timeout, clock)
@@ -162,6 +164,11 @@ class Conductor:
         self.focus = member
         self._threads.show(subject, focus=True)
 
+    def prefer(self, member: Member | None) -> None:
+        """It is to have the focus at the coming stop, unless the user is moving another."""
+        if member and self._move.kind == "run":
+            self._move.focus = member
+
     def joined(self, member: Member) -> None:
         """Its debugger is ready."""
         if not member.companion:
@@ -214,6 +221,7 @@ class Conductor:
 
     def _begin(self, move: Move, thread_id: int, moved: list[Member]) -> None:
         self._move, self.focus, move.started_at = move, move.focus, self._clock()
+        self.moves += 1
         self._note_baselines()
         self._dismissed.update(_exception_of(stop) for stop in self._threads.stops() if stop.reason == "exception")
         if not move.alone:
@@ -378,7 +386,8 @@ class Conductor:
 
 def _is_shared(stop: Stop) -> bool:
     """Whether the other ranks can be expected to come to the same stop."""
-    return stop.reason not in ("exception", "pause") and stop.thread_name is None and not stop.member.companion
+    is_repeatable = stop.reason not in ("exception", "pause") and not stop.is_for_observation
+    return is_repeatable and stop.thread_name is None and not stop.member.companion
 
 
 def _is_watched(member: Member) -> bool:

@@ -105,7 +105,8 @@ class Inspection:
             if reference:
                 source["sourceReference"] = self.remember(member, _Native(member, reference))
             # VS Code would not open a subtle frame, not even where an exception was raised.
-            hint = "subtle" if handle.frame.library and index > 0 else "normal"
+            is_passed_over = index > 0 or (stop is not None and stop.is_for_observation and self._just_my_code)
+            hint = "subtle" if handle.frame.library and is_passed_over else "normal"
             shown.append(frame | {"id": self.remember(member, handle), "source": source, "presentationHint": hint})
         return {"stackFrames": shown, "totalFrames": len(frames)}
 

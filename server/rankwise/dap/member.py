@@ -17,6 +17,9 @@ from rankwise.runtime.protocol.codec import decode
 from rankwise.runtime.protocol.frames import PLUMBING, Frame, Stack, place_of
 from rankwise.runtime.protocol.positions import Position
 
+OBSERVATION_FILTERS = {"non-finite": "Non-finite values", "replicas-diverged": "Replicas diverge"}
+"""The kinds of observation that ranks can stop for. Each is the id of an exception filter, and a stop's reason."""
+
 
 @dataclass(eq=False)
 class Stop:
@@ -39,6 +42,10 @@ class Stop:
     @property
     def reason(self) -> str:
         return str(self.event["reason"])
+
+    @property
+    def is_for_observation(self) -> bool:
+        return self.reason in OBSERVATION_FILTERS
 
 
 class Member:
@@ -178,6 +185,12 @@ class Member:
         arrival = self._arrivals.pop(native_id)
         if arrival["written"]:
             event["reason"] = "breakpoint"  # pydevd carries out `breakpoint()` as a step.
+        if kind := arrival["observation"]:
+            event = {
+                "reason": kind,
+                "description": f"Paused: {OBSERVATION_FILTERS[kind].lower()}",
+                "threadId": native_id,
+            }
         if arrival["name"] is not None and native_id not in self._thread_ids:
             self._thread_ids[native_id] = self._new_thread_id()
         thread_id = self._thread_ids.get(native_id, self.thread_id)

@@ -23,7 +23,7 @@ _WORDS = Kind("a list of strings, or one string", lambda value: is_text(value) o
 _SECONDS = Kind("a number of seconds", lambda value: type(value) in (int, float) and 0 <= value < math.inf)
 KINDS: dict[str, Kind] = {
     **dict.fromkeys(("program", "module", "command", "python", "cwd", "envFile"), TEXT),
-    **dict.fromkeys(("justMyCode", "stopOnEntry", "offline", "noDebug"), FLAG),
+    **dict.fromkeys(("justMyCode", "stopOnEntry", "offline", "noDebug", "verify"), FLAG),
     **dict.fromkeys(("args", "launcherArgs"), _WORDS),
     **dict.fromkeys(("syncTimeout", "hangAfter"), _SECONDS),
     "launcher": Kind(f"one of {', '.join(LAUNCHERS)}", lambda value: value in LAUNCHERS),
@@ -53,6 +53,8 @@ class Options:
     stepping: str
     sync_timeout: float
     hang_after: float
+    verify: bool | None
+    """None leaves it to how long the steps take."""
     warnings: list[str]
 
 
@@ -82,6 +84,7 @@ def read_options(configuration: Mapping[str, Any]) -> Options:
         stepping=given.get("stepping", "all"),
         sync_timeout=given.get("syncTimeout", 2.0),
         hang_after=given.get("hangAfter", 10.0),
+        verify=given.get("verify"),
         warnings=warnings,
     )
 

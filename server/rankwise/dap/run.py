@@ -19,6 +19,7 @@ from rankwise.dap.options import Options
 from rankwise.dap.overview import overview
 from rankwise.dap.sightings import Lookout
 from rankwise.dap.threads import Threads
+from rankwise.dap.training import Training
 from rankwise.dap.wire import Message, RequestError
 from rankwise.doctor.checks import quick_warnings
 from rankwise.runtime.diagnosis.graph import is_busy
@@ -32,7 +33,7 @@ from rankwise.runtime.node.link import RankError
 from rankwise.runtime.node.output import labelled
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.node.tethered import Tether
-from rankwise.runtime.protocol.messages import Arrival, Fingerprint
+from rankwise.runtime.protocol.messages import Arrival, Fingerprint, StepEnded
 from rankwise.runtime.protocol.settings import Debugging, task_variables
 from rankwise.runtime.watch import Watch
 
@@ -48,7 +49,7 @@ class Run(Listener):
     def __init__(self, options: Options, editor: Editor, breakpoints: Breakpoints, configured: asyncio.Event) -> None:
         self.options, self.stepping = options, options.stepping
         self._editor, self._breakpoints, self._configured = editor, breakpoints, configured
-        self.job = Job(self)
+        self.job = Job(self, verifies=options.debug and options.verify is not False)
         self.threads = Threads(editor, breakpoints)
         self._tether = Tether(self.job, editor.output)
         lookout = Lookout(self.job, self.threads)
@@ -58,6 +59,10 @@ class Run(Listener):
         self.inspection = Inspection(self.threads, options.just_my_code)
         self.console = Console(self.threads, self.inspection, lambda: self.conductor.focus)
         self.watch = Watch(self.job, Limits(options.hang_after), options.launch.cwd, self._publish, self._is_held)
+        self.training = Training(
+            self.job, self.watch.verifier, breakpoints, self.threads, self.conductor, editor, options
+        )
+        self._tasks: set[asyncio.Task[None]] = set()
         self._last_view: Message | None = None
 
     async def start(self, command: Command) -> None:
@@ -94,7 +99,7 @@ class Run(Listener):
     async def supervise(self, command: Command, on_error: Callable[[BaseException], None]) -> int:
         """Returns the job's exit code, when nothing of it is left."""
         duties = [self.conductor.run(), self.watch.run(), self._keep_view_fresh(), self._check_machine(command)]
-        duties.append(self._keep_breakpoints_true())
+        duties += [self._keep_breakpoints_true(), self.training.spare_short_steps()]
 
         async def reporting_faults(duty: Awaitable[None]) -> None:
             try:
@@ -107,6 +112,8 @@ class Run(Listener):
             exit_code = await self._tether.wait()
             await self.job.until_gone()
             self._tether.drain()
+            if not self.job.ending:  # Some observations wait for more steps.
+                await self.watch.finish_verifying()
             await self.watch.conclude(exit_code)
             if not (self.job.ever_attached or self.job.ending or self.conductor.stop_number):
                 self._breakpoints.set_obstacle(self.job.why_no_rank())
@@ -145,6 +152,16 @@ class Run(Listener):
         self._tether.joined(rank.arrival)
         if rank.arrival.debugged:
             self.threads.add(rank)
+        elif self.options.debug:  # It is never stopped, and its steps are compared all the same.
+            self._tasks.add(task := asyncio.create_task(self._tell_when_configured(rank)))
+            task.add_done_callback(self._tasks.discard)
+
+    async def _tell_when_configured(self, rank: Rank) -> None:
+        await self._configured.wait()
+        await self.training.tell([rank])
+
+    async def step_ended(self, rank: Rank, step: StepEnded) -> str | None:
+        return await self.training.step_ended(rank, step)
 
     async def stands_by(self, companion: Companion) -> None:
         if companion.arrival.debugged:
@@ -167,6 +184,7 @@ class Run(Listener):
 
     async def restarting(self) -> None:
         await self.watch.before_restart()
+        self.training.forget_ranks()
         self.say("rankwise: new ranks are starting, and attach in place of the old.\n")
 
     async def debug(self, rank: Rank, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -189,6 +207,8 @@ class Run(Listener):
         member.send("setDebuggerProperty", multiThreadsSingleNotification=False)
         member.send("attach", **_ATTACH)
         self._breakpoints.give_to(member)
+        if not member.companion:
+            await self.training.tell([member.rank])
         await member.send("configurationDone")
         member.ready = True
         self.conductor.joined(member)

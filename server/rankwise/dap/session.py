@@ -21,6 +21,7 @@ _SUPPORTED = (
     "EvaluateForHovers ExceptionInfoRequest FunctionBreakpoints HitConditionalBreakpoints LogPoints RestartRequest "
     "SetExpression SetVariable SingleThreadExecutionRequests TerminateRequest ValueFormattingOptions"
 )
+_TOLD_WITHIN = 2.0
 _CAPABILITIES = {f"supports{name}": True for name in _SUPPORTED.split()} | {"exceptionBreakpointFilters": FILTERS}
 
 
@@ -45,6 +46,7 @@ class Session:
             "restart": self._restart,
             "terminate": self._terminate,
             "disconnect": self._terminate,
+            "setExceptionBreakpoints": self._set_filters,
             "threads": self._threads,
             "continue": self._continue,
             "pause": self._pause,
@@ -117,7 +119,7 @@ class Session:
     async def _dispatch(self, command: str, arguments: Message) -> Message | None:
         if self._attached and command not in ("configurationDone", "disconnect"):
             return await self._attached.handle(command, arguments)
-        if command in ("setBreakpoints", "setFunctionBreakpoints", "setExceptionBreakpoints"):
+        if command in ("setBreakpoints", "setFunctionBreakpoints"):
             return await self._breakpoints.set(command, arguments)
         if command in ("completions", "setExpression"):
             return await self._run.inspection.in_frame(command, arguments)
@@ -199,6 +201,14 @@ class Session:
         if self._current and self._supervision:
             self._current.end()
             await self._supervision
+
+    async def _set_filters(self, arguments: Message) -> Message:
+        before = self._breakpoints.observations
+        body = await self._breakpoints.set("setExceptionBreakpoints", arguments)
+        if (run := self._current) and run.options.debug and self._breakpoints.observations != before:
+            # A rank whose GIL is held takes it when it can.
+            await asyncio.wait([asyncio.create_task(run.training.tell(run.job.ranks))], timeout=_TOLD_WITHIN)
+        return body
 
     async def _threads(self, arguments: Message) -> Message:
         return {"threads": self._current.threads.listing() if self._current else []}

@@ -19,13 +19,32 @@ _PAUSE = 1.0
 class Verifier:
     def __init__(self, job: Job, observations: Observations, hears_all: Callable[[], bool]) -> None:
         """`hears_all` says whether the readings of other nodes come here."""
-        self.patient = True
-        """Whether replicas that differ are given some steps to turn out as local SGD."""
+        self._patient = True
         self._job, self._observations, self._hears_all = job, observations, hears_all
         self._comparisons: dict[tuple[int, str], Comparison] = {}
         """By attempt and job: a command may run several, and torchrun restarts its ranks."""
         self._last: Comparison | None = None
         self._news = asyncio.Event()
+
+    @property
+    def patient(self) -> bool:
+        """Whether replicas that differ are given some steps to turn out as local SGD."""
+        return self._patient
+
+    @patient.setter
+    def patient(self, patient: bool) -> None:
+        self._patient = patient
+        for comparison in self._comparisons.values():
+            comparison.set_patience(patient)
+
+    @property
+    def made(self) -> list[Observation]:
+        """On the last job that has trained, without their findings."""
+        return list(self._last.made) if self._last else []
+
+    def settle_non_finite(self) -> None:
+        """Says where it has begun, without waiting any longer for ranks that have seen none."""
+        self._say(self._last.settle_non_finite() if self._last else ())
 
     def take(self, body: Any) -> None:
         """A note's body: the attempt, and the reading."""
@@ -61,6 +80,13 @@ class Verifier:
                     self._say(self._comparisons.pop(key).finish())
                 else:
                     self._say(comparison.tick(time.monotonic()))
+
+    async def reached(self, step: int) -> int:
+        """Waits for a sample of that step or a later one, and returns its number."""
+        while not (self._last and self._last.steps >= step):
+            self._news.clear()
+            await self._news.wait()
+        return self._last.steps
 
     async def compared(self, optimizer: str, step: int) -> list[Observation]:
         """Waits for every rank's sample of that step. Returns the observations so far, without their findings."""

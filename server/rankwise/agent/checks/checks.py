@@ -89,6 +89,11 @@ class Checks:
 
     def stop(self) -> None:
         self._hooks.is_on = False
+        self._epochs.forget_passes()
+
+    def parameters_of(self, optimizer: str) -> dict[str, Any]:
+        """By their names in its samples."""
+        return self._steps.named_parameters(optimizer)
 
     def leave(self) -> None:
         """The process is exiting."""

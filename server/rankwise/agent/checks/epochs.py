@@ -57,6 +57,10 @@ class Epochs:
         self._said: set[tuple[str, bool]] = set()
         self._marked = collections.Counter[str]()
 
+    def forget_passes(self) -> None:
+        """Those under way, of which a part will not be seen."""
+        self._passes = weakref.WeakKeyDictionary()
+
     def begin(self, iterator: Any, loader: Any) -> None:
         sampler, place, length = iterator._index_sampler, callers_place(), None
         promise, data = promise_of(loader, sampler), weakref.ref(loader)

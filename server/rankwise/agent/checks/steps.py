@@ -65,6 +65,12 @@ class Steps:
         """Of the optimisers that have stepped lately."""
         return [parameter for each in self._in_use() for parameter in _parameters_of(each.optimizer())]
 
+    def named_parameters(self, key: str) -> dict[str, Any]:
+        for each in self._in_use():
+            if each.key == key and each.layout:
+                return dict(zip(each.layout.names, _parameters_of(each.optimizer()), strict=False))
+        return {}
+
     def _in_use(self) -> list[_Tracked]:
         recent = (each for each in self._tracked.values() if self._clock.tick - each.tick <= _IN_USE_FOR)
         return [each for each in recent if each.optimizer() is not None]

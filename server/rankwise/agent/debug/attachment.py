@@ -81,6 +81,10 @@ class Attachment:
             self.debugger.stop_at(error)
         return self.debugger is not None
 
+    def stop_for(self, observation: str) -> None:
+        if self.debugger:
+            self.debugger.stop_for(observation)
+
     def _connect(self, attached: bool) -> dict[type[messages.Request], Callable[[Any], Any]]:
         """Returns the new connection's handlers, once the adapter has said which breakpoints there are."""
         assert self._companion

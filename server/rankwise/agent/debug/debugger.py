@@ -9,6 +9,7 @@ import contextlib
 import inspect
 import os
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from importlib import import_module
@@ -79,6 +80,8 @@ class Debugger:
         self._passed_over: BaseException | None = None
         self._idents: dict[str, int] = {}
         """Python's ids of suspended threads, by pydevd's."""
+        self._observations: dict[int, str] = {}
+        """What each thread is about to stop for, by Python's id."""
 
     def handlers(self) -> link.Handlers:
         return {
@@ -147,6 +150,27 @@ class Debugger:
     def stop_at(self, error: BaseException) -> None:
         if stacks.from_traceback(error.__traceback__):
             self._engine.trigger_exception_handler((type(error), error, error.__traceback__), as_uncaught=False)
+
+    def stop_for(self, observation: str) -> None:
+        """Suspends the calling thread where it is, in the frame that has called into torch."""
+        thread, stack = threading.current_thread(), stacks.from_frame(sys._getframe())
+        frame = next((each for each, _ in stack if stacks.library_of_frame(each) not in PLUMBING), stack[0][0])
+        info = pydevd.set_additional_thread_info(thread)
+        self.release()
+        self._leaving.discard(threading.get_ident())
+        self._observations[threading.get_ident()] = observation
+        # Or what the user evaluates meanwhile would be traced, and would stop again.
+        was_monitored = (
+            pydevd.PYDEVD_USE_SYS_MONITORING and pydevd.pydevd_sys_monitoring.suspend_current_thread_tracing()
+        )
+        info.is_tracing += 1
+        try:
+            self._engine.set_suspend(thread, _commands.CMD_THREAD_SUSPEND)
+            self._engine.do_wait_suspend(thread, frame, "line", None)
+        finally:
+            info.is_tracing -= 1
+            if was_monitored:
+                pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
 
     def pause(self) -> None:
         """As a step, not as pydevd's pause: that would hide a breakpoint on the next line if the user changes mind."""
@@ -261,6 +285,7 @@ class Debugger:
             "stack": codec.encode(stacks.describe(stack)),
             "position": codec.encode(positions.of(stack, self._is_rank)),
             "written": info.pydev_original_step_cmd == _commands.CMD_SET_BREAK,
+            "observation": self._observations.pop(thread.ident, None),
         }
         self._send("arrived", body)
         try:

@@ -55,6 +55,9 @@ class Listener:
     async def failing(self, rank: Rank) -> None:
         """It is the first to raise, and waits for this to return. Then the launcher will end the others."""
 
+    async def step_ended(self, rank: Rank, step: messages.StepEnded) -> str | None:
+        """The rank waits for this to return, with the reason for which it is to stop, if any."""
+
     async def restarting(self) -> None:
         """New ranks are about to replace those that have gone."""
 
@@ -258,6 +261,8 @@ class Job:
                 return Receipt(
                     shown=await self._on_rank_failure(rank, event) if rank else self._on_failure(process, event)
                 )
+            case messages.StepEnded() if rank:
+                return Receipt(stop=await self._listener.step_ended(rank, event))
             case messages.Notice(text):
                 self.notify(text)
             case messages.LostBatch(raised):

@@ -16,6 +16,7 @@ from .codec import ProtocolError
 from .collectives import Group
 from .frames import Frame
 from .observations import Observation
+from .samples import NonFinite
 from .snapshot import Evidence, Look, Raised
 
 Channel = Literal["event", "rank", "worker", "debugger", "crash", "visit", "checks"]
@@ -140,6 +141,19 @@ class Failure(Event):
 
 
 @dataclass(frozen=True)
+class StepEnded(Event):
+    """An optimiser has made a step, and its sample has been sent."""
+
+    optimizer: str
+    step: int
+    loss: float | None = None
+    finite: bool = True
+    """The parameters are."""
+    non_finite: NonFinite | None = None
+    """The rank's first, if it is new."""
+
+
+@dataclass(frozen=True)
 class Exit(Event):
     look: Look
 
@@ -150,6 +164,8 @@ class Receipt(Message):
     """For an arrival: paths that the rank is to use as its standard output and error."""
     shown: bool = False
     """For a failure: the watcher's report will stand in for the traceback."""
+    stop: str | None = None
+    """For the end of a step: the kind of observation that the rank is to stop for."""
 
 
 class Request(Message):
@@ -278,6 +294,20 @@ class Evaluate(Request):
 class Fingerprint(Request):
     expression: str
     depth: int
+
+
+@dataclass(frozen=True)
+class SetChecks(Request):
+    """Of training. With `every-step`, the rank sends `StepEnded`."""
+
+    mode: Literal["off", "sampled", "every-step"]
+
+
+@dataclass(frozen=True)
+class FingerprintParameter(Request):
+    """Of a rank that has stopped at the end of a step."""
+
+    name: str
 
 
 @dataclass(frozen=True)

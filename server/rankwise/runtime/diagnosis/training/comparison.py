@@ -72,6 +72,12 @@ class Comparison:
             found += [*self._replicas.give_up_waiting(), *self._coverage.give_up_waiting()]
         return self._new(found)
 
+    def set_patience(self, patient: bool) -> None:
+        self._replicas.patient = patient
+
+    def settle_non_finite(self) -> list[Observation]:
+        return self._new(self._origin.give_up_waiting())
+
     def finish(self) -> list[Observation]:
         """No more readings will come."""
         waiting = (self._origin, self._replicas, self._coverage)

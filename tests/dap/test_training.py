@@ -8,8 +8,8 @@ from unittest.mock import patch
 import pytest
 
 from rankwise.dap import training
-
-pytest.importorskip("torch")
+from tests.dap.client import SCRIPTS
+from tools.pythons import at_hand
 
 
 def turn_on(client, *labels):
@@ -24,6 +24,7 @@ def comparison(client, count):
 
 
 def test_all_ranks_stop_at_the_step_with_the_comparison(client):
+    pytest.importorskip("torch")
     client.launch("goes_wrong.py", [("batch", {"condition": "step == 21"})])
     client.next_stop()
     turn_on(client, "Replicas diverge", "Non-finite values")
@@ -58,6 +59,26 @@ def test_all_ranks_stop_at_the_step_with_the_comparison(client):
     assert "duplicate-data" not in client.output
 
 
+@pytest.mark.parametrize("version", [each for each in at_hand() if each == "3.12"])
+def test_a_step_follows_such_a_stop_where_python_monitors_in_place_of_tracing(client, tmp_path, version):
+    """That Python has no torch here, so the script stops as the hook on the optimiser would."""
+    script = tmp_path / "stops.py"
+    script.write_text(
+        "import gc\n"
+        "[attachment] = [each for each in gc.get_objects() if type(each).__name__ == 'Attachment']\n"
+        "def train():\n"
+        "    attachment.stop_for('non-finite')  # @step\n"
+        "    return 1  # @next\n"
+        "train()\n"
+    )
+    start = {"program": str(SCRIPTS / "start.py"), "args": ["2", str(script)], "launcher": "python"}
+    client.launch(script, python=at_hand()[version], **start)
+    client.next_stop()
+    assert client.marks() == ["step", "step"]
+    client.step(0)
+    assert client.marks() == ["next", "next"]
+
+
 def test_the_checks_spare_short_steps_unless_they_are_asked_for():
     async def modes(verify, seconds):
         clock, told = [0.0], []
@@ -87,6 +108,7 @@ def test_the_checks_spare_short_steps_unless_they_are_asked_for():
 
 
 def test_only_the_chosen_kind_stops_and_only_the_debugged_ranks(client):
+    pytest.importorskip("torch")
     client.launch("goes_wrong.py", filters=["non-finite"], ranks=[1], env={"SAME_BATCHES": "1"})
     assert client.next_stop(ranks=1)["reason"] == "non-finite"
     assert (client.mark_at(1), client.watch("step", 1)) == ("step", "33")

@@ -94,6 +94,13 @@ def test_ranks_that_hang_before_ddp_can_raise(tmp_path, backend):
     assert lacking(report) == {1: HEAD}
 
 
+def test_verify_gives_the_same_cause_for_the_replicas_that_part_before_the_error(job):
+    pytest.importorskip("torch")
+    job.run("python", SCENES, "steps_all_the_same", options=("--verify",))
+    assert "replicas-diverged at step 1" in job.errors
+    assert "DDP still waited for those of parameters that the loss does not depend on" in job.errors
+
+
 HEAD_UNUSED = Unused(tuple(HEAD), 2, Wrapping(group="0"))
 UNFINISHED = Raised("RuntimeError", "Expected to have finished reduction in the prior iteration", unused=HEAD_UNUSED)
 

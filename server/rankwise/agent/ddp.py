@@ -1,7 +1,7 @@
 """Knows the rank's DistributedDataParallel (DDP) wrappers, and which parameters a step has left without a gradient.
 
 DDP's errors give indices into the list of parameters that were trainable when the model was wrapped. That list is noted
-then, once. Everything else is read only after a failure, or for the report on a job that stands still.
+then, once. Everything else is read only after a failure, for the report on a job that stands still, or by `--verify`.
 """
 
 import _thread
@@ -63,6 +63,12 @@ def unfinished() -> Iterator[tuple[Wrapper, str]]:
                 model.reducer._check_reducer_finalized()
             except RuntimeError as error:
                 yield _wrapper(model, identities, stack), str(error)
+
+
+def awaits_gradients(parameters: Collection[Any]) -> bool:
+    """Whether a wrapper of one of them has not finished its all-reduce."""
+    wrappers = [each for each, text in unfinished() if UNFINISHED in text]
+    return any(not set(map(id, each.parameters)).isdisjoint(map(id, parameters)) for each in wrappers)
 
 
 def _wrapper(model: Any, identities: list[int], stack: Stack) -> Wrapper:

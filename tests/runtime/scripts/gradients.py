@@ -54,6 +54,15 @@ def never_used(rank):
     train(model, lambda step: model(head=False))
 
 
+def steps_all_the_same(rank):
+    torch.manual_seed(rank)
+    model = DistributedDataParallel(Model())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for _ in range(2):
+        (model(head=False) * (rank + 1)).backward()
+        optimizer.step()
+
+
 def on_one_rank(rank):
     model = DistributedDataParallel(Model())
     train(model, lambda step: model(head=rank == 0 or step < 3))

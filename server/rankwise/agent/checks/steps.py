@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...runtime.protocol.samples import AVERAGED_WITHIN, SEEDED_STEPS, Layout, NonFinite, Sample, is_sampled
+from .. import ddp
 from . import digests
 from .batches import Batch
 from .clock import Clock
@@ -138,6 +139,7 @@ class Steps:
             news, tracked.owners = self._models.layout(parameters)
             tracked.layout, tracked.layout_for = news, layout_for
         doubt = self._models.doubt(tracked.layout, tracked.owners, tracked.tick)
+        doubt = "unfinished" if ddp.awaits_gradients(parameters) else doubt
         if doubt and not tracked.had_doubt and self._models.is_distributed() and not self._models.excuse:
             tracked.close_until, tracked.had_doubt = step + AVERAGED_WITHIN, True
         sample = Sample(

@@ -171,6 +171,9 @@ class Debugger:
             info.is_tracing -= 1
             if was_monitored:
                 pydevd.pydevd_sys_monitoring.resume_current_thread_tracing()
+        if info.pydev_step_cmd != -1:  # pydevd has prepared the step while nothing was traced.
+            self._engine.set_trace_for_frame_and_parents(thread.ident, frame)
+            _renew_monitoring()
 
     def pause(self) -> None:
         """As a step, not as pydevd's pause: that would hide a breakpoint on the next line if the user changes mind."""
@@ -220,9 +223,7 @@ class Debugger:
         if leaves:
             self._leaving.add(stacks.main_thread())
         self._set_step(thread, command, frame, stack[0][0] if stack else None, as_given=leaves)
-        if pydevd.PYDEVD_USE_SYS_MONITORING:
-            pydevd.pydevd_sys_monitoring.update_monitor_events(suspend_requested=True)
-            pydevd.pydevd_sys_monitoring.restart_events()
+        _renew_monitoring()
 
     def _set_step(
         self,
@@ -373,6 +374,12 @@ class _Engine(pydevd.PyDB):  # type: ignore[misc]
         if self.break_on_uncaught_exceptions and self.debugger.is_new(thread, arg[1]):
             innermost = stacks.from_traceback(arg[2])[0][0]
             super().do_stop_on_unhandled_exception(thread, innermost, frames_by_id, arg)
+
+
+def _renew_monitoring() -> None:
+    if pydevd.PYDEVD_USE_SYS_MONITORING:
+        pydevd.pydevd_sys_monitoring.update_monitor_events(suspend_requested=True)
+        pydevd.pydevd_sys_monitoring.restart_events()
 
 
 def _communicated() -> object:

@@ -19,7 +19,7 @@ def is_sampled(step: int) -> bool:
 Role = Literal["replica", "shard", "unwrapped", "own"]
 """`unwrapped` is in a module, and in no DDP or FSDP. `own` is in no module, or DDP has been told to ignore it."""
 
-Doubt = Literal["no_sync", "bypassed", "unwrapped", "unseen"]
+Doubt = Literal["no_sync", "bypassed", "unwrapped", "unseen", "unfinished"]
 """Why a step's gradients may not have been averaged. `unseen`: a hook or compiled code decides."""
 
 Phase = Literal["weight", "batch", "module", "loss", "gradient", "update"]

@@ -27,6 +27,10 @@ _CAUSES: dict[Doubt | None, tuple[str, str]] = {
         "It is in no DDP or FSDP wrapper, which would average its gradients.",
         "Put it inside the model that is wrapped or prepared, or all-reduce its gradient before each step.",
     ),
+    "unfinished": (
+        "Its gradients were not averaged: DDP still waited for those of parameters that the loss does not depend on.",
+        "Freeze those before wrapping, or pass `find_unused_parameters=True`.",
+    ),
     "unseen": (
         "",
         "See that the forward pass goes through the wrapper, and that a communication hook gives all ranks the same.",

@@ -84,41 +84,35 @@ class Replicas:
                 )
 
     def _compare(self, group: _Group, part: Part, samples: list[Taken]) -> Iterator[Observation]:
-        first = samples[0].sample
         after, before = ([each.digests(part, before) for each in samples] for before in (False, True))
-        common = _common(after)
-        if not common:
+        if not (common := _common(after)):
             return
         differing, differed = _differing(after), _differing(before) if all(before) else None
+        self._follow(group, samples, common, was_equal=differed == [])
+        if group.differing and (not differing or differed == []):
+            group.pending, group.averages = None, True
+        is_new, group.differing = not (group.differing or group.averages), differing
+        if not differing:
+            group.agreed += differed is not None and after[0] != before[0]
+        elif is_new:
+            group.pending = _describe(samples, after, differing, len(common), differing[0] in (differed or ()), part)
+        if part.role == "unwrapped" and group.last_step == 1:
+            return  # The second step shows what the ranks exchange.
+        if part.role == "unwrapped" and not self._is_meant_to_agree(group, samples):
+            group.pending = None
+        if pending := group.pending:
+            has_waited = group.last_step - (pending.step or 0) >= AVERAGED_WITHIN - 1 and not self._is_replaced(group)
+            if has_waited or not self.patient or (is_new and not any(each.sample.doubt for each in samples)):
+                yield self._overdue(group, pending)
+
+    def _follow(self, group: _Group, samples: list[Taken], names: list[str], was_equal: bool) -> None:
         if not group.last_step:
-            group.started_equal, group.names = differed == [], common
-            for other in self._groups.values() if group.started_equal else ():
-                other.is_replaced = other.is_replaced or (other.pending is not None and other.names == common)
-        group.last_step, group.is_replaced = first.step, False
+            group.started_equal, group.names = was_equal, names
+            for other in self._groups.values() if was_equal else ():
+                other.is_replaced = other.is_replaced or (other.pending is not None and other.names == names)
+        group.last_step, group.is_replaced = samples[0].sample.step, False
         said = [each.sample.exchanges for each in samples]
         group.exchanges = group.exchanges if None in said else any(said)
-        if group.pending and (not differing or differed == []):
-            group.pending, group.averages = None, True
-        if not differing:
-            group.agreed += after[0] != before[0]
-        elif group.pending is None and not group.averages and not group.differing:
-            group.pending = _describe(samples, after, differing, len(common), differing[0] in (differed or ()), part)
-            if not any(each.sample.doubt for each in samples):
-                yield group.pending
-        group.differing = differing if group.pending else ()
-        if (
-            group.pending
-            and part.role == "unwrapped"
-            and first.step > 1
-            and not self._is_meant_to_agree(group, samples)
-        ):
-            group.pending, group.differing = None, differing
-        elif not group.pending and part.role == "unwrapped" and not group.averages:
-            group.differing = differing
-        if group.pending and (part.role != "unwrapped" or first.step > 1):
-            waited = first.step - (group.pending.step or 0)
-            if not self.patient or (waited >= AVERAGED_WITHIN - 1 and not self._is_replaced(group)):
-                yield self._overdue(group, group.pending)
 
     def _is_replaced(self, group: _Group) -> bool:
         return any(each.is_replaced and each.names == group.names for each in self._groups.values())
@@ -127,9 +121,8 @@ class Replicas:
         """For weights without a wrapper. They may be the shards of a layer, a pipeline's stages, or an ensemble."""
         if group.agreed >= _PROOF:
             return True
-        is_data_parallel = self._splits_data() or any(
-            part.replicas == self._everyone for part in samples[0].layout.parts
-        )
+        is_beside_ddp = any(part.replicas == self._everyone for part in samples[0].layout.parts)
+        is_data_parallel = is_beside_ddp or self._splits_data()
         is_one_recipe = len({each.sample.rate for each in samples}) == 1
         has_losses = all(each.sample.loss is not None for each in samples)
         return group.started_equal and group.exchanges is False and is_data_parallel and is_one_recipe and has_losses
@@ -137,10 +130,8 @@ class Replicas:
     def give_up_waiting(self) -> Iterator[Observation]:
         """No more steps are coming, or not soon."""
         for (_, part), group in self._groups.items():
-            is_due = not (self._excuse or self._is_replaced(group)) and (
-                part.role != "unwrapped" or group.last_step > 1
-            )
-            if group.pending and is_due:
+            is_known = part.role != "unwrapped" or group.last_step > 1
+            if group.pending and is_known and not (self._excuse or self._is_replaced(group)):
                 yield self._overdue(group, group.pending)
 
     def _overdue(self, group: _Group, pending: Observation) -> Observation:

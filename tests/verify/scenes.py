@@ -97,7 +97,7 @@ def ddp(rank, steps=8, at=3, **on):
         elif "warm_up" in on or (strikes and "own_rate" in on):
             optimizer.param_groups[0]["lr"] = 0.02
         if strikes:
-            inputs[0, 0] = torch.nan if "nan_batch" in on else inputs[0, 0]
+            inputs[0, 0] = torch.nan if "nan_batch" in on else torch.inf if "inf_batch" in on else inputs[0, 0]
             targets[0] = torch.nan if "nan_loss" in on else targets[0]
             net.root.offset = -1.0 if "nan_module" in on else 0.0 if "nan_gradient" in on else 1.0
             net.head.bias.data += 1 if "nudged" in on else torch.nan if "nan_weight" in on else 0

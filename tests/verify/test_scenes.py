@@ -143,6 +143,7 @@ def test_repeated_order(play, options, step):
         ("ddp:nan_batch,accumulates,at=25,steps=25", 25, "head.weight", "the batch holds NaN"),
         ("ddp:nan_gradient,late,at=33,steps=38", 33, "embed.bias", "first appears in the gradient"),
         ("ddp:nan_module,late", 3, "root", "in the output of `root`"),
+        ("ddp:inf_batch", 3, "embed", "the batch holds infinity"),
         ("ddp:nan_loss", 3, "head.bias", "the loss is NaN"),
         ("ddp:nan_weight", 3, "head.bias", "holds NaN before the forward pass"),
         ("ddp:nan_gradient,reentrant", 3, "embed.bias", "first appears in the gradient"),

@@ -125,6 +125,8 @@ class Numerics:
             found = replace(found, phase="module", name=name, value=_word([outputs[at]]))
         if any(map(math.isnan, batch)) and (at is not None or not outputs):
             found = replace(found, phase="batch", value="NaN")
+        elif at == 0 and _first_bad(batch) is not None:
+            found = replace(found, phase="batch", value="infinity")
         if self._clock.tick == found.tick:  # The weights are still those of that forward pass.
             parameters = self.parameters()
             self._fetcher.fetch(

@@ -74,7 +74,7 @@ def _message(found: NonFinite, ranks: str, is_local: bool) -> str:
     reach = f" From there it reaches {gradient}." if found.gradient else ""
     messages: dict[Phase, str] = {
         "weight": f"On {ranks}, {name} holds {value} before the forward pass, and the loss is not finite.",
-        "batch": f"On {ranks}, the batch holds NaN, and the loss is not finite.{reach}",
+        "batch": f"On {ranks}, the batch holds {value}, and the loss is not finite.{reach}",
         "module": f"On {ranks}, {value} first appears in the output of {name}, and the loss is not finite.{reach}",
         "loss": f"On {ranks}, the loss is {value}.{reach}",
         "gradient": f"On {ranks}, {value} first appears in {gradient}, though the loss is finite.",

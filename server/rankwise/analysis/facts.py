@@ -218,7 +218,7 @@ class Facts:
     backwards: list[Backward] = field(default_factory=list)
     freezings: list[Freezing] = field(default_factory=list)
     fresh_tensors: list[Site] = field(default_factory=list)
-    """Where a tensor is made from nothing, on a path that only some ranks may take."""
+    """Where a tensor is made from nothing, under some test."""
     score_uses: list[ScoreUse] = field(default_factory=list)
     trained: dict[Forward, bool] = field(default_factory=dict)
     """The passes whose results go to unseen code, each with whether that surely calls `backward` on them."""

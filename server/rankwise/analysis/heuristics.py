@@ -113,6 +113,9 @@ is_metric = _test(
     r"loss|losses|acc|accuracy|correct|top|scores?|metrics?|stats|results?|f 1|auc|auroc|bleu|rouge|wer|cer|ppl"
     r"|perplexity|bpb|err|error|mae|mse|rmse|psnr|ssim|m?iou|dice|map|precision|recall"
 )
+is_meter = _test(r"(meters?|top \d|losses)$")
+is_factor = _test(r"weights?|scale|factor|coeff?|lambda|alpha|beta|size|steps")
+is_mask = _test(r"mask\w*|valid|keep|pos|positive|idx|inds|indices")
 is_optional_modality = _test(r"images?|imgs?|pixels?|audios?|videos?|speech")
 shows = _test(r"^(print|log|info|add scalars?|report)")
 is_question = _test(r"^(is|has)")

@@ -71,7 +71,7 @@ LIBRARY = Library(
         f"{_A}.load_state": Call(
             "input_dir", Role.RUN_HOOKS, collective="load_state", if_sharded=True, strategies=_CHECKPOINTS
         ),
-        f"{_A}.get_state_dict": Call("model", collective="state_dict", if_sharded=True),
+        f"{_A}.get_state_dict": Call("model", Role.STATE_DICT, collective="state_dict", if_sharded=True),
         "accelerate.utils.gather": Call(
             "tensor", Role.GATHER, traits=_DETACHES, collective="all_gather", syncs="return"
         ),

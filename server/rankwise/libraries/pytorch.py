@@ -290,6 +290,7 @@ FACTORIES = frozenset(
     | {"new_zeros", "new_tensor", "zeros_like"}
 )
 NOISE = frozenset({"rand", "randn", "randint", "rand_like", "randn_like", "normal"})
+INITIALISERS = re.compile(r"(\w*normal|\w*uniform|zeros?|ones|eye|fill|constant|orthogonal|dirac|sparse)_")
 # The classes of `torch.nn` that have parameters, unless they are told not to be affine.
 WEIGHTED_LAYERS = re.compile(
     r"Linear|Bilinear|Conv(Transpose)?\dd|Embedding(Bag)?|(Layer|Group|RMS)Norm|BatchNorm\dd|PReLU"

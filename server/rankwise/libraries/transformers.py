@@ -163,7 +163,10 @@ TRL = Library(
     },
 )
 
+CHECKPOINTING_KEYWORDS_SINCE = (4, 35)
 NOT_REENTRANT_SINCE = (5,)
 """The release from which on checkpointing is not reentrant unless it is asked to be."""
+PREPARES_LOADERS_SINCE = (4, 31)
+"""The release from which on `Trainer` has accelerate split its loaders."""
 SPREADING_MAPS = ("auto", "balanced", "balanced_low_0", "sequential")
 """The values of `device_map` that spread one model over all GPUs."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rankwise.analysis.facts import Site
-from rankwise.analysis.queries import Frame, mentions_of
+from rankwise.analysis.queries import Frame, last_name, mentions_of
 from rankwise.fixes.arguments import argument
 from rankwise.fixes.scopes import last_binding
 from rankwise.fixes.syntax import FUNCTIONS
@@ -55,6 +55,33 @@ def _one_step(code: Code, written: Written, operands: Operands) -> Iterator[Writ
 def returned(code: Code, function: ast.AST) -> list[ast.expr]:
     returns = (each for each in ast.walk(function) if isinstance(each, ast.Return))
     return [each.value for each in returns if each.value is not None and code.frame(each) is function]
+
+
+def appended(code: Code, name: ast.Name) -> list[ast.expr]:
+    """What is put into a list by `append`."""
+    methods = (code.parent(each) for each in code.variable(name).uses)
+    calls = (code.parent(each) for each in methods if isinstance(each, ast.Attribute) and each.attr == "append")
+    return [item for each in calls if isinstance(each, ast.Call) for item in each.args]
+
+
+def added_to(code: Code, value: ast.AST) -> list[ast.expr]:
+    """What is added to the variable or the attribute to which this value is assigned."""
+    statement = code.syntax(value).statement(value)
+    targets = [each for each in ast.walk(statement) if isinstance(getattr(each, "ctx", None), ast.Store)]
+    stores = [
+        *(store for each in targets if isinstance(each, ast.Name) for store in code.variable(each).bindings),
+        *(store for each in targets if isinstance(each, ast.Attribute) for store in code.stores(each.attr)),
+    ]
+    return [term for each in stores for term in _terms(code.parent(each))]
+
+
+def _terms(statement: ast.AST) -> list[ast.expr]:
+    match statement:
+        case ast.AugAssign(op=ast.Add(), value=term):
+            return [term]
+        case ast.Assign(targets=[target], value=ast.BinOp(op=ast.Add()) as total):
+            return [total] if any(last_name(each) == last_name(target) for each in ast.walk(total)) else []
+    return []
 
 
 def _is_update(code: Code, target: ast.AST) -> bool:

@@ -42,3 +42,17 @@ def test_accelerate(option, mark):
             for batch in loader:
                 accelerator.backward(model(batch + torch.randn_like(batch)).loss)
     """)
+
+
+def test_rank_0_trains_through_a_call_of_its_own():
+    with_ddp(f"""
+        def train(writer):
+            for batch in loader:
+                model(batch + torch.randn_like(batch)).mean().backward()
+        torch.manual_seed(0){MARK}
+        for epoch in range(args.epochs):
+            if rank == 0:
+                train(args.writer)
+            else:
+                train(None)
+    """)

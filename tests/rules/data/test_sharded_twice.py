@@ -118,3 +118,32 @@ def test_trainer(method, mark):
         own = dataset.shard(settings.world_size, settings.process_index){mark}
         Own(model, settings, train_dataset=own).train()
     """)
+
+
+def test_stream_that_is_not_given_the_rank():
+    stream = STREAM.format(test="number % self.world_size == self.rank", mark="")
+    with_accelerator(NAMES + stream.replace("Lines(rank, world_size)", "Lines(0, 1)"))
+
+
+def test_sampler_inside_a_batch_sampler():
+    with_accelerator(f"""
+        batches = torch.utils.data.BatchSampler(DistributedSampler(dataset), 8, False){MARK}
+        loader = accelerator.prepare(DataLoader(dataset, batch_sampler=batches))
+    """).has_no_fix()
+
+
+def test_statement_that_only_splits_is_removed():
+    with_group(f"dataset = dataset[rank::world_size]{MARK}\nsampler = DistributedSampler(dataset)").unsafely_becomes(
+        "sampler = DistributedSampler(dataset)"
+    )
+
+
+@pytest.mark.parametrize(("release", "mark"), [((4, 57), MARK), ((4, 20), ""), (None, MARK + " hint")])
+def test_sampler_for_trainer(monkeypatch, release, mark):
+    monkeypatch.setattr("rankwise.checker.environment.Environment.version", lambda *_: release)
+    with_transformers(f"""
+        class Own(Trainer):
+            def _get_train_sampler(self):
+                return DistributedSampler(self.train_dataset){mark}
+        Own(model, TrainingArguments("out"), train_dataset=dataset).train()
+    """)

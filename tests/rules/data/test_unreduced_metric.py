@@ -134,3 +134,29 @@ def test_lightning(logged, mark):
         """,
         **declaring("ddp"),
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "after", "mark"),
+    [("meter", "", "  # expect: unreduced-metric"), ("meter", "meter.synchronize(); ", ""), ("metric", "", "")],
+)
+def test_meter_of_a_library(name, after, mark):
+    with_ddp(f"""
+        import evaluation
+        {name} = evaluation.Accuracy()
+        for inputs, labels in loader:
+            {name}.update((model(inputs) == labels).sum())
+        {after}print("accuracy", {name}.avg){mark}
+    """)
+
+
+def test_what_rank_0_calls_alone_combines_nothing():
+    with_ddp("""
+        import plotting
+        loss = 0
+        for inputs, labels in loader:
+            loss += (model(inputs) - labels).sum().item()
+        if local_rank == 0:  # expect: unreduced-metric
+            plotting.draw(model)
+            print("loss", loss)
+    """)

@@ -75,3 +75,21 @@ def test_accelerate():
     with_prepared(f"model.to(accelerator.device)\naccelerator.reduce(torch.tensor(1)){MARK} hint").gains(
         "torch.tensor(1, device=accelerator.device)"
     )
+
+
+@pytest.mark.parametrize(
+    ("making", "mark"),
+    [("total = args.loss.item()", MARK), ("total = 0\ntotal += args.loss", ""), ("total = args.loss.float()", "")],
+)
+def test_number_is_handed_to_a_helper(making, mark):
+    with_nccl(f"def reduce(value):\n    dist.all_reduce(torch.tensor(value)){mark}\n{making}\nreduce(total)")
+
+
+@pytest.mark.parametrize(("part", "mark"), [("model(batch).cpu()", MARK), ("model(batch)", "")])
+def test_collected_in_a_list(part, mark):
+    with_prepared(f"""
+        parts = []
+        for batch in eval_loader:
+            parts.append({part})
+        accelerator.gather(torch.cat(parts)){mark}
+    """)

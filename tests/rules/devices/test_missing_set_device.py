@@ -70,3 +70,25 @@ def test_spawned():
         if __name__ == "__main__":
             torch.multiprocessing.spawn(train, args=(4,), nprocs=4)
     """).gains("torch.cuda.set_device(rank)")
+
+
+@pytest.mark.parametrize("backend", ["", "'cpu:gloo,cuda:nccl'"])
+def test_backend_for_both_devices(backend):
+    with_imports(f"{START.format(backend)}\ndist.barrier()")
+    with_imports(f"{START.format(backend)}{MARK}\nNet().cuda()").has_no_fix()
+
+
+def test_tensor_is_made_on_gpu_0():
+    with_imports(f"{START.format(repr('nccl'))}{MARK}\ndist.all_reduce(torch.ones(1, device='cuda'))")
+
+
+def test_gpu_0_is_the_first_local_ranks_own():
+    with_imports(f"{START.format(repr('nccl'))}{MARK} hint\nif local_rank == 0: Net().cuda()")
+
+
+def test_all_ranks_see_several_gpus():
+    with_imports(f"os.environ['CUDA_VISIBLE_DEVICES'] = '2,3'\n{START.format(repr('nccl'))}{MARK}\nNet().cuda()")
+
+
+def test_local_rank_is_not_known():
+    with_imports(f"dist.init_process_group('nccl', rank=args.index, world_size=4){MARK}\nNet().cuda()").has_no_fix()

@@ -83,3 +83,14 @@ def test_inside_forward(own, mark):
             return torch.cat(parts).mean()
         """
     )
+
+
+def test_no_gather_keeps_gradients_under_no_grad():
+    with_ddp("""
+        for batch in loader:
+            features = model(batch)
+            parts = [torch.zeros_like(features) for _ in range(world_size)]
+            with torch.no_grad():
+                dist.all_gather(parts, features)  # expect: gather-drops-gradient
+            torch.cat(parts).mean().backward()
+    """).has_no_fix()

@@ -84,3 +84,30 @@ def test_default_goes_by_the_release(monkeypatch, release, mark):
         {LORA}
         Trainer(model, TrainingArguments("out", gradient_checkpointing=True), train_dataset=dataset).train(){mark}
     """)
+
+
+@pytest.mark.parametrize(
+    ("forward", "mark"),
+    [
+        ("query = self.encode(x)\nreturn query @ self.encode(x + 1)", MARK),
+        ("return self.encode(x) if self.switch else self.encode(x + 1)", ""),
+        ("with torch.no_grad():\n    key = self.encode(x)\nreturn key @ self.encode(x)", ""),
+    ],
+)
+def test_forward_encodes_twice(forward, mark):
+    training(forward=forward, before=IMPORT, more=f"def encode(self, x):\n    return checkpoint(self.body, x){mark}")
+    training(
+        f"self.bert = AutoModel.from_pretrained('bert')\n"
+        f"self.bert.gradient_checkpointing_enable(dict(use_reentrant=True)){mark}",
+        f"x = self.body(x)\n{forward}",
+        before="from transformers import AutoModel",
+        more="def encode(self, x):\n    return self.bert(x)[0]",
+    )
+
+
+def test_release_without_the_keywords(monkeypatch):
+    monkeypatch.setattr("rankwise.checker.environment.Environment.version", lambda *_: (4, 30))
+    with_transformers(f"""
+        {LORA}
+        Trainer(model, TrainingArguments("out", gradient_checkpointing=True), train_dataset=dataset).train(){MARK}
+    """).has_no_fix()

@@ -132,3 +132,81 @@ def test_expert_without_tokens():
                 return x
     """
     training("self.mixture = Mixture()", "return self.mixture(self.body(x))", before=experts)
+
+
+STEP = """
+for inputs, labels in loader:
+    {outputs} = model(inputs)
+    if labels.any():
+        loss = {loss}
+    else:
+        loss = {zero}
+    {more}
+    loss.backward()
+"""
+ZERO = "torch.zeros((), requires_grad=True)"
+
+
+@pytest.mark.parametrize(
+    ("zero", "more"),
+    [
+        ("torch.zeros(()) * output.sum()", ""),
+        (ZERO, "if args.tie: loss = loss + 0 * output.sum()"),
+        (f"{ZERO}; loss = output.sum() * 0 + loss", ""),
+    ],
+)
+def test_zero_is_tied_to_the_output(zero, more):
+    with_ddp(STEP.format(outputs="output", loss="output.mean()", zero=zero, more=more))
+
+
+def test_term_of_the_other_branch():
+    with_ddp(f"""
+        for inputs, labels in loader:
+            output = model(inputs)
+            if not labels.any():
+                loss = {ZERO}{MARK}
+            else:
+                loss = output.mean()
+                loss += output.std()
+            (args.weight * loss).backward()
+    """)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "loss", "fixed"),
+    [
+        ("scores, boxes", "scores.mean() + boxes.mean()", "(scores.sum() + boxes.sum()) * 0.0"),
+        ("output", "output['scores'].mean()", None),
+        ("output", "output[0].mean()", None),
+        ("scores, features", "scores.mean() + args.criterion(features)", None),
+    ],
+)
+def test_zero_needs_all_outputs_to_be_tensors(outputs, loss, fixed):
+    checked = with_ddp(STEP.format(outputs=outputs, loss=loss, zero=ZERO + MARK, more=""))
+    if fixed:
+        checked.gains(f"loss = {fixed}")
+    else:
+        checked.has_no_fix()
+
+
+@pytest.mark.parametrize("test", ["not labels.any()", "len(labels) == 0", "not labels.numel()", "labels.shape[0] == 0"])
+def test_fresh_zero_from_a_criterion(test):
+    with_ddp(f"""
+        class Criterion(nn.Module):
+            def forward(self, scores, labels):
+                if {test}:
+                    return scores.new_zeros(()){MARK}
+                return nn.functional.cross_entropy(scores, labels)
+        criterion = Criterion()
+        for inputs, labels in loader:
+            criterion(model(inputs), labels).backward()
+    """).gains("return scores.sum() * 0.0")
+
+
+def test_empty_list_of_the_settings():
+    with_ddp(f"""
+        for inputs, labels in loader:
+            output = model(inputs)
+            loss = {ZERO} if len(args.tasks) == 0 else output.mean()
+            loss.backward()
+    """)

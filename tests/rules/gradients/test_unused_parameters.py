@@ -160,3 +160,17 @@ def test_critic_is_frozen_whole_while_the_generator_learns():
             critic(model(batch)).mean().backward()
             critic.requires_grad_(True)
     """)
+
+
+@pytest.mark.parametrize("use", ["trunc_normal_(self.head.weight)", "self.head.bias.data.zero_()"])
+def test_only_initialised(use):
+    training(f"{HEAD}{MARK}\n{use}", before="from timm.layers import trunc_normal_")
+
+
+@pytest.mark.parametrize(("frozen", "mark"), [("self.body", MARK), ("self", "")])
+def test_constructor_freezes_a_part(frozen, mark):
+    training(f"{HEAD}{mark}\nfor p in {frozen}.parameters():\n    p.requires_grad = False")
+
+
+def test_method_that_may_freeze_it():
+    training(HEAD, more="def freeze(self):\n    for p in self.parameters():\n        p.requires_grad = False")

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rules.openings import with_group, with_imports, with_prepared, with_transformers
+from tests.rules.openings import with_group, with_imports, with_nccl, with_prepared, with_transformers
 
 MARK = "  # expect: rank-local-path"
 IMPORTS = "import tempfile, uuid\nfrom datetime import datetime\n"
@@ -74,3 +74,49 @@ def test_trainer():
         settings = TrainingArguments(f"runs/{{time.time()}}"){MARK} hint
         Trainer(model, settings, train_dataset=dataset).train()
     """).has_no_fix()
+
+
+def test_scratch_folder_of_each_rank():
+    with_group(
+        f"{IMPORTS}folder = f'/tmp/{{uuid.uuid4()}}'{MARK} hint\ntorch.save(args.x, f'{{folder}}/a.pt')"
+    ).has_no_fix()
+
+
+def test_all_read_what_rank_0_has_written():
+    with_group(f"""
+        folder = f"runs/{{time.time()}}"{MARK} warning
+        if rank == 0:
+            torch.save(args.weights, f"{{folder}}/best.pt")
+        dist.barrier()
+        torch.load(f"{{folder}}/best.pt", map_location="cpu")
+    """).says("do not find")
+
+
+def test_named_for_each_checkpoint():
+    with_prepared(f"for epoch in range(args.epochs):\n    accelerator.save_state(f'runs/{{time.time()}}'){MARK}")
+
+
+def test_what_is_made_from_the_name_is_not_broadcast():
+    with_prepared(f"""
+        from transformers import Trainer, TrainingArguments
+        settings = TrainingArguments(f"runs/{{time.time()}}"){MARK}
+        Trainer(Net(), settings, train_dataset=dataset).train()
+    """).has_no_fix()
+
+
+def test_helper_that_rank_0_also_calls_alone():
+    with_group(f"""
+        def now():
+            stamp = time.strftime("%H%M%S"){MARK}
+            return stamp
+        torch.save(args.shard, f"runs/{{now()}}/{{rank}}.pt")
+        if rank == 0:
+            print(now())
+    """).has_no_fix()
+
+
+def test_nccl_cannot_broadcast_before_the_device_is_set():
+    naming = f"folder = f'runs/{{time.time()}}'{MARK}{SAVE}"
+    with_nccl(naming).gains("broadcast_object_list")
+    start = "dist.init_process_group('nccl')\nrank = dist.get_rank()"
+    with_imports(f"{start}\n{naming}\ntorch.cuda.set_device(args.local_rank)").has_no_fix()

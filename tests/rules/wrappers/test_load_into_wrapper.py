@@ -54,3 +54,35 @@ def test_prepared():
 
 def test_fsdp_has_no_prefix():
     with_fsdp(f"model.load_state_dict({LOAD}, strict=False)")
+
+
+def test_saved_through_accelerate():
+    with_prepared(f"""
+        accelerator.save(accelerator.get_state_dict(model), "last.pt")
+        accelerator.wait_for_everyone()
+        model.load_state_dict({LOAD}){MARK}
+    """)
+
+
+@pytest.mark.parametrize(
+    ("key", "mark"),
+    [
+        ("k.replace('module.', '')", MARK),
+        ("k[7:] if k.startswith('module.') else k", MARK),
+        ("'module.' + k.removeprefix('module.')", ""),
+        ("k.replace('module.', 'module.body.')", ""),
+    ],
+)
+def test_prefix_is_taken_off(key, mark):
+    with_ddp(f"model.load_state_dict({{{key}: v for k, v in {LOAD}.items()}}){mark}")
+    with_ddp(f"new = {{}}\nfor k, v in {LOAD}.items():\n    new[{key}] = v\nmodel.load_state_dict(new){mark}")
+
+
+def test_either_kind_of_checkpoint_is_tried():
+    with_ddp("""
+        weights = nn.Linear(4, 2).state_dict()
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError:
+            model.module.load_state_dict(weights)
+    """)

@@ -66,3 +66,17 @@ def shard(net):
 if args.shard:
     shard(model)
 """).gains(f"    shard(model)\n{OPTIMIZER}")
+
+
+def test_built_either_before_or_after():
+    with_group(f"""{MODEL}\
+def build():
+    return torch.optim.AdamW(model.parameters())
+if not args.delay:
+    optimizer = build()
+if args.shard:
+    fully_shard(model)
+if args.delay:
+    optimizer = build()
+optimizer.step()
+""")

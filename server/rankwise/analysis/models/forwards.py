@@ -85,6 +85,10 @@ def forward(state: State, model: Value, arguments: Arguments, node: ast.expr) ->
             taint = scores.of_output(state, inside)
         if inside.gathers and not inside.forwards:
             return unknown(taint)
+    elif isinstance(method, Function) and taint.forwards and tracked is None and layers.may_make_zero(method):
+        when = state.when  # It may be the loss function.
+        calls.follow(state, method, calls.with_receiver(bare[0], arguments), node)
+        state.resume(when, state.guard)
     if tracked is None and outer is not None and not state.site(node).within(Trait.NO_GRAD):
         taint = taint | Taint(forwards=(outer,))
     if tracked is not None:

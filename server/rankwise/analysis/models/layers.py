@@ -73,6 +73,17 @@ def may_skip_layer(method: Function, is_outermost: bool = False) -> bool:
     return found[0] or (is_outermost and found[1])
 
 
+def may_make_zero(method: Function) -> bool:
+    """Whether it returns a new tensor for some inputs, or puts one in the place of its result."""
+    found: bool | None = method.node.__dict__.get("_makes_zero")
+    if found is None:
+        branches = (each for each in ast.walk(method.node) if isinstance(each, ast.If | ast.IfExp))
+        calls = (call for each in branches for call in ast.walk(each) if isinstance(call, ast.Call))
+        found = any(syntax.last_name(each.func) in pytorch.FACTORIES for each in calls)
+        method.node.__dict__["_makes_zero"] = found
+    return found
+
+
 def _looks_at_data(call: ast.Call) -> bool:
     return syntax.last_name(call.func) in _LOOK_AT_DATA
 

@@ -11,6 +11,7 @@ from rankwise.analysis.domain.taint import Taint
 from rankwise.analysis.domain.unions import taint_of, taint_of_all
 from rankwise.analysis.domain.values import AbstractObject, Arguments, Function, Value
 from rankwise.analysis.facts import ScoreUse
+from rankwise.analysis.interpreter import syntax
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.summaries.mentions import mentions_of
 from rankwise.libraries import types
@@ -41,8 +42,17 @@ def notice_call(
     if name == "step" and receiver is not None:
         if (receiver.type or heuristics.type_by_name(receiver.name)) == types.SCHEDULER:
             _record(state, given, node, steers=True)
+    elif name == "update" and receiver is not None and _is_meter(node):
+        if evaluations := taint_of_all(given).evaluations:
+            receiver.update(state.memory, taint=receiver.taint | Taint(evaluations=evaluations), derived=None)
     elif heuristics.shows(name):
         printed(state, given, node)
+
+
+def _is_meter(update: ast.AST) -> bool:
+    """Such as timm's `AverageMeter`. A library's metric, which has an `update` too, may combine the ranks itself."""
+    method = update.func if isinstance(update, ast.Call) else None
+    return isinstance(method, ast.Attribute) and heuristics.is_meter(syntax.last_name(method.value))
 
 
 def printed(state: State, given: Sequence[Value], node: ast.AST) -> None:

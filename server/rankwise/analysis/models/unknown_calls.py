@@ -71,7 +71,7 @@ def call(state: State, callee: Value, arguments: Arguments, node: ast.expr) -> V
         files.notice_writing([receiver or NONE, *given], given)
     if state.facts.iterations and arguments.positional:
         scores.notice_call(state, name, receiver, [argument.value for argument in arguments.every()], node)
-    if name in pytorch.FACTORIES and state.guard is not None and state.guard.is_split:
+    if name in pytorch.FACTORIES and state.guard is not None:
         state.facts.fresh_tensors.append(state.site(node))
     if is_foreign and name in heuristics.MEANINGS:
         return distributed.value_of(state, heuristics.MEANINGS[name], node, is_guess=True)

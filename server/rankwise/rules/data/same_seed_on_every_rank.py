@@ -1,8 +1,10 @@
 """All ranks draw the same noise."""
 
 import ast
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import reduce
 
 from rankwise.analysis.facts import Facts, LibraryCall, Site
 from rankwise.analysis.queries import RANKS, Value, can_both_run
@@ -24,7 +26,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         if backward.site.loops and any(each.type != types.DATA_PARALLEL for each in backward.through):
             trainings.append((backward.call, backward.through))
     for call, models in trainings:
-        if facts.seeded.get(call) is not True or call.site.ranks != RANKS or weight(call.site) is None:
+        if facts.seeded.get(call) is not True or not _is_on_all_ranks(facts, call) or weight(call.site) is None:
             continue
         seeds = [
             each
@@ -46,11 +48,17 @@ def check(facts: Facts) -> Iterator[Finding]:
             )
 
 
+def _is_on_all_ranks(facts: Facts, call: LibraryCall) -> bool:
+    """Rank 0 often gets there by a call of its own, with a logger among the arguments."""
+    same = code_of(call.site, facts).library_calls[call.site.node]
+    return reduce(operator.or_, (each.site.ranks for each in same)) == RANKS
+
+
 def _draws(facts: Facts, step: Site, models: tuple[Value, ...]) -> Iterator[Related]:
     for draw in facts.calls[Role.RANDOM] if step.loops else ():
         is_in_step = step.loops[0] in draw.site.loops or step.loops[-1] in draw.site.loops[:1]
         is_noise = draw.name.startswith("torch.") and _is_noise(draw.site.node, draw.title)
-        if is_in_step and is_noise and draw.site.ranks == RANKS and not _is_synthetic_input(draw):
+        if is_in_step and is_noise and _is_on_all_ranks(facts, draw) and not _is_synthetic_input(draw):
             yield here("drawn here", draw.site)
     code = code_of(step, facts)
     for cls in (cls for model in models for cls in classes_in(model)):

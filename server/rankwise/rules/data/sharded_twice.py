@@ -15,6 +15,7 @@ from rankwise.analysis.queries import (
     class_of,
     contents_of,
     heuristics,
+    is_driven_by_trainer,
     is_surely,
     last_name,
     latent,
@@ -25,12 +26,15 @@ from rankwise.analysis.queries import (
 from rankwise.fixes.expressions import replace_expression
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.loaders import remove_sampler
-from rankwise.libraries import types
+from rankwise.fixes.statements import remove_statement
+from rankwise.libraries import transformers, types
 from rankwise.libraries.vocabulary import Role
-from rankwise.rules.finding import Finding
+from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.reporting import call_chain, finding, here
 from rankwise.rules.safety.code import code_of
 from rankwise.source.source import Source
+
+_OWN_LOADER = ("get_train_dataloader", "_get_dataloader")
 
 
 class _Split(NamedTuple):
@@ -49,14 +53,25 @@ def check(facts: Facts) -> Iterator[Finding]:
                 yield from _report(splits, call.site, "`prepare`")
     for call in facts.calls[Role.TRAINER]:
         own = class_of(call.value("self"))
-        if not (own and own.defines("get_train_dataloader", "_get_train_sampler", "_get_dataloader")):
+        if not (own and own.defines(*_OWN_LOADER, "_get_train_sampler")):
             yield from _report(list(_by_dataset(call.value("train_dataset"), call.site)), call.site, "`Trainer`")
-    for call in facts.calls[Role.SAMPLER]:
-        if _is_over_all_ranks(call):
-            yield from _report(list(_shares(call.value("dataset"))), call.site, "the `DistributedSampler`")
+    for call in filter(_is_over_all_ranks, facts.calls[Role.SAMPLER]):
+        yield from _report(list(_shares(call.value("dataset"))), call.site, "the `DistributedSampler`")
+        if _is_for_trainer(call.site):
+            release = facts.project.version("transformers", facts.entry)
+            if release is None or release >= transformers.PREPARES_LOADERS_SINCE:
+                yield from _report([_Split(call.site)], call.site, "`Trainer`", "warning" if release else "hint")
 
 
-def _report(splits: list[_Split], second: Site, name: str) -> Iterator[Finding]:
+def _is_for_trainer(site: Site) -> bool:
+    """Whether it is in the method from which `Trainer` takes the sampler of a loader that it prepares."""
+    method = site.frame.function
+    if method is None or method.name != "_get_train_sampler" or method.owner is None:
+        return False
+    return is_driven_by_trainer(method.owner.type) and not method.owner.defines(*_OWN_LOADER)
+
+
+def _report(splits: list[_Split], second: Site, name: str, severity: Severity | None = None) -> Iterator[Finding]:
     for site, fix, node, source in splits:
         if second.ranks == RANKS and can_both_run(site, second):
             yield finding(
@@ -66,6 +81,7 @@ def _report(splits: list[_Split], second: Site, name: str) -> Iterator[Finding]:
                 "quarters of the samples are never seen. Split only once.",
                 node=node,
                 source=source,
+                severity=severity,
                 related=[here("split again here", second), *call_chain(site)],
                 fixes=[fix],
                 only_if=latent(site, second.path, second),
@@ -78,7 +94,9 @@ def _is_over_all_ranks(sampler: LibraryCall) -> bool:
 
 
 def _by_sampler(facts: Facts, loader: AbstractObject) -> Iterator[_Split]:
-    for sampler in objects(setting(loader, "sampler"), types.DISTRIBUTED_SAMPLER):
+    batched = (each for batches in objects(setting(loader, "batch_sampler")) for each in contents_of(batches))
+    given = (setting(loader, "sampler"), *batched)
+    for sampler in (each for value in given for each in objects(value, types.DISTRIBUTED_SAMPLER)):
         made = sampler.made
         if made is None or loader.made is None or not _is_over_all_ranks(made) or class_of(sampler):
             continue
@@ -90,14 +108,14 @@ def _by_sampler(facts: Facts, loader: AbstractObject) -> Iterator[_Split]:
 
 def _by_dataset(dataset: Value | None, use: Site) -> Iterator[_Split]:
     yield from _shares(dataset)
-    for cls in filter(None, map(class_of, objects(dataset, types.ITERABLE_DATASET))):
-        for base in cls.lineage:
+    for stream in objects(dataset, types.ITERABLE_DATASET):
+        for base in cls.lineage if (cls := class_of(stream)) else ():
             for method in (each for each in base.node.body if getattr(each, "name", "") == "__iter__"):
-                cuts = (each for each in ast.walk(method) if _picks_by_rank(each))
+                cuts = (each for each in ast.walk(method) if _picks_by_rank(each, stream))
                 yield from (_Split(use, None, each, base.scope.module.source) for each in cuts)
 
 
-def _picks_by_rank(node: ast.AST) -> bool:
+def _picks_by_rank(node: ast.AST, stream: AbstractObject) -> bool:
     match node:
         case (
             ast.Compare(left=ast.BinOp(op=ast.Mod(), right=count), comparators=[index])
@@ -106,19 +124,26 @@ def _picks_by_rank(node: ast.AST) -> bool:
         ):
             index, count = (each.func if isinstance(each, ast.Call) else each for each in (index, count))
             is_rank = last_name(index) in ("rank", "_rank", "global_rank", "process_index", "get_rank")
-            return is_rank and heuristics.may_be_world_size(last_name(count))
+            held = stream.own_store().values.get(index.attr) if isinstance(index, ast.Attribute) else None
+            is_fixed = held is not None and len(set(by_rank(held) or ())) == 1
+            return is_rank and not is_fixed and heuristics.may_be_world_size(last_name(count))
     return False
 
 
 def _shares(dataset: Value | None) -> Iterator[_Split]:
     parts = [part for obj in objects(dataset) for part in (obj, *(contents_of(obj) if class_of(obj) else ()))]
     for site in dict.fromkeys(filter(None, (taint_of(each).share for each in parts))):
-        whole = _whole(site.node)
-        text = site.source.segment(whole) if whole and whole.lineno == whole.end_lineno else None
-        if text and isinstance(site.node, ast.expr):
-            yield _Split(site, replace_expression(site.source, site.node, text, title="Drop this split", safe=False))
-        else:
-            yield _Split(site)
+        yield _Split(site, _drop(site))
+
+
+def _drop(share: Site) -> Fix | None:
+    source, node, whole, title = share.source, share.node, _whole(share.node), "Drop this split"
+    if whole is None or whole.lineno != whole.end_lineno or not isinstance(node, ast.expr):
+        return None
+    match share.statement:
+        case ast.Assign(targets=[target], value=value) if value is node and ast.unparse(target) == ast.unparse(whole):
+            return remove_statement(source, share.statement, title=title, safe=False)
+    return replace_expression(source, node, source.segment(whole), title=title, safe=False)
 
 
 def _whole(share: ast.AST) -> ast.expr | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rankwise.analysis.facts import Facts, Site
 from rankwise.analysis.queries import (
+    LOCAL_MAIN,
     NONE,
     AbstractObject,
     Region,
@@ -107,7 +108,9 @@ def _names_metric(node: ast.AST) -> bool:
 
 def _may_be_combined(facts: Facts, loop: Site, use: Site) -> bool:
     """Meters and tables of sums are combined in more ways than can be followed, so any exchange counts."""
-    between = (each for each in facts.collectives if loop.order < each.site.order < use.order)
+    between = (
+        each for each in facts.collectives if loop.order < each.site.order < use.order and each.site.ranks & ~LOCAL_MAIN
+    )
     return any(each.operation not in _MOVE_NO_SCORES and each.site.node is not loop.node for each in between)
 
 

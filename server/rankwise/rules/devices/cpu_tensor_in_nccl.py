@@ -2,9 +2,10 @@
 
 import ast
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from rankwise.analysis.facts import Facts, LibraryCall, Site
-from rankwise.analysis.queries import NONE, AbstractObject, Value, atoms, is_surely, last_name
+from rankwise.analysis.queries import NONE, AbstractObject, Frame, Value, atoms, is_surely, last_name
 from rankwise.fixes.arguments import argument, set_keyword
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.imports import qualified
@@ -15,7 +16,7 @@ from rankwise.rules.devices.backends import nccl_for
 from rankwise.rules.finding import Finding, Related, Severity
 from rankwise.rules.reporting import call_chain, finding, here, span_of
 from rankwise.rules.safety.code import Code, code_of
-from rankwise.rules.tracing import headers_around, origins
+from rankwise.rules.tracing import added_to, appended, headers_around, origins
 
 _TENSORS = ("tensor", "input_tensor", "input", "input_data")
 _STAY = frozenset(
@@ -34,8 +35,9 @@ def check(facts: Facts) -> Iterator[Finding]:
         if not is_surely(call.value("group") or NONE, None) or "use_gather_object" in call.named:
             continue
         code = code_of(site, facts)
-        made = [each for each, _ in origins(code, node, site.frame, _operands)]
-        if not made or not all(_is_on_cpu(code, each) for each in made):
+        found = origins(code, node, site.frame, partial(_operands, code))
+        made = [each.node for each in found]
+        if not made or not all(_is_on_cpu(code, *each) for each in found):
             continue
         severity = _gravity(facts, code, call, made)
         if severity is None or any(map(code.mentions, _DEFAULTS)) or "device" in headers_around(code, site):
@@ -57,8 +59,10 @@ def check(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _operands(node: ast.expr) -> Sequence[ast.expr]:
+def _operands(code: Code, node: ast.expr) -> Sequence[ast.expr]:
     match node:
+        case ast.Call(func=ast.Attribute(attr="cat" | "concat" | "stack"), args=[ast.Name() as parts, *_]):
+            return appended(code, parts)
         case ast.Call(func=ast.Attribute(attr=name, value=tensor), args=args) if name in _STAY:
             return args[:1] if last_name(tensor) == "torch" else [tensor]
         case ast.BinOp(left=tensor, right=ast.Constant()) | ast.Subscript(value=tensor, slice=ast.Slice()):
@@ -66,7 +70,7 @@ def _operands(node: ast.expr) -> Sequence[ast.expr]:
     return []
 
 
-def _is_on_cpu(code: Code, node: ast.AST) -> bool:
+def _is_on_cpu(code: Code, node: ast.AST, frame: Frame | None) -> bool:
     if not isinstance(node, ast.Call):
         return False
     name = last_name(node.func)
@@ -82,36 +86,27 @@ def _is_on_cpu(code: Code, node: ast.AST) -> bool:
     ):
         return False
     if name == "tensor" and node.args:
-        return _is_no_tensor(code, node.args[0])  # The copy of a tensor stays on its device.
+        return _is_no_tensor(code, node.args[0], frame)  # The copy of a tensor stays on its device.
     return name == "from_numpy" or (name in pytorch.FACTORIES and not name.endswith("_like"))
 
 
-def _is_no_tensor(code: Code, data: ast.expr) -> bool:
+def _is_no_tensor(code: Code, data: ast.expr, frame: Frame | None) -> bool:
     def operands(node: ast.expr) -> Sequence[ast.expr]:
         return [node.left, node.right] if isinstance(node, ast.BinOp) else []
 
     def is_plain(node: ast.AST) -> bool:
-        is_number = isinstance(node, ast.Call) and last_name(node.func) in (
-            "item",
-            "len",
-            "int",
-            "float",
-            "tolist",
-            "time",
-        )
+        is_number = isinstance(node, ast.Call) and _gives_numbers(node)
         return is_number or isinstance(node, ast.Constant | ast.List | ast.Tuple | ast.ListComp)
 
-    found = [each for each, _ in origins(code, data, None, operands)]
+    found = [each for each, _ in origins(code, data, frame, operands)]
     # A sum that starts at zero becomes a tensor when one is added to it.
-    names = (each for each in ast.walk(data) if isinstance(each, ast.Name | ast.Attribute))
-    targets = (
-        one
-        for each in names
-        for one in (code.variable(each).bindings if isinstance(each, ast.Name) else code.stores(each.attr))
-    )
-    added = [update.value for each in targets if isinstance(update := code.parent(each), ast.AugAssign)]
-    is_summed = isinstance(data, ast.List | ast.Tuple) or all(any(map(is_plain, ast.walk(each))) for each in added)
-    return all(map(is_plain, found)) and is_summed
+    added = (each for start in found for each in added_to(code, start))
+    return all(map(is_plain, found)) and all(any(map(is_plain, ast.walk(each))) for each in added)
+
+
+def _gives_numbers(call: ast.Call) -> bool:
+    is_method = isinstance(call.func, ast.Attribute)
+    return last_name(call.func) in (("item", "tolist", "time") if is_method else ("len", "int", "float", "time"))
 
 
 def _gravity(facts: Facts, code: Code, call: LibraryCall, made: list[ast.AST]) -> Severity | None:

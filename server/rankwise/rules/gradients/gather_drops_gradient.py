@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts
 from rankwise.fixes.gathers import keep_gradients
+from rankwise.libraries.vocabulary import Trait
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding, here
 
@@ -17,7 +18,10 @@ def check(facts: Facts) -> Iterator[Finding]:
         site = gathers[0].site
         # All are mended at once: with one left, a part of the model would still get no gradient.
         calls = dict.fromkeys(each.site.node for each in gathers)
-        can_fix = all(each.site.source is site.source and "group" not in each.named for each in gathers)
+        can_fix = all(
+            each.site.source is site.source and "group" not in each.named and not each.site.within(Trait.NO_GRAD)
+            for each in gathers
+        )
         yield finding(
             "gather-drops-gradient",
             site,

@@ -27,6 +27,7 @@ from rankwise.fixes.syntax import conjuncts, same_code
 from rankwise.libraries import transformers
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
+from rankwise.rules.gradients.repeated_calls import is_called_twice
 from rankwise.rules.gradients.replication import Replication, replications, switch, training_arguments
 from rankwise.rules.reporting import finding, here
 from rankwise.rules.safety.code import Code, code_of
@@ -113,7 +114,9 @@ def _by_method(code: Code, replica: Replication) -> Iterator[_Checkpointing]:
     for call in calls[-1:] if not is_overruled else ():
         name = call.title.removesuffix("_enable")
         if not call.arguments.spread and can_both_run(call.site, replica.site):
-            yield from _with_keywords(code, call, name, call.value(f"{name}_kwargs"), is_on=True)
+            repeats = any(is_called_twice(replica.model, each) for each in objects(call.value("self")))
+            found = _with_keywords(code, call, name, call.value(f"{name}_kwargs"), is_on=True)
+            yield from (each._replace(repeats=repeats) for each in found)
 
 
 def _with_keywords(
@@ -129,7 +132,10 @@ def _with_keywords(
         release = code.facts.project.version("transformers", code.facts.entry)
         if name.startswith("gradient") and (release is None or release < transformers.NOT_REENTRANT_SINCE):
             fix = set_keyword(site.source, node, f"{name}_kwargs", '{"use_reentrant": False}', title=_TITLE, safe=False)
-            yield _Checkpointing(site.source, call.node(name) or node, is_on and release is not None, fix)
+            can_choose = release is None or release >= transformers.CHECKPOINTING_KEYWORDS_SINCE
+            yield _Checkpointing(
+                site.source, call.node(name) or node, is_on and release is not None, fix if can_choose else None
+            )
     elif type(keywords) is Dictionary and is_surely(keywords.store.values.get("use_reentrant"), True) and given:
         literals = [each for each, _ in origins(code, given, site.frame) if isinstance(each, ast.Dict | ast.Call)]
         value = _entry(literals[0]) if len(literals) == 1 else None
@@ -160,7 +166,12 @@ def _by_function(code: Code, replica: Replication) -> Iterator[_Checkpointing]:
                 is_reentrant = given is None or getattr(given, "value", None) is True
                 if is_reentrant and is_on is not False and all(each.arg for each in call.keywords):
                     fix = set_keyword(source, call, "use_reentrant", "False", title=_TITLE, safe=False)
-                    yield _Checkpointing(source, call, bool(is_on), fix, _repeats(code, call, calls))
+                    method = getattr(code.frame(call), "name", "")
+                    is_same_layer = method == "forward" or _is_of_own_layer(code, call)
+                    repeats = _repeats(code, call, calls) or (
+                        is_same_layer and is_called_twice(replica.model, model, method)
+                    )
+                    yield _Checkpointing(source, call, bool(is_on), fix, repeats)
 
 
 def _is_reached(code: Code, model: Instance, call: ast.Call) -> bool | None:
@@ -177,12 +188,17 @@ def _is_reached(code: Code, model: Instance, call: ast.Call) -> bool | None:
     return False if False in answers else None if None in answers else True
 
 
-def _repeats(code: Code, call: ast.Call, calls: list[ast.Call]) -> bool:
+def _is_of_own_layer(code: Code, call: ast.Call) -> bool:
+    """A method, or a variable, may stand for another layer each time."""
     layer = call.args[0] if call.args else None
-    if not (isinstance(layer, ast.Attribute) and last_name(layer.value) == "self") or code.members(layer.attr):
-        return False  # A method may pick another layer each time.
+    return isinstance(layer, ast.Attribute) and last_name(layer.value) == "self" and not code.members(layer.attr)
+
+
+def _repeats(code: Code, call: ast.Call, calls: list[ast.Call]) -> bool:
+    if not _is_of_own_layer(code, call):
+        return False
     syntax = code.syntax(call)
     block = syntax.place(syntax.statement(call))[0]
     others = (each for each in calls if each is not call and each.args and syntax.statement(each) in block)
     in_loop = any(isinstance(parent, ast.For | ast.While) for _, parent in syntax.lineage(call))
-    return in_loop or any(same_code(each.args[0], layer) for each in others)
+    return in_loop or any(same_code(each.args[0], call.args[0]) for each in others)

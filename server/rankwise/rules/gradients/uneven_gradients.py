@@ -12,6 +12,7 @@ from rankwise.analysis.queries import (
     Function,
     Guard,
     Instance,
+    Origin,
     Value,
     atoms,
     has_weights,
@@ -22,21 +23,17 @@ from rankwise.analysis.queries import (
     objects,
     setting,
     taint_of,
-    visible_names,
 )
-from rankwise.fixes.expressions import replace_expression
-from rankwise.fixes.fix import Fix
-from rankwise.fixes.names import is_usable
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Trait
 from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.gradients.replication import replications
+from rankwise.rules.gradients.zeros import KEEP_THE_GRAPH, zero_from_output
 from rankwise.rules.reporting import call_chain, finding, here, quoted, weight_by_settings
 from rankwise.rules.safety.code import Code, code_of
-from rankwise.rules.tracing import origins, returned
+from rankwise.rules.tracing import added_to, origins, returned
 
 _RETURN_THE_LOSS = ("compute_loss", "training_step")
-_KEEP_THE_GRAPH = ("mean", "sum", "float", "to", "cuda", "requires_grad_", "squeeze", "clone")
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -44,8 +41,28 @@ def check(facts: Facts) -> Iterator[Finding]:
     yield from _skipped_layers(facts)
 
 
-def _local_guard(site: Site) -> Guard | None:
-    return next((each for each in site.guards if each.decision.local and each.decision.is_open), None)
+def _local_guard(site: Site) -> tuple[Guard, Origin] | None:
+    """A test around the site that each rank decides for itself, and what it goes by."""
+    causes = ((each, each.decision.local or _emptiness(each)) for each in site.guards if each.decision.is_open)
+    return next(((guard, cause) for guard, cause in causes if cause), None)
+
+
+def _emptiness(guard: Guard) -> Origin | None:
+    """Sizes are taken to be the same on all ranks. But who asks whether a batch has any targets expects otherwise."""
+    test = guard.decision.test
+    match test:
+        case ast.UnaryOp(op=ast.Not(), operand=size) | ast.Compare(left=size, comparators=[ast.Constant(value=0)]):
+            test = size
+    match test:
+        case (
+            ast.Call(func=ast.Name(id="len"), args=[counted])
+            | ast.Call(func=ast.Attribute(attr="numel" | "size" | "nelement", value=counted))
+            | ast.Subscript(value=ast.Attribute(attr="shape", value=counted))
+        ):
+            known = guard.decision.frame.scope.store.values
+            names = {chain[0] for chain in mentions_of(counted).chains} - {"self"}
+            return next(filter(None, (taint_of(known[name]).local for name in names if name in known)), None)
+    return None
 
 
 def _losses(facts: Facts) -> Iterator[tuple[Site, ast.expr, Frame]]:
@@ -64,13 +81,20 @@ def _losses(facts: Facts) -> Iterator[tuple[Site, ast.expr, Frame]]:
 
 def _operands(node: ast.expr) -> Sequence[ast.expr]:
     match node:
-        case ast.BinOp(op=ast.Div() | ast.Mult(), left=part) | ast.Tuple(elts=[part, _]):
+        case ast.BinOp(op=ast.Div(), left=part) | ast.Tuple(elts=[part, _]):
             return [part]
+        case ast.BinOp(op=ast.Mult(), left=left, right=right):
+            return [left] if _is_weight(right) else [right] if _is_weight(left) else []
         case ast.Call(func=ast.Attribute(attr="scale"), args=[part]):
             return [part]
-        case ast.Call(func=ast.Attribute(attr=name, value=part)) if name in _KEEP_THE_GRAPH:
+        case ast.Call(func=ast.Attribute(attr=name, value=part)) if name in KEEP_THE_GRAPH:
             return [part]
     return []
+
+
+def _is_weight(factor: ast.expr) -> bool:
+    """Any other factor may bring the model's graph along."""
+    return isinstance(factor, ast.Constant) or heuristics.is_factor(last_name(factor))
 
 
 def _fresh_losses(facts: Facts) -> Iterator[Finding]:
@@ -79,10 +103,10 @@ def _fresh_losses(facts: Facts) -> Iterator[Finding]:
         code = code_of(use, facts)
         for written in origins(code, loss, frame, _operands):
             site = fresh.get((written.node, written.frame)) if written.frame else None
-            guard, severity = _local_guard(site) if site else None, weight_by_settings(facts, use)
-            if site is None or guard is None or severity is None or guard in use.guards or _is_added_to(code, site):
+            local, severity = _local_guard(site) if site else None, weight_by_settings(facts, use)
+            if site is None or local is None or severity is None or local[0] in use.guards or _is_added_to(code, site):
                 continue
-            cause = guard.decision.local.what if guard.decision.local else ""
+            guard, cause = local[0], local[1].what
             yield finding(
                 "uneven-gradients",
                 site,
@@ -96,43 +120,16 @@ def _fresh_losses(facts: Facts) -> Iterator[Finding]:
                     here("the loss is used here", use),
                     *call_chain(site),
                 ],
-                fixes=[_zero_from_output(code, site)],
+                fixes=[zero_from_output(code, site)],
             )
 
 
 def _is_added_to(code: Code, site: Site) -> bool:
-    """Whether something else goes into it later, as in `loss += 0 * output.sum()`."""
-    statement = site.statement
-    target = statement.targets[0] if isinstance(statement, ast.Assign) else None
-    if not isinstance(target, ast.Name):
-        return False
-    updates = (code.parent(each) for each in code.variable(target).bindings)
-    return any(
-        isinstance(each, ast.AugAssign) and isinstance(each.op, ast.Add) and each.lineno > target.lineno
-        for each in updates
-    )
-
-
-def _zero_from_output(code: Code, site: Site) -> Fix | None:
-    """Only a name that a loss function or a subscript takes as it is is known to be a tensor."""
-    whole = site.node
-    while isinstance(parent := code.parent(whole), ast.Attribute) and parent.attr in _KEEP_THE_GRAPH:
-        whole = code.parent(parent)
-    outputs = [
-        name
-        for name, value in visible_names(site)
-        if name.isidentifier() and taint_of(value).forwards and not heuristics.is_loss(name)
-    ]
-    for name in outputs:
-        if not (isinstance(whole, ast.expr) and is_usable(site.source, name, site.node)):
-            continue
-        reads = [code.parent(each) for each in code.names(name) if code.frame(each) is code.frame(site.node)]
-        fields = {each.attr for each in reads if isinstance(each, ast.Attribute)}
-        if "logits" in fields or "loss" not in fields:
-            output = f"{name}.logits" if "logits" in fields else name
-            title = f"Take the zero from {output}"
-            return replace_expression(site.source, whole, f"{output}.sum() * 0.0", title=title, safe=False)
-    return None
+    """Whether something else goes into it later, as in `loss += 0 * output.sum()`. The other branch does not count."""
+    syntax = code.syntax(site.node)
+    places = (syntax.place(each) for each, _ in syntax.lineage(site.node) if isinstance(each, ast.stmt))
+    later = [each for block, index in places for each in block[index + 1 :]]
+    return any(each in syntax.parents and syntax.within(each, later) for each in added_to(code, site.node))
 
 
 def _skipped_layers(facts: Facts) -> Iterator[Finding]:

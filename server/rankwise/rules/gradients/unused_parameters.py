@@ -18,7 +18,7 @@ from rankwise.analysis.queries import (
 )
 from rankwise.fixes.scopes import frame_of
 from rankwise.fixes.statements import insert_after, remove_statement
-from rankwise.libraries import types
+from rankwise.libraries import pytorch, types
 from rankwise.rules.finding import Finding
 from rankwise.rules.gradients.replication import Replication, classes_in, replications
 from rankwise.rules.reporting import call_chain, finding, here
@@ -37,10 +37,12 @@ def check(facts: Facts) -> Iterator[Finding]:
         layers = set(layers_of(replica.wrapper or replica.model))
         freezings = [each for each in facts.freezings if _may_concern(each, layers)]
         code = code_of(replica.site, facts)
-        if any(each.site.order < replica.site.order and each.freezes is not False for each in freezings):
-            continue  # Which parameters are left for DDP is not known.
-        if not any(map(code.mentions, _EXEMPTING)):
-            yield from _never_used(code, replica)
+        if any(map(code.mentions, _EXEMPTING)):
+            continue
+        early = [each for each in freezings if each.site.order < replica.site.order and each.freezes is not False]
+        parts = (next((part for part in _ancestry(each.owner) if part in layers), replica.model) for each in early)
+        yield from _never_used(code, replica, may_be_frozen={layer for part in parts for layer in layers_of(part)})
+        if not early:
             yield from _frozen_late(facts, replica, layers, freezings)
 
 
@@ -62,23 +64,23 @@ def _may_concern(freezing: Freezing, layers: set[AbstractObject]) -> bool:
     )
 
 
-def _never_used(code: Code, replica: Replication) -> Iterator[Finding]:
+def _never_used(code: Code, replica: Replication, may_be_frozen: set[AbstractObject]) -> Iterator[Finding]:
     classes = classes_in(replica.model)
     for cls in classes:
         code.index(cls.scope.module.source)
-    if any("requires_grad" in each or "requires_grad_" in each for each in map(_attributes_in, classes)):
+    # A method that was not followed may freeze anything.
+    methods = (each for cls in classes for each in cls.node.body if not code.facts.entered[each])
+    if any({"requires_grad", "requires_grad_"} & mentions_of(each).attributes for each in methods):
         return
     for model in layers_of(replica.model):
-        if type(model) is not Instance or not _names_its_layers(model):
+        if type(model) is not Instance or model in may_be_frozen or not _names_its_layers(model):
             continue
         for cls in model.cls.lineage:
             for target, statement in _assignments(code, cls):
+                if not may_be_frozen.isdisjoint(layers_of(model.own_store().values.get(target.attr))):
+                    continue
                 if _is_weighted(code, model, target, statement.value) and not _is_used(code, model, target, classes):
                     yield _unused(replica, cls, target, statement)
-
-
-def _attributes_in(cls: Class) -> set[str]:
-    return {name for member in cls.node.body for name in mentions_of(member).attributes}
 
 
 def _names_its_layers(model: Instance) -> bool:
@@ -127,10 +129,10 @@ def _is_used(code: Code, model: Instance, target: ast.Attribute, classes: list[C
 
 
 def _only_initialises(code: Code, use: ast.Attribute) -> bool:
-    """As in `nn.init.zeros_(self.head.weight)`."""
+    """As in `nn.init.zeros_(self.head.weight)` and `self.token.data.normal_()`."""
     statement = code.syntax(use).statement(use)
     call = statement.value if isinstance(statement, ast.Expr) else None
-    return isinstance(call, ast.Call) and code.qualified(call.func).startswith("torch.nn.init.")
+    return isinstance(call, ast.Call) and pytorch.INITIALISERS.fullmatch(last_name(call.func)) is not None
 
 
 def _is_never_called(code: Code, model: Instance, method: ast.AST) -> bool:

@@ -5,7 +5,19 @@ import re
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts, LibraryCall, Site
-from rankwise.analysis.queries import MAIN, RANKS, Origin, Text, Value, atoms, objects, pieces, setting_of, taint_of
+from rankwise.analysis.queries import (
+    MAIN,
+    RANKS,
+    Origin,
+    Text,
+    Value,
+    atoms,
+    last_name,
+    objects,
+    pieces,
+    setting_of,
+    taint_of,
+)
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.imports import qualified
 from rankwise.fixes.scopes import fresh_name
@@ -14,11 +26,18 @@ from rankwise.fixes.syntax import is_reference, syntax_of
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules import idioms
+from rankwise.rules.devices.backends import nccl_for
 from rankwise.rules.finding import Finding, Severity
 from rankwise.rules.reporting import call_chain, finding, here, weight_by_settings
+from rankwise.rules.safety.code import code_of
 
 _UNIQUE = ("uuid.", "secrets.")
 _FOLDERS = ("output_dir", "checkpoint_id", "save_dir", "save_directory")
+_HARM = {"create": "stray folders are left", "read": "the other ranks do not find what rank 0 has written"}
+_SPELLING = frozenset(
+    {"str", "int", "round", "format", "replace", "join", "joinpath", "Path", "abspath", "expanduser", "resolve"}
+    | {"strftime", "isoformat", "timestamp", "localtime", "gmtime", "fromtimestamp", "astimezone", "split"}
+)
 _FIELDS, _SECONDS = re.compile(r"%[YymdHMS]"), re.compile(r"%[SfTXcs]")
 
 
@@ -29,7 +48,7 @@ def check(facts: Facts) -> Iterator[Finding]:
         for each in facts.calls[role]
         if each.site.sure_ranks == RANKS and (role is not Role.PER_PROCESS or each.name.startswith(_UNIQUE))
     }
-    for site, path, is_folder, saves in _uses(facts) if drawn else ():
+    for site, path, is_folder, effect in _uses(facts) if drawn else ():
         severity = weight_by_settings(facts, site)
         if severity is None or not site.ranks & ~MAIN:
             continue
@@ -37,19 +56,22 @@ def check(facts: Facts) -> Iterator[Finding]:
             origin = taint_of(part).local
             call = drawn.get(origin.node) if origin else None
             # What is drawn anew for each file is no name of a run.
-            if call is None or call.site.loops or (certainty := _certainty(call)) is None:
+            if call is None or (call.site.loops and effect != "checkpoint") or (certainty := _certainty(call)) is None:
                 continue
-            if call.name.startswith(_UNIQUE) and _is_made_by_each(facts, origin):
-                certainty = "hint"
+            if effect == "read" and not _is_written_by_main_alone(facts, origin):
+                continue
+            # Files that do not name their rank would overwrite each other in a shared folder.
+            needs_own = effect == "write" and not taint_of(path).ranked
+            is_scratch = call.name.startswith(_UNIQUE) and (needs_own or _is_made_by_each(facts, origin))
             what = "its own clock" if call.spec.role is Role.CLOCK else "its own random value"
-            harm = "the run's files end up in several folders" if saves else "stray folders are left"
+            harm = _HARM.get(effect, "the run's files end up in several folders")
             yield finding(
                 "rank-local-path",
                 call.site,
                 f"Each rank names the folder from {what}. Where the names differ, {harm}. Broadcast rank 0's name.",
-                severity=severity if saves and certainty == "warning" else "hint",
+                severity=severity if effect != "create" and certainty == "warning" and not is_scratch else "hint",
                 related=[here("every rank uses it here", site), *call_chain(call.site)],
-                fixes=[_broadcast(call.site)],
+                fixes=[None if is_scratch else _broadcast(facts, call.site)],
             )
 
 
@@ -59,20 +81,26 @@ def _is_made_by_each(facts: Facts, name: Origin | None) -> bool:
     return any(not each.is_tolerant and taint_of(each.paths[-1]).local == name for each in creations)
 
 
-def _uses(facts: Facts) -> Iterator[tuple[Site, Value, bool, bool]]:
-    """Each path that a rank changes: whether it names a folder, and whether the rank saves something there."""
+def _is_written_by_main_alone(facts: Facts, name: Origin | None) -> bool:
+    writes = [each for each in facts.files if each.action == "write" and each.paths]
+    own = [each for each in writes if taint_of(each.paths[-1]).local == name]
+    return bool(own) and all(each.main_only or not each.site.ranks & ~MAIN for each in own)
+
+
+def _uses(facts: Facts) -> Iterator[tuple[Site, Value, bool, str]]:
+    """Each path that a rank uses: whether it names a folder, and what the rank does there."""
     for access in facts.files:
-        if access.action in ("write", "create") and not access.main_only:
+        if access.action in ("write", "create", "read") and not access.main_only:
             is_folder = access.action == "create" or access.call.spec.writes in _FOLDERS
-            yield from ((access.site, path, is_folder, access.action == "write") for path in access.paths[-1:])
+            yield from ((access.site, path, is_folder, access.action) for path in access.paths[-1:])
     for save in facts.collectives:
         if save.kind == "save" and save.call and not save.call.spec.writes and "save" in save.call.title:
             given = next(filter(None, map(save.call.value, _FOLDERS)), None)
             is_first = save.call.name.startswith(types.ENGINE)
-            yield from [(save.site, given or save.call.first, True, True)] if given or is_first else ()
+            yield from [(save.site, given or save.call.first, True, "checkpoint")] if given or is_first else ()
     for trainer in facts.calls[Role.TRAINER]:
         folders = (setting_of(each, "output_dir") for each in objects(trainer.value("args")))
-        yield from ((trainer.site, each, True, True) for each in folders if each)
+        yield from ((trainer.site, each, True, "checkpoint") for each in folders if each)
 
 
 def _parts_of_folder(path: Value, is_folder: bool) -> Iterator[Value]:
@@ -110,14 +138,28 @@ def _certainty(call: LibraryCall) -> Severity | None:
     return "warning" if is_whole else "hint"
 
 
-def _broadcast(site: Site) -> Fix | None:
+def _has_own_device(facts: Facts, site: Site) -> bool:
+    """NCCL sends objects through the current GPU, and fails if that is the same for two ranks."""
+    nccl = nccl_for(facts, site)
+    setters = (each.site for each in facts.library_calls if each.title.startswith("set_device"))
+    return nccl is None or "device_id" in nccl.start.named or any(each.order < site.order for each in setters)
+
+
+def _broadcast(facts: Facts, site: Site) -> Fix | None:
     statement = site.statement
     if not (isinstance(statement, ast.Assign) and len(statement.targets) == 1 and is_reference(statement.targets[0])):
+        return None
+    # What is made from the name, such as a logger or a trainer's settings, is each rank's own.
+    around = (parent for _, parent in syntax_of(site.source).lineage(site.node) if isinstance(parent, ast.Call))
+    if not all(last_name(each.func) in _SPELLING for each in around):
+        return None
+    # The same helper may also stamp what only rank 0 logs.
+    if any(each.site.sure_ranks != RANKS for each in code_of(site, facts).library_calls[site.node]):
         return None
     name, title = site.source.segment(statement.targets[0]), "Broadcast rank 0's name"
     if idioms.accelerator(site, types.STATE):
         text = f"{name} = {qualified('accelerate.utils.broadcast_object_list')}([{name}])[0]"
-    elif idioms.has_group(site):
+    elif idioms.has_group(site) and _has_own_device(facts, site):
         box = fresh_name(syntax_of(site.source), "shared")
         text = f"{box} = [{name}]\n{qualified('torch.distributed.broadcast_object_list')}({box})\n{name} = {box}[0]"
     else:

@@ -41,8 +41,17 @@ def check(facts: Facts) -> Iterator[Finding]:
             for each in shardings
             if each.site.order > site.order and can_both_run(each.site, site) and _shares_layers(each.first, owners)
         ]
-        if later and not _is_replaced(facts, optimizer, later[-1].site):
-            sharding = later[-1].site
+        if not later:
+            continue
+        sharding = later[-1].site
+        # Who builds it either before or after the sharding has a test for that, however hard it is to follow.
+        is_built_again = any(
+            each.site.node is site.node
+            and each.site.order > sharding.order
+            and _shares_layers(later[-1].first, _owners(each.first))
+            for each in optimizers
+        )
+        if not (is_built_again or _is_replaced(facts, optimizer, sharding)):
             yield finding(
                 "optimizer-before-sharding",
                 site,

@@ -28,7 +28,9 @@ def unwrapper(facts: Facts, site: Site, model: Value) -> Unwrapper:
     code = code_of(site, facts)
     function = site.frame.function
     is_only_use = function is None or (site.source is facts.entry and _always_with(facts, site, function.node))
-    is_wrapped = all(is_wrapper(atom) for atom in atoms(model, site.lanes))
+    # A method's call is recorded once for each thing that its receiver may be.
+    receivers = (atom for call in code.library_calls.get(site.node, ()) for atom in atoms(call.value("self")))
+    is_wrapped = all(map(is_wrapper, (*atoms(model, site.lanes), *receivers)))
     is_known = function is None or code.holds(all_seen(function.node))
     accelerator = idioms.sure_accelerator(facts, site)
     if accelerator and not is_known and _is_optional(code, site, accelerator):

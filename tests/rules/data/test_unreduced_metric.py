@@ -146,7 +146,7 @@ def test_meter_of_a_library(name, after, mark):
         {name} = evaluation.Accuracy()
         for inputs, labels in loader:
             {name}.update((model(inputs) == labels).sum())
-        {after}print("accuracy", {name}.avg){mark}
+        {after}print(f"accuracy {{{name}.avg}}"){mark}
     """)
 
 

@@ -174,3 +174,17 @@ def test_constructor_freezes_a_part(frozen, mark):
 
 def test_method_that_may_freeze_it():
     training(HEAD, more="def freeze(self):\n    for p in self.parameters():\n        p.requires_grad = False")
+
+
+def test_table_of_models_is_not_wrapped():
+    with_imports(
+        NET.format(mark="")
+        + """
+from accelerate import Accelerator
+from munch import Munch
+accelerator = Accelerator()
+model, loader = accelerator.prepare(Munch(encoder=Model()), DataLoader(dataset))
+for batch in loader:
+    accelerator.backward(model.encoder(batch).mean())
+"""
+    )

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.rules.openings import with_ddp, with_fsdp, with_prepared
+from tests.rules.openings import with_ddp, with_fsdp, with_group, with_imports, with_prepared
 
 MARK = "  # expect: load-into-wrapper"
 LOAD = 'torch.load("last.pt", map_location="cpu")'
@@ -86,3 +86,24 @@ def test_either_kind_of_checkpoint_is_tried():
         except RuntimeError:
             model.module.load_state_dict(weights)
     """)
+
+
+@pytest.mark.parametrize(("test", "mark"), [("", MARK), ("if local_rank != -1: ", MARK + " hint")])
+def test_method_that_nothing_calls(test, mark):
+    with_imports(f"""
+        class Solver:
+            def __init__(self, local_rank=-1):
+                self.net = nn.Linear(4, 2)
+                {test}self.net = DDP(self.net)
+            def load(self):
+                self.net.load_state_dict({{k[7:]: v for k, v in {LOAD}.items()}}){mark}
+    """)
+
+
+def test_model_is_wrapped_only_sometimes():
+    with_group(f"""
+        model = nn.Linear(4, 2)
+        if args.replicate:
+            model = DDP(model)
+        model.load_state_dict(nn.Linear(4, 2).state_dict()){MARK}
+    """).gains('getattr(model, "module", model).load_state_dict')

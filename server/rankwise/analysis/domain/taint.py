@@ -115,7 +115,7 @@ class Taint(NamedTuple):
 
     def of_difference(self) -> Taint:
         """Only the part that says how the ranks' values differ."""
-        if not self.may_differ:
+        if not (self.may_differ or self.evaluations):
             return CLEAN
         return Taint(self.local, self.ranked, self.doubt, evaluations=self.evaluations, share=self.share)
 

@@ -65,6 +65,8 @@ def _may_concern(freezing: Freezing, layers: set[AbstractObject]) -> bool:
 
 
 def _never_used(code: Code, replica: Replication, may_be_frozen: set[AbstractObject]) -> Iterator[Finding]:
+    if not all(type(each) is Instance or each.made for each in objects(replica.model)):
+        return  # What unseen code builds from the layers may be a mere table of them, which `prepare` leaves alone.
     classes = classes_in(replica.model)
     for cls in classes:
         code.index(cls.scope.module.source)

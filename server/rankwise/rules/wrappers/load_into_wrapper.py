@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts, LibraryCall
+from rankwise.analysis.facts import Facts, LibraryCall, Site
 from rankwise.analysis.queries import (
     NONE,
     Value,
@@ -55,7 +55,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             site,
             f"The keys of the {wrapper_name(wrapper)} wrapper start with `module.`. {keys} {effect}. Load into the "
             "unwrapped model.",
-            severity=None if is_bare else "hint",
+            severity=None if is_bare and not _may_be_for_bare_model(site, wrapper) else "hint",
             related=[
                 wrapped_here(wrapper),
                 *(
@@ -79,6 +79,12 @@ def _sources(facts: Facts, load: LibraryCall, wrapper: Wrapper) -> list[LibraryC
     same_file = [state for state, access in saved if path and any(overlap(path, each) for each in access.paths)]
     own = set(layers_of(wrapper))
     return same_file or [state for state, _ in saved if own.intersection(objects(_model_of(state)))]
+
+
+def _may_be_for_bare_model(site: Site, wrapper: Wrapper) -> bool:
+    """Nothing in sight calls the function, and the model is wrapped only under some test."""
+    tests = set(wrapper.made.site.guards if wrapper.made else ()) - set(site.guards)
+    return site.root.assumed_call is not None and bool(tests)
 
 
 def _is_first_try(code: Code, load: ast.AST) -> bool:

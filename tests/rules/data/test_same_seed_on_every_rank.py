@@ -1,7 +1,7 @@
 import pytest
 
 from tests.rules.gradients.models import training
-from tests.rules.openings import with_ddp, with_prepared
+from tests.rules.openings import with_accelerator, with_ddp, with_prepared
 
 MARK = "  # expect: same-seed-on-every-rank hint"
 LOOP = """
@@ -56,3 +56,12 @@ def test_rank_0_trains_through_a_call_of_its_own():
             else:
                 train(None)
     """)
+
+
+def test_fix_of_another_rule_does_not_bring_it_out():
+    with_accelerator(f"""
+        torch.manual_seed(0){MARK}
+        accelerator.prepare(model, optimizer, loader)  # expect: prepare-result-dropped
+        for batch in loader:
+            accelerator.backward(model(batch + torch.randn_like(batch)).loss)
+    """).gains("model, optimizer, loader = accelerator.prepare(")

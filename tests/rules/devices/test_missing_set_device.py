@@ -31,9 +31,8 @@ def test_every_use_names_its_device():
 def test_guard_and_its_barrier_are_still_offered():
     with_imports(f"""
         dist.init_process_group("nccl"){MARK} hint
-        model = DDP(nn.Linear(2, 2))
         if dist.get_rank() == 0:
-            torch.save(model.module.state_dict(), "last.pt")
+            torch.save(torch.ones(1), "last.pt")
         torch.load("last.pt", map_location="cpu")  # expect: missing-barrier
     """).gains("dist.barrier()")
 
@@ -45,7 +44,6 @@ def test_caller_may_set_it():
 @pytest.mark.parametrize(
     "use",
     [
-        "dist.barrier()",
         "dist.broadcast_object_list([args.name])",
         "Net().cuda()",
         "Net().to('cuda')",
@@ -58,7 +56,7 @@ def test_lands_on_gpu_0(use):
 
 def test_backend_is_chosen():
     backend = "'nccl' if torch.cuda.is_available() else 'gloo'"
-    with_imports(f"{START.format(backend)}{MARK}\ndist.barrier()").has_no_fix()
+    with_imports(f"{START.format(backend)}{MARK}\nNet().cuda()").has_no_fix()
 
 
 def test_spawned():

@@ -23,7 +23,8 @@ from rankwise.rules.safety.code import code_of
 def check(facts: Facts) -> Iterator[Finding]:
     trainings: list[tuple[LibraryCall, tuple[Value, ...]]] = [(each, (each.first,)) for each in facts.calls[Role.FIT]]
     for backward in facts.backwards:
-        if backward.site.loops and any(each.type != types.DATA_PARALLEL for each in backward.through):
+        is_parallel = any(each.type != types.DATA_PARALLEL for each in backward.through)
+        if backward.site.loops and (is_parallel or backward.call.name.startswith(types.ACCELERATOR)):
             trainings.append((backward.call, backward.through))
     for call, models in trainings:
         if facts.seeded.get(call) is not True or not _is_on_all_ranks(facts, call) or weight(call.site) is None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from rankwise.analysis.facts import Facts, LibraryCall, Site
 from rankwise.analysis.queries import (
     NONE,
+    Class,
     Dictionary,
     Guard,
     Instance,
@@ -17,6 +18,7 @@ from rankwise.analysis.queries import (
     is_wrapper,
     last_name,
     layers_of,
+    mentions_of,
     objects,
     setting_of,
 )
@@ -156,7 +158,7 @@ def _by_function(code: Code, replica: Replication) -> Iterator[_Checkpointing]:
     for model in layers_of(replica.model):
         for cls in model.cls.lineage if type(model) is Instance else ():
             source = cls.scope.module.source
-            if "checkpoint" not in source.text or type(model) is not Instance:
+            if type(model) is not Instance or not _may_checkpoint(cls):
                 continue
             code.index(source)
             calls = [each for each in ast.walk(cls.node) if isinstance(each, ast.Call)]
@@ -172,6 +174,10 @@ def _by_function(code: Code, replica: Replication) -> Iterator[_Checkpointing]:
                         is_same_layer and is_called_twice(replica.model, model, method)
                     )
                     yield _Checkpointing(source, call, bool(is_on), fix, repeats)
+
+
+def _may_checkpoint(cls: Class) -> bool:
+    return any("checkpoint" in chain[-1] for each in cls.node.body for chain in mentions_of(each).chains)
 
 
 def _is_reached(code: Code, model: Instance, call: ast.Call) -> bool | None:

@@ -68,8 +68,6 @@ def _never_used(code: Code, replica: Replication, may_be_frozen: set[AbstractObj
     if not all(type(each) is Instance or each.made for each in objects(replica.model)):
         return  # What unseen code builds from the layers may be a mere table of them, which `prepare` leaves alone.
     classes = classes_in(replica.model)
-    for cls in classes:
-        code.index(cls.scope.module.source)
     # A method that was not followed may freeze anything.
     methods = (each for cls in classes for each in cls.node.body if not code.facts.entered[each])
     if any({"requires_grad", "requires_grad_"} & mentions_of(each).attributes for each in methods):
@@ -77,10 +75,16 @@ def _never_used(code: Code, replica: Replication, may_be_frozen: set[AbstractObj
     for model in layers_of(replica.model):
         if type(model) is not Instance or model in may_be_frozen or not _names_its_layers(model):
             continue
+        forwards = (
+            each for cls in model.cls.lineage for each in cls.node.body if getattr(each, "name", "") == "forward"
+        )
+        plainly_used = {name for each in forwards for name in mentions_of(each).attributes}  # That spares a search.
         for cls in model.cls.lineage:
-            for target, statement in _assignments(code, cls):
-                if not may_be_frozen.isdisjoint(layers_of(model.own_store().values.get(target.attr))):
+            for target, statement in _assignments(cls):
+                held = model.own_store().values.get(target.attr)
+                if target.attr in plainly_used or held is None or not may_be_frozen.isdisjoint(layers_of(held)):
                     continue
+                code.index(cls.scope.module.source)
                 if _is_weighted(code, model, target, statement.value) and not _is_used(code, model, target, classes):
                     yield _unused(replica, cls, target, statement)
 
@@ -96,7 +100,7 @@ def _names_its_layers(model: Instance) -> bool:
     return is_own and not is_reflective and model.cls.defines("forward", "training_step")
 
 
-def _assignments(code: Code, cls: Class) -> Iterator[tuple[ast.Attribute, ast.Assign]]:
+def _assignments(cls: Class) -> Iterator[tuple[ast.Attribute, ast.Assign]]:
     for method in (each for each in cls.node.body if getattr(each, "name", "") == "__init__"):
         for statement in ast.walk(method):
             match statement:

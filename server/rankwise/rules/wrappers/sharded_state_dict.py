@@ -56,10 +56,12 @@ def check(facts: Facts) -> Iterator[Finding]:
     by_library = (each for each in facts.files if each.call.title == "save_pretrained" and not _is_given_weights(each))
     for call, access in (*saved_weights(facts), *((each.call, each) for each in by_library)):
         site = call.site
-        if call.title not in ("state_dict", "save_pretrained") or _may_be_gathered(facts, call, access):
+        if call.title not in ("state_dict", "save_pretrained"):
             continue
         sharding = next(filter(None, (_sharding(facts, call, each) for each in objects(call.value("self")))), None)
-        if sharding is not None and site.ranks and not any(taint_of(path).may_differ for path in access.paths):
+        if sharding is None or _may_be_gathered(facts, call, access):
+            continue
+        if site.ranks and not any(taint_of(path).may_differ for path in access.paths):
             yield finding(
                 "sharded-state-dict",
                 site,

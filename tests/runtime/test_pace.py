@@ -12,7 +12,7 @@ from rankwise.runtime.protocol.frames import Frame
 from rankwise.runtime.protocol.pace import Glimpse, Profile, Steps
 from rankwise.runtime.protocol.steps import steps_in
 from rankwise.runtime.suspicion import Suspicion
-from tests.runtime.backends import Backend, chosen
+from tests.runtime.backends import chosen
 from tests.runtime.processes import row_of
 from tests.runtime.watched import Watched
 
@@ -157,13 +157,12 @@ def assert_names_the_slow_rank(job, rank):
 
 
 @pytest.mark.parametrize(
-    ("backend", "healthy", "scene", "rank"), [("gloo", "checkpoints", "slow_first", 0), ("2.13", "pipeline", "slow", 1)]
+    "backend", [each for each in chosen() if each.name in ("gloo", "2.13", "cuda")], ids=lambda each: each.name
 )
-def test_only_a_rank_that_is_slow_in_every_step_is_named(tmp_path, backend, healthy, scene, rank):
+def test_only_a_rank_that_is_slow_in_every_step_is_named(tmp_path, backend):
     pytest.importorskip("torch")
-    job = Watched(tmp_path, Backend(backend) if len(chosen()) > 1 else chosen()[0])
-    if not job.backend.records:
-        scene, rank = "slow", 1
+    job, healthy = Watched(tmp_path, backend), "pipeline" if backend.is_nccl else "checkpoints"
+    scene, rank = ("slow_first", 0) if backend.records and not backend.is_nccl else ("slow", 1)
     try:
         job.start("python", SCENES, healthy, scene, program=PROFILED)
         job.wait_for("slow-rank: The others waited")

@@ -1,4 +1,4 @@
-"""Says at a glance whether the rank works or waits for others. It is asked at each look, so it reads very little."""
+"""Says at a glance whether the rank works or waits for others. It is asked in healthy jobs, so it reads very little."""
 
 import contextlib
 import itertools

@@ -38,7 +38,8 @@ class Observer:
         """At the depth `counters` it is cheap enough for a job at full speed."""
         counters = (groups.started(), self._recorder.counters())
         moved, self._counters = counters != self._counters, counters
-        record, glimpse = None, self._glimpses.take(sum(counters[0]), with_stack=False)
+        glimpse = self._glimpses.take(sum(counters[0]), with_stack=False) if request.with_glimpse else None
+        record = None
         if request.depth in ("pending", "history") and (request.even_if_busy or not moved or stacks.held):
             record = self._recorder.read(RECORDER_SIZE if request.depth == "history" else 0)
             before, self._fingerprint = None if moved else self._fingerprint, self._recorder.fingerprint

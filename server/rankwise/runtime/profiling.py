@@ -61,6 +61,11 @@ class Profiler:
         """Until the next look."""
         return min(usual, random.uniform(*_EARLY_LOOK)) if self._is_idle and self._suspicion.is_growing else usual
 
+    def before_look(self) -> None:
+        wanted = self._is_idle and self._suspicion.wants_glimpse and not self._observations.has("slow-rank")
+        for rank in self._job.ranks:
+            rank.with_glimpse = wanted
+
     def after_look(self) -> None:
         ranks = [rank for rank in self._job.ranks if not rank.exited]
         glimpses = {rank.number: rank.look.glimpse for rank in ranks if rank.look.glimpse}

@@ -1,12 +1,17 @@
-"""Decides when a job that advances is worth a profile of its ranks, from the glimpse that comes with each look."""
+"""Decides when a job that advances is worth a profile of its ranks, from the glimpse that comes with a look."""
 
+import itertools
+import math
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from rankwise.runtime.protocol.pace import Glimpse
 
-_IN_A_ROW, _IN_A_ROW_FOR_ALL_NODES = 3, 5
+_SPELLS, _SPELLS_FOR_ALL_NODES, _LOOKS = 3, 5, 7
+"""In a row. With short steps each look is a toss of a coin, so it takes more of them."""
+_LOOKS_TO_HURRY = 3
+_BETWEEN_GLIMPSES = 2.5
 _SHORTEST_PROFILE, _LONGEST_PROFILE, _PAUSES_IN_A_PROFILE = 4.0, 240.0, 4
 _FIRST_REST, _LONGEST_REST, _REST_GROWS = 5.0, 1800.0, 3
 _REST_IF_SLOWER = 30.0
@@ -31,18 +36,24 @@ class _Spell:
 class Suspicion:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._spells: deque[_Spell] = deque(maxlen=_IN_A_ROW_FOR_ALL_NODES)
+        self._spells: deque[_Spell] = deque(maxlen=_LOOKS)
         self._since: float | None = None
         self._rest, self._profiled_at = 0.0, clock()
+        self._glimpsed_at = -math.inf
         self._rate = 0.0
         """Collectives a second, before the last profile."""
+
+    @property
+    def wants_glimpse(self) -> bool:
+        """With the next look. One costs a rank as much as the look itself, so while nothing is amiss they are few."""
+        return bool(self._run()) or self._clock() - self._glimpsed_at >= _BETWEEN_GLIMPSES
 
     @property
     def is_growing(self) -> bool:
         """Whether the next look is worth taking early."""
         is_rested = self._clock() - self._profiled_at >= self._rest
         is_young = bool(self._spells) and self._clock() - self._spells[-1].began_at < 1
-        return is_rested and is_young and self._spells[-1].suspects is not None
+        return is_rested and is_young and sum(len(each.looks) for each in self._run()) >= _LOOKS_TO_HURRY
 
     def forget(self) -> None:
         self._spells.clear()
@@ -57,14 +68,14 @@ class Suspicion:
     def see(self, glimpses: Mapping[int, Glimpse], has_other_nodes: bool) -> float | None:
         """Takes a glimpse of each rank of this node. Returns for how many seconds to take a profile, if one is due."""
         now, started = self._clock(), min(each.started for each in glimpses.values())
+        self._glimpsed_at = now
         if not self._spells or self._spells[-1].started != started:
             self._spells.append(_Spell(now, started))
         looks = self._spells[-1].looks
         looks[:] = [*looks[-8:], _suspects(glimpses, has_other_nodes)]
-        needed = _IN_A_ROW_FOR_ALL_NODES if has_other_nodes else _IN_A_ROW
-        spells = list(self._spells)[-needed:]
-        suspects = [each.suspects for each in spells]
-        if len(spells) < needed or suspects[0] is None or len(set(suspects)) > 1:
+        run = self._run()
+        needed = _SPELLS_FOR_ALL_NODES if has_other_nodes else _SPELLS
+        if len(run) < needed or sum(len(each.looks) for each in run) < _LOOKS:
             self._since = None
             return None
         self._since = now if self._since is None else self._since
@@ -72,13 +83,19 @@ class Suspicion:
         delay = _DELAY_FOR_EACH_RANK * min(glimpses) if has_other_nodes else 0.0
         if now - self._profiled_at < rest or now - self._since < delay:
             return None
-        pause = (spells[-1].began_at - spells[0].began_at) / (needed - 1)
+        pause = (run[0].began_at - run[-1].began_at) / (len(run) - 1)
         return min(max(_SHORTEST_PROFILE, _PAUSES_IN_A_PROFILE * pause), _LONGEST_PROFILE)
 
+    def _run(self) -> list[_Spell]:
+        """The last spells that have the same suspects, the latest first."""
+        latest = self._spells[-1].suspects if self._spells else None
+        alike = itertools.takewhile(lambda each: each.suspects == latest, reversed(self._spells))
+        return [] if latest is None else list(alike)
+
     def _current_rate(self) -> float:
-        if len(self._spells) < _IN_A_ROW:
+        if len(self._spells) < _SPELLS:
             return self._rate
-        first, last = self._spells[-_IN_A_ROW], self._spells[-1]
+        first, last = self._spells[-_SPELLS], self._spells[-1]
         return (last.started - first.started) / max(last.began_at - first.began_at, 1e-3)
 
 

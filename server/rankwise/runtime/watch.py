@@ -119,6 +119,7 @@ class Watch:
                     job.notify(obstacle)
             if job.failing_since is not None and time.monotonic() - job.failing_since > _FAILURE_GRACE:
                 await self.explain_failure()
+            self._profiler.before_look()
             if self._is_held():
                 self.reset()
             elif self._limits.hang_after and not job.ending and await self._source.look(self._monitor.depth_for):

@@ -20,7 +20,8 @@ _LONGEST_PAUSE = 0.45
 """The share of the time that one pause may take."""
 _OUTLIERS = 0.25
 """The share of the time that a few long steps may take, such as those with a checkpoint."""
-_LEAST_CPU = 0.1
+_LEAST_CPU = 0.25
+"""The share of the time in which a rank could run. With less, the samples are too coarse to tell."""
 _FRAMEWORKS = ("transformers", "lightning", "pytorch_lightning", "lightning_fabric", "trl", "deepspeed")
 
 

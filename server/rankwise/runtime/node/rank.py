@@ -37,6 +37,8 @@ class Rank:
         self.number, self.world_size = arrival.rank, arrival.world_size
         self.in_group = False
         self.look = Look(quiet_for=0.0)
+        self.with_glimpse = False
+        """Whether looks are to bring one."""
         self.asked_at = 0.0
         """When the question was sent whose answer has the stacks in `look`."""
         self.workers: list[WorkerProcess] = []
@@ -162,7 +164,7 @@ class Rank:
         asked_at, before = time.monotonic(), self.look
         asked: Depth = "pending" if depth == "history" and self._has_history else depth
         try:
-            look = decode(Look, await self.ask(TakeLook(asked, even_if_busy)))
+            look = decode(Look, await self.ask(TakeLook(asked, even_if_busy, self.with_glimpse)))
         except (RankError, ProtocolError) as error:
             if not self.exited:
                 self._notify(f"Cannot look into a rank, so a hang may go unexplained: {error}")

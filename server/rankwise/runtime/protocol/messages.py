@@ -179,6 +179,7 @@ class TakeLook(Request):
     depth: Depth
     even_if_busy: bool = True
     """Otherwise a rank that has started a collective since the last look does not read its recorder."""
+    with_glimpse: bool = False
 
 
 @dataclass(frozen=True)

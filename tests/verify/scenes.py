@@ -6,6 +6,7 @@ Runs the scenes that its arguments name, or else one for each line of its input.
 
 import contextlib
 import copy
+import gc
 import hashlib
 import itertools
 import json
@@ -15,6 +16,7 @@ import pickle
 import sys
 import tempfile
 import warnings
+import weakref
 
 import torch
 import torch._dynamo
@@ -105,7 +107,7 @@ def ddp(rank, steps=8, at=3, **on):
             with model.no_sync():
                 model(inputs + 1).mean().backward()
         with model.no_sync() if "no_sync" in on else contextlib.nullcontext():
-            step_once(net if "bypassed" in on else model, optimizer, inputs, targets)
+            step_once(net if step >= on.get("bypassed", steps + 1) else model, optimizer, inputs, targets)
         if "averaged" in on and step % 5 == 0:
             average(each.data for each in net.parameters())
             optimizer = torch.optim.AdamW(net.parameters(), lr=0.01) if "rounds" in on else optimizer
@@ -144,6 +146,7 @@ def loader(rank, **on):
     net, data = Net(), dataset()
     model, optimizer = DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.01)
     data = Subset(data, range(rank, 96, 2)) if "subset" in on else data
+    data = Subset(data, list(torch.arange(rank, 96, 2).numpy())) if "numpy_subset" in on else data
     sampler = DistributedSampler(data, num_replicas=4 if "four" in on else 2, rank=0 if "rank_zero" in on else rank)
     sampler.shuffle = "in_order" not in on
     sampler = SubsetRandomSampler(range(rank, 60, 2)) if "part" in on else sampler
@@ -151,16 +154,86 @@ def loader(rank, **on):
     training = DataLoader(data, 7, sampler=sampler, drop_last="drop_last" in on, **workers)
     validation = DataLoader(data, 4, sampler=DistributedSampler(data, num_replicas=4, rank=0))
     limit = len(training) if "counted" in on else on.get("only")
+    endless = (batch for _ in itertools.count() for batch in validation)
     next(iter(training))
     for epoch in range(3):
         if "no_set_epoch" not in on and "part" not in on:
             sampler.set_epoch(epoch)
         for inputs, targets in itertools.islice(training, limit):  # @loader
             train(model, optimizer, inputs, targets)
+            if "peeks" in on:
+                with torch.no_grad():
+                    net(next(endless)[0])
         with torch.no_grad():
             for inputs, _ in validation:
                 model(inputs)
     return net
+
+
+def zipped(rank):
+    net = Net()
+    model, optimizer = DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.01)
+    first, second = (DataLoader(each, 8, sampler=DistributedSampler(each)) for each in (dataset(), dataset()))
+    for epoch in range(2):
+        first.sampler.set_epoch(epoch)
+        for one, other in zip(first, second, strict=True):
+            train(model, optimizer, *map(torch.cat, zip(one, other, strict=True)))
+    return net
+
+
+class Attention(nn.Module):
+    """A row that is wholly masked gives NaN, between two of its modules."""
+
+    def __init__(self):
+        super().__init__()
+        self.query, self.out = nn.Linear(8, 8), nn.Linear(8, 1)
+        self.phase = nn.Parameter(torch.ones(1, dtype=torch.complex64))
+
+    def forward(self, inputs, mask):
+        inputs = inputs.to_dense().float()
+        return self.out((self.query(inputs) @ inputs.T + mask).softmax(-1) @ inputs) * self.phase.abs()
+
+
+def masked(rank, **on):
+    """The mask changes with the step, and is the same on all ranks."""
+    net = Attention()
+    model, optimizer = DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.01)
+    for step, inputs, targets in batches(rank, 5):
+        strikes = (step, rank) == (3, 1)
+        mask = torch.full((4, 4), -torch.inf).triu(0 if strikes and "whole_row" in on else 1) + step
+        targets[0] = torch.nan if strikes and "nan_target" in on else targets[0]
+        inputs = inputs.to_sparse() if "sparse" in on else inputs.requires_grad_() * 2 if "hidden" in on else inputs
+        with torch.autocast("cpu", torch.bfloat16, enabled="autocast" in on):
+            outputs = model(inputs.half() if "autocast" in on else inputs, mask)
+        nn.MSELoss()(outputs, targets).backward()
+        net.phase.grad *= torch.nan if strikes and "nan_complex" in on else 1
+        optimizer.step()
+        optimizer.zero_grad()
+    return net
+
+
+def adversarial(rank):
+    """The second optimiser's loss is NaN in the third round."""
+    nets = [Net(), Net()]
+    players = [(DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.01)) for net in nets]
+    for step, inputs, targets in batches(rank, 4):
+        train(*players[0], inputs, targets)
+        train(*players[1], inputs, targets * (torch.nan if (step, rank) == (3, 1) else 1))
+    return nets[0]
+
+
+def dropped(rank):
+    """A model is freed when the program drops it, though results that concern it are still under way."""
+    net = Net()
+    optimizer, (_, inputs, targets) = torch.optim.SGD(net.parameters(), lr=0.01), next(batches(rank, 1))
+    train(net, optimizer, inputs, targets)
+    train(net, optimizer, inputs, targets)
+    net(inputs)
+    references = [weakref.ref(each) for each in (*net.modules(), *net.parameters())]
+    del net, optimizer
+    gc.collect()
+    assert not any(each() is not None for each in references)
+    return Net()
 
 
 def prepared(rank, **on):
@@ -203,6 +276,7 @@ def unwrapped(rank, **on):
     net = Net()
     optimizer = torch.optim.SGD(net.parameters(), lr=0.01)
     for step, inputs, targets in batches(0 if "tensor" in on or "same_batches" in on else rank, 8):
+        net.root.offset = 0.0 if "nan_gradient" in on and rank == 1 else 1.0
         outputs = net(inputs) * (1 + rank * ("tensor" in on))
         if "tensor" in on:
             dist.all_reduce(outputs.data)

@@ -103,3 +103,25 @@ def test_a_node_by_itself_says_which_ranks_it_has_not_seen():
     assert not job.steps([1, 2])
     assert "Verified in 2 steps on 2 ranks: replicas agree" in job.comparison.closing_line()
     assert job.comparison.closing_line().endswith("ranks 2-3 (no step of theirs was seen from here).")
+
+
+def test_the_closing_line_claims_no_loss_that_was_not_seen():
+    job = Job(2)
+    job.steps([1, 2], lambda rank, step: {"loss": None})
+    assert "batches, the weights stay finite" in job.comparison.closing_line()
+
+
+def test_batches_that_become_the_same_shortly_before_the_end():
+    brief, longer = Job(2), Job(2)
+    for job, steps in ((brief, [30]), (longer, [30, 40])):
+        job.steps(range(1, 21))
+        job.steps(steps, lambda rank, step: {"batch": step, "loss": 1})
+    assert not brief.comparison.finish()
+    assert "the same from step 30, too briefly to tell" in brief.comparison.closing_line()
+    assert [(each.kind, each.step) for each in longer.comparison.finish()] == [("duplicate-data", 30)]
+
+
+def test_a_loss_that_goes_bad_on_all_ranks_at_once_points_to_the_learning_rate():
+    job = Job(2)
+    [found] = [each for rank in (0, 1) for each in job.add(rank, non_finite=NonFinite("loss", 9, 8, 0, "infinity"))]
+    assert "a lower learning rate" in found.remedy

@@ -1,5 +1,6 @@
 """What the checks compute on a device, and what they take a model's arguments for."""
 
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -44,4 +45,21 @@ def test_a_batch_is_found_in_containers_and_an_endless_argument_is_left():
     vars(context).update({f"self{index}": context for index in range(50)})
     hidden = torch.ones(1, requires_grad=True) * 2
     found = batches.leaves(({"ids": [tokens], "text": "a"}, 7, hidden), {"context": context}, closely=True)
-    assert list(map(id, found)) == [id("a"), id(tokens)]
+    assert [id(each) for each in found if each is not batches.HIDDEN] == [id("a"), id(tokens)]
+
+
+def test_a_batch_is_found_in_slots_and_what_is_not_read_is_marked():
+    @dataclass(slots=True)
+    class Example:
+        tokens: object
+        note: object = None
+
+    tokens, hidden = torch.ones(2), torch.ones(1, requires_grad=True) * 2
+    assert list(map(id, batches.leaves((Example(tokens),), {}, closely=True))) == [id(tokens)]
+    assert list(batches.leaves((hidden, {"a"}), {}, closely=True)) == [batches.HIDDEN] * 2
+
+
+def test_one_bad_pixel_is_found_in_a_batch():
+    images = torch.zeros(8, 3, 32, 32)
+    images[1, 1, 5, 5] = torch.nan
+    assert digests.probes([images], whole=True)[0].isnan()

@@ -61,6 +61,11 @@ def play():
         ("tensor_parallel", "the replicas (each rank holds a shard)"),
         ("several:zero", "one Adam has changed nothing, as may be meant"),
         ("joined", "under Join"),
+        ("loader:peeks", "the weights and the batches after step 20 (no later step was sampled)"),
+        ("masked:autocast", f"{AGREE}, {DIFFER}"),
+        ("masked:sparse", "may not be the data"),
+        ("masked:hidden", "may not be the data"),
+        ("dropped:late", "the parameters change"),
     ],
 )
 def test_a_healthy_job_raises_no_alarm_and_says_what_was_judged(play, scene, said):
@@ -73,6 +78,7 @@ def test_a_healthy_job_raises_no_alarm_and_says_what_was_judged(play, scene, sai
     ("scene", "ranks", "step", "name", "mark", "said"),
     [
         ("ddp:bypassed", BOTH, 1, "embed.weight", "backward", "did not go through DistributedDataParallel"),
+        ("ddp:bypassed=23,steps=25", BOTH, 23, "embed.weight", None, "did not go through DistributedDataParallel"),
         ("ddp:no_sync", BOTH, 1, "embed.weight", "backward", "`no_sync`"),
         ("ddp:own_rate", BOTH, 3, "embed.weight", "step", "between rank 0 and rank 1"),
         ("ddp:own_rate,at=23,steps=30", BOTH, 30, "embed.weight", "step", "between rank 0 and rank 1"),
@@ -119,6 +125,7 @@ def test_duplicate_data(play, scene):
         ("prepared:twice", "at most 50% of the dataset. The data is split twice"),
         ("loader:four", "at most 58%"),
         ("loader:subset", "only 50% of the dataset. Each rank has another subset"),
+        ("loader:numpy_subset", "only 50% of the dataset. Each rank has another subset"),
         ("loader:rank_zero", "only 50% of the dataset. All ranks draw the same share"),
     ],
 )
@@ -135,6 +142,12 @@ def test_repeated_order(play, options, step):
     assert (played.only.names, played.only.place.row) == (("DistributedSampler",), row_of("loader"))
 
 
+def test_loaders_that_are_zipped_are_followed_each_by_itself(play):
+    played = play("zipped")
+    assert played.gist == [("repeated-order", BOTH, 7)]
+    assert "pass 2" in played.only.message
+
+
 @pytest.mark.parametrize(
     ("scene", "step", "name", "said"),
     [
@@ -149,6 +162,11 @@ def test_repeated_order(play, options, step):
         ("ddp:nan_gradient,reentrant", 3, "embed.bias", "first appears in the gradient"),
         ("ddp:nan_gradient,views", 3, "embed.bias", "first appears in the gradient"),
         ("ddp:nan_gradient,at=33,steps=33", 33, "embed.bias", "first appears in the gradient"),
+        ("masked:whole_row", 3, "Attention", "NaN first appears in the output of `Attention`"),
+        ("masked:nan_target", 3, "out.bias", "the loss is NaN"),
+        ("masked:nan_complex", 3, "phase", "after the optimiser's step"),
+        ("adversarial", 3, "head.bias", "the loss is NaN"),
+        ("unwrapped:reduced,nan_gradient", 1, "embed.bias", "first appears in the gradient"),
         ("sharded:nan_gradient", 3, "embed.bias", "first appears in the gradient"),
         ("sharded:version=1,nan_gradient", 3, "Net", "first appears in the gradient"),
         ("scaled:broken,steps=16", 1, "embed.bias", "so this is no overflow"),

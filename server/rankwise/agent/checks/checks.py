@@ -168,6 +168,7 @@ class Checks:
         self._models.excuse = "under Join the ranks make different numbers of steps"
 
     def _after_new_optimizer(self, _: None, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        self._steps.note_built(optimizer)
         self._models.remember([each for group in optimizer.param_groups for each in group["params"]])
 
     def _after_wrapping(self, _: None, wrapper: Any, *args: Any, **kwargs: Any) -> None:
@@ -250,7 +251,8 @@ class Checks:
         if digests.is_in_backward() or not digests.can_compute():
             return
         *kwargs, output = rest
-        self._numerics.note_output(module, output[0] if type(output) is tuple and output else output)
+        inputs = (*args, *(kwargs[0].values() if kwargs else ()))
+        self._numerics.note_call(module, inputs, output[0] if type(output) is tuple and output else output)
         is_outermost = not self._has_wrapper_run and depth_in(_MODULES, "_call_impl") == 1
         if is_outermost and any(each.requires_grad for each in module.parameters()):
             self._note_batch(args, kwargs[0] if kwargs else {}, of_wrapper=False)

@@ -12,7 +12,9 @@ class Clock:
     backwards: int = 0
     backwards_in_step: int = 0
     last_optimizer: str | None = None
+    is_mid_round: bool = False
+    """Optimisers take turns, as a GAN's do, and one has yet to make the step that another has made."""
 
     @property
     def next_step(self) -> int:
-        return self.step + 1
+        return self.step + (not self.is_mid_round)

@@ -44,8 +44,10 @@ def plain(value: Any) -> Any:
 
 
 def floats(value: Any) -> Any:
-    """As `plain`, for the types that every reduction takes."""
+    """As `plain`, for the types that every reduction takes. A complex number counts as two."""
     tensor = plain(value)
+    if tensor is not None and tensor.is_complex():
+        tensor = sys.modules["torch"].view_as_real(tensor.resolve_conj())
     return tensor if tensor is not None and tensor.is_floating_point() and tensor.element_size() > 1 else None
 
 
@@ -72,14 +74,15 @@ def _weights(device: Any) -> Any:
 def extremes(tensor: Any) -> Any:
     """Both are finite exactly if all its values are."""
     torch = sys.modules["torch"]
-    return torch.stack(tuple(torch.aminmax(tensor)))
+    # `aminmax` copies what is not contiguous, and an expanded mask may be far larger than its storage.
+    return torch.stack(tuple(torch.aminmax(tensor)) if tensor.is_contiguous() else (tensor.amin(), tensor.amax()))
 
 
-def probes(tensors: Sequence[Any]) -> list[Any]:
+def probes(tensors: Sequence[Any], whole: bool = False) -> list[Any]:
     """Together a number for each tensor, in their order, which is finite if its values are. Cheap enough for each step.
 
-    A GPU reads all values, in a few kernels. The CPU reads every 251st of a large tensor, which finds what arises in a
-    backward pass: that fills whole rows or columns.
+    A GPU reads all values, in a few kernels. Unless `whole`, the CPU reads every 251st of a large tensor, which finds
+    what arises in a backward pass: that fills whole rows or columns.
     """
     torch = sys.modules["torch"]
     found: list[Any] = []
@@ -88,7 +91,10 @@ def probes(tensors: Sequence[Any]) -> list[Any]:
         if end < len(tensors) and (tensors[end].device, tensors[end].dtype) == (tensor.device, tensor.dtype):
             continue
         run, start = tensors[start:end], end
-        found.append(torch.stack([_thinned(each).sum() for each in run] if tensor.is_cpu else torch._foreach_norm(run)))
+        if tensor.is_cpu:
+            found.append(torch.stack([(each if whole else _thinned(each)).sum() for each in run]))
+        else:
+            found.append(torch.stack(torch._foreach_norm(run)))
     return found
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import sys
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from ...runtime.protocol.frames import Frame
 from ...runtime.protocol.samples import Epoch
 from .clock import Clock
 from .hooking import callers_place
-from .samplers import Promise, marks_of, promise_of
+from .samplers import Promise, as_integers, marks_of, promise_of
 
 _HEAD, _SHORTEST_HEAD = 64, 10
 """How many indices stand for an order. Fewer than ten could come again by chance."""
@@ -80,9 +81,9 @@ class Epochs:
         indices = drawn if type(drawn) is list else [drawn]
         self._marked[current.key] += not current.batches
         current.batches, current.batch_size = current.batches + 1, max(current.batch_size, len(indices))
-        if indices and type(indices[0]) is int:
-            current.head += indices[: _HEAD - len(current.head)]
-            current.drawn.update(filter(current.marks.__contains__, indices) if current.marks else ())
+        if integers := as_integers(indices):
+            current.head += integers[: _HEAD - len(current.head)]
+            current.drawn.update(filter(current.marks.__contains__, integers) if current.marks else ())
         else:
             current.marks = {}
         self._report(current)
@@ -94,9 +95,21 @@ class Epochs:
         given, backwards = current.asked, self._clock.backwards - current.backwards
         current.asked, current.backwards = given + 1, current.backwards if given else self._clock.backwards
         trains = given and given <= backwards * _BATCHES_PER_BACKWARD and backwards <= given * _BATCHES_PER_BACKWARD
-        if current.epoch is None and trains and (current.key in self._numbers or len(self._numbers) < _MOST_LOADERS):
-            self._introduce(current)
+        if current.epoch is None and trains and sys.modules["torch"].is_grad_enabled():
+            current.key = self._own_key(current)
+            if current.key in self._numbers or len(self._numbers) < _MOST_LOADERS:
+                self._introduce(current)
         self._report(current)
+
+    def _own_key(self, current: _Pass) -> str:
+        """Loaders that one line goes through together, as with `zip`, are told apart by their datasets."""
+        key = current.key
+        for other, last in self._last.items():
+            if other.rstrip("+") == key.rstrip("+") and last.data() is current.data():
+                return other
+        while key in self._last and self._last[key].step == current.step:
+            key += "+"
+        return key
 
     def _report(self, current: _Pass) -> None:
         """A loop that knows the loader's length does not ask again after the last batch."""

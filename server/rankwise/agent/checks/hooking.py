@@ -1,5 +1,6 @@
 """Runs our code inside the program's calls so that neither the program nor `torch.compile` can tell."""
 
+import contextlib
 import functools
 import sys
 import threading
@@ -12,11 +13,12 @@ from .. import stacks
 Hook = Callable[..., None]
 
 _is_compiling: Callable[[], bool] = bool
+_without_autocast: Callable[[], Any] = contextlib.nullcontext
 
 
 def meet_torch(torch: Any) -> None:
-    global _is_compiling
-    _is_compiling = torch.compiler.is_compiling
+    global _is_compiling, _without_autocast
+    _is_compiling, _without_autocast = torch.compiler.is_compiling, torch._C._DisableAutocast
 
 
 class Hooks:
@@ -37,7 +39,7 @@ class Hooks:
             set_compiler = self._set_compiler
             compiler = set_compiler(None) if set_compiler else None
             try:
-                with self._lock:
+                with self._lock, _without_autocast():
                     function(*args, **kwargs)
             except Exception as error:
                 if _is_from_signal_handler(error):

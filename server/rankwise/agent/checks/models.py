@@ -39,7 +39,7 @@ class Models:
         self.is_compiled = False
         self.shards_synchronise = True
         self._first_names: dict[int, str] = {}
-        """By id, from when their optimisers were built. A model may drop a parameter that an optimiser keeps."""
+        """By id, from when their optimisers were built. A model may drop a parameter, or be gone before a result."""
         self._remembered = 0
         self._replicated: dict[int, tuple[weakref.ref[Any], Replicated]] = {}
         self._sharded: dict[int, tuple[weakref.ref[Any], Part]] = {}
@@ -89,22 +89,23 @@ class Models:
     def _living(self) -> list[tuple[Any, Replicated]]:
         return [(module, model) for ref, model in self._replicated.values() if (module := ref()) is not None]
 
-    def name_of(self, thing: Any) -> str | None:
-        found = self.names.of([thing], [module for module, _ in self._living()]).get(id(thing))
-        return found[1] if found else self._first_names.get(id(thing))
+    def name_of(self, identity: int) -> str | None:
+        """Of the module or parameter with that id."""
+        found = self.names.of([identity], [module for module, _ in self._living()]).get(identity)
+        return found[1] if found else self._first_names.get(identity)
 
     def remember(self, parameters: Sequence[Any]) -> None:
         self._remembered += 1
         if self._remembered <= _MOST_REMEMBERED:
-            named = self.names.of(parameters, [module for module, _ in self._living()])
-            self._first_names |= {key: name for key, (_, name) in named.items()}
+            named = self.names.of(map(id, parameters), [module for module, _ in self._living()])
+            self._first_names |= self.names.of_modules() | {key: name for key, (_, name) in named.items()}
         else:  # An id may be another parameter's by now.
             self._first_names.clear()
 
     def layout(self, parameters: Sequence[Any]) -> tuple[Layout, list[Replicated]]:
         """With the models under DDP that they belong to."""
         living, wanted = self._living(), set(map(id, parameters))
-        named = self.names.of(parameters, [module for module, _ in living])
+        named = self.names.of(wanted, [module for module, _ in living])
         known: dict[int, Part] = {}
         owners = []
         for module, model in living:

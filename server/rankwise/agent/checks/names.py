@@ -2,7 +2,7 @@
 
 import collections
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module", "_forward_module")
@@ -35,12 +35,20 @@ class Names:
     def note(self, module: Any, *_: Any) -> None:
         self._modules[id(module)] = module
 
-    def of(self, things: Sequence[Any], models: Sequence[Any]) -> dict[int, tuple[int, str]]:
-        """By id, the position and a distinct name of those that a module has. Names within `models` come first."""
+    def _roots(self) -> list[Any]:
         modules = list(self._modules.values())
         inner = {id(child) for module in modules for _, child in _children(module)}
-        wanted, found = set(map(id, things)), []
-        for root in [*models, *(module for module in modules if id(module) not in inner)]:
+        return [module for module in modules if id(module) not in inner]
+
+    def of_modules(self) -> dict[int, str]:
+        """By id, of all that are within another."""
+        members = (pair for root in self._roots() for pair in walk(root))
+        return {id(each): name for name, each in members if name and "_modules" in vars(each)}
+
+    def of(self, ids: Iterable[int], models: Sequence[Any]) -> dict[int, tuple[int, str]]:
+        """By id, the position and a distinct name of those that a module has. Names within `models` come first."""
+        wanted, found = set(ids), []
+        for root in [*models, *self._roots()]:
             *_, model = _unnamed(root)
             kind = type(model).__name__
             members = [(id(each), name or kind) for name, each in walk(root) if id(each) in wanted] if wanted else []

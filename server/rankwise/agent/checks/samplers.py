@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 _LIBRARIES = ("torch", "accelerate", "transformers", "lightning", "lightning_fabric", "pytorch_lightning")
@@ -84,7 +85,15 @@ def _as_indices(indices: Any) -> Sequence[int] | None:
         return None
     if is_array:
         indices = indices.tolist() if getattr(indices, "is_cpu", True) else [None]
-    return indices if type(indices[0]) is int else None
+    return as_integers(indices)
+
+
+def as_integers(indices: Sequence[Any]) -> Sequence[int] | None:
+    """A list that was made of an array holds NumPy's."""
+    if not indices or type(indices[0]) is int:
+        return indices or None
+    is_numpys = all(type(each).__module__ == "numpy" and isinstance(each, Integral) for each in indices)
+    return [*map(int, indices)] if is_numpys else None
 
 
 def marks_of(dataset: Any, indices: Sequence[int]) -> tuple[int, dict[int, int]]:

@@ -61,10 +61,15 @@ class Steps:
         self._exchanges, self._send = exchanges, send
         self._tracked: dict[int, _Tracked] = {}
         self._kinds = collections.Counter[str]()
+        self._built: collections.deque[weakref.ref[Any]] = collections.deque(maxlen=_MOST_OPTIMIZERS)
+
+    def note_built(self, optimizer: Any) -> None:
+        self._built.append(weakref.ref(optimizer))
 
     def parameters(self) -> list[Any]:
-        """Of the optimisers that have stepped lately."""
-        return [parameter for each in self._in_use() for parameter in _parameters_of(each.optimizer())]
+        """Of the optimisers that have stepped lately, or else of those that may be about to."""
+        optimizers = [ref() for ref in [each.optimizer for each in self._in_use()] or self._built]
+        return [parameter for each in optimizers if each is not None for parameter in _parameters_of(each)]
 
     def named_parameters(self, key: str) -> dict[str, Any]:
         for each in self._in_use():
@@ -105,8 +110,8 @@ class Steps:
         parameters = _parameters_of(optimizer)
         tracked.before = _digests_of(parameters)
         if not tracked.is_known:
-            numerics = self._numerics
-            self._fetcher.fetch(numerics.extremes(parameters), lambda numbers: numerics.note_start(parameters, numbers))
+            numerics, ids = self._numerics, [*map(id, parameters)]
+            self._fetcher.fetch(numerics.extremes(parameters), lambda numbers: numerics.note_start(ids, numbers))
 
     def end(self, optimizer: Any, is_on: bool) -> None:
         tracked, clock = self._track(optimizer), self._clock
@@ -114,28 +119,36 @@ class Steps:
             return
         if is_on and digests.can_compute():
             moment = NonFinite("update", tracked.steps + 1, clock.tick, clock.backwards_in_step, "")
-            if self._is_due(tracked):
+            if self._is_due(tracked) or self._has_new_doubt(tracked):
                 self._sample(tracked, optimizer, replace(moment, place=callers_place()))
             elif self._numerics.has_suspect:
                 self.look_for_damage(replace(moment, place=callers_place()))
         tracked.steps += 1
         clock.tick, clock.step, clock.backwards_in_step = clock.tick + 1, max(clock.step, tracked.steps), 0
         tracked.tick, tracked.backwards, clock.last_optimizer = clock.tick, clock.backwards, tracked.key
+        is_awaited = any(each.steps == clock.step - 1 > 0 for each in self._in_use())
+        clock.is_mid_round = is_awaited and tracked.steps == clock.step
         self._numerics.loss = None
+
+    def _has_new_doubt(self, tracked: _Tracked) -> bool:
+        """The wrapper's own state shows when it stops averaging, so that need not wait for the next sample."""
+        if tracked.had_doubt or not tracked.layout or self._models.excuse:
+            return False
+        return bool(self._models.doubt(tracked.layout, tracked.owners, tracked.tick)) and self._models.is_distributed()
 
     def look_for_damage(self, moment: NonFinite) -> None:
         numerics, parameters = self._numerics, self.parameters()
-        numerics.has_suspect = False
+        numerics.has_suspect, ids = False, [*map(id, parameters)]
 
         def use(numbers: list[list[Any]]) -> None:
-            numerics.judge_update(parameters, numbers, moment)
+            numerics.judge_update(ids, numbers, moment)
 
         self._fetcher.fetch(numerics.extremes(parameters), use)
 
     def _sample(self, tracked: _Tracked, optimizer: Any, moment: NonFinite) -> None:
         parameters, batch, step = _parameters_of(optimizer), self.batch or Batch(), moment.step
-        news = None
-        if (layout_for := (self._models.version, [*map(id, parameters)])) != tracked.layout_for or not tracked.layout:
+        news, ids = None, [*map(id, parameters)]
+        if (layout_for := (self._models.version, ids)) != tracked.layout_for or not tracked.layout:
             news, tracked.owners = self._models.layout(parameters)
             tracked.layout, tracked.layout_for = news, layout_for
         doubt = self._models.doubt(tracked.layout, tracked.owners, tracked.tick)
@@ -155,6 +168,7 @@ class Steps:
             exchanges=self._exchanges() if doubt == "unwrapped" and step == 2 else None,
             place=moment.place,
             forward_place=batch.place,
+            is_batch_partial=batch.is_partial,
         )
         if step <= SEEDED_STEPS:
             generator = sys.modules["torch"].default_generator
@@ -176,7 +190,7 @@ class Steps:
                     sample,
                     after=_shortened(after),
                     before=_shortened(before) or None,
-                    finite=numerics.judge_update(parameters, extremes, moment),
+                    finite=numerics.judge_update(ids, extremes, moment),
                     batch=batch.digest(inputs),
                     first_batch=batch.first_digest(inputs) if step == 1 else None,
                     loss=loss if math.isfinite(loss) else None,

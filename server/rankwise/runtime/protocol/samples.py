@@ -68,6 +68,8 @@ class Sample:
     """The parameters are."""
     batch: int | None = None
     """A digest of what the model was given since the last step."""
+    is_batch_partial: bool = False
+    """It was also given something that is not in the digest."""
     first_batch: int | None = None
     """At step 1: a digest of what it was given in its first forward pass."""
     seed: int | None = None

@@ -45,6 +45,7 @@ class Comparison:
         self._sampled: dict[int, dict[str, int]] = {}
         """The last step, by rank and optimiser."""
         self._gone: set[int] = set()
+        self._has_loss = self._has_finite_weights = False
         self._non_finite_at = self._heard_at = math.inf
         self._longest_gap = 0.0
 
@@ -53,6 +54,8 @@ class Comparison:
         self._longest_gap, self._heard_at = max(self._longest_gap, now - self._heard_at), now
         if reading.sample and (added := self._rounds.add(reading.rank, reading.sample)):
             self.steps = max(self.steps, reading.sample.step)
+            self._has_loss = self._has_loss or reading.sample.loss is not None
+            self._has_finite_weights = self._has_finite_weights or reading.sample.finite
             self._sampled.setdefault(reading.rank, {})[reading.sample.optimizer] = reading.sample.step
             found += [*self._replicas.add(*added), *self._duplicates.add(*added), *self._updates.add(added[0])]
         if reading.non_finite:
@@ -106,7 +109,7 @@ class Comparison:
         if not self._sampled:
             return " ".join([*sentences, NO_STEP])
         skipped, repeated = self._coverage.outcomes()
-        finite = "the loss and the weights stay finite"
+        finite = "the loss and " * self._has_loss + "the weights stay finite"
         outcomes = {
             "replicas-diverged": self._replicas.outcome(),
             "duplicate-data": self._duplicates.outcome(),
@@ -115,6 +118,9 @@ class Comparison:
             "non-finite": Outcome(finite + ", though some gradients were not" * self._origin.has_suspects),
             "parameters-not-updated": self._updates.outcome(),
         }
+        if not self._has_finite_weights:
+            spoilt = Outcome(unjudged="the weights are not finite from the first step")
+            outcomes |= {"replicas-diverged": spoilt, "parameters-not-updated": spoilt}
         observed = [each.kind for each in self.made]
         outcomes = {kind: outcome for kind, outcome in outcomes.items() if kind not in observed}
         verified = [each.verified for each in outcomes.values() if each.verified]
@@ -122,6 +128,8 @@ class Comparison:
         unjudged = [f"{' and '.join(same)} ({reasons[same[0]]})" for same in grouped(reasons, reasons.get)]
         if unheard := set(range(self._world_size)) - self._sampled.keys():
             unjudged.append(f"{ranks_label(unheard)} (no step of theirs was seen from here)")
+        if (last := max(step for steps in self._sampled.values() for step in steps.values())) < self.steps:
+            unjudged.append(f"the weights and the batches after step {last:,} (no later step was sampled)")
         scope = f"{counted(self.steps, 'step')} on {counted(len(self._sampled), 'rank')}"
         sentences.append(f"Verified in {scope}: {', '.join(verified)}." if verified else f"Watched {scope}.")
         return " ".join(sentences + ([f"Not judged: {'; '.join(unjudged)}."] if unjudged else []))

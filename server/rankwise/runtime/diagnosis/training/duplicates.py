@@ -7,7 +7,7 @@ from rankwise.runtime.diagnosis.labels import grouped, ranks_label
 from rankwise.runtime.diagnosis.training.outcome import Outcome, counted
 from rankwise.runtime.diagnosis.training.rounds import Round, Rounds, Taken
 from rankwise.runtime.protocol.observations import Observation
-from rankwise.runtime.protocol.samples import SEEDED_STEPS
+from rankwise.runtime.protocol.samples import CLOSE_STEPS, SEEDED_STEPS
 
 _PROOF, _PROOF_AT_THE_END = 4, 2
 """Sampled steps in a row."""
@@ -27,11 +27,15 @@ class _Streak:
     length: int = 0
     batches: set[int | None] = field(default_factory=set)
     has_same_loss: bool = True
+    is_partial: bool = False
 
     @property
     def is_telling(self) -> bool:
-        """An input that never changes may be a grid or a mask, and then the data goes into the loss."""
-        return bool(self.twins) and (len(self.batches) > 1 or self.has_same_loss)
+        """An input that never changes may be a grid or a mask, and then the data goes into the loss.
+
+        One that is seen only in part may be a schedule's value beside the data.
+        """
+        return bool(self.twins) and ((len(self.batches) > 1 and not self.is_partial) or self.has_same_loss)
 
 
 class Duplicates:
@@ -71,6 +75,7 @@ class Duplicates:
         streak.length += 1
         for same in twins[:1]:
             streak.batches.add(same[0].sample.batch)
+            streak.is_partial = streak.is_partial or any(each.sample.is_batch_partial for each in same)
             losses = {each.sample.loss for each in same}
             streak.has_same_loss = streak.has_same_loss and len(losses) == 1 and None not in losses
         yield from _proved(streaks, _PROOF)
@@ -103,14 +108,22 @@ class Duplicates:
             )
 
     def finish(self) -> Iterator[Observation]:
-        for streaks in () if self._differ else self._streaks.values():
-            yield from _proved(streaks, _PROOF_AT_THE_END)
+        for streaks in self._streaks.values():
+            # Where the batches have differed, the last two may be padding. Two that are steps apart are not.
+            if not self._differ or all(each.first.sample.step > CLOSE_STEPS for each in streaks.values()):
+                yield from _proved(streaks, _PROOF_AT_THE_END)
 
     def outcome(self) -> Outcome:
         if len(self._everyone) == 1:
             return Outcome(unjudged="there is one process")
         if self._differ:
-            return Outcome("the ranks get different batches")
+            since = [
+                max(each.first.sample.step for each in streaks.values())
+                for streaks in self._streaks.values()
+                if all(each.is_telling for each in streaks.values())
+            ]
+            brief = f"they are the same from step {min(since)}, too briefly to tell" if since else None
+            return Outcome("the ranks get different batches", brief)
         unclear = "what the model is given is the same on the ranks, and may not be the data" if self._streaks else None
         return Outcome(unjudged=self._unjudged or unclear or "what the model is given was not seen on two ranks")
 

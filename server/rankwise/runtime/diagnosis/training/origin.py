@@ -8,6 +8,7 @@ from rankwise.runtime.protocol.observations import Observation
 from rankwise.runtime.protocol.samples import NonFinite, Phase
 
 _ANOMALY = "`torch.autograd.set_detect_anomaly(True)` names the operation."
+_EXPLODED = "It is on all ranks at once, so the weights may have grown too large: try a lower learning rate. "
 _REMEDIES: dict[Phase, str] = {
     "weight": "Look for what has written to it since the step before, such as a checkpoint that was loaded.",
     "batch": "Find the sample, and mend it or leave it out.",
@@ -51,6 +52,7 @@ class Origin:
         earliest = min(_order(each)[:3] for _, each in candidates)
         origins = dict(sorted((pair for pair in candidates if _order(pair[1])[:3] == earliest), key=lambda p: p[0]))
         first = min(origins.values(), key=_order)
+        is_shared = len(origins) == len(self._ranks) > 1 and first.phase in ("module", "loss") and first.tick > 0
         yield Observation(
             "non-finite",
             tuple(origins),
@@ -58,7 +60,7 @@ class Origin:
             tuple(dict.fromkeys(filter(None, (first.name, first.gradient)))),
             _message(first, ranks_label(origins), len(origins) < len(self._ranks)),
             first.place,
-            _REMEDIES[first.phase],
+            _EXPLODED * is_shared + _REMEDIES[first.phase],
         )
 
 

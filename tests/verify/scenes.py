@@ -184,10 +184,10 @@ def zipped(rank):
 class Attention(nn.Module):
     """A row that is wholly masked gives NaN, between two of its modules."""
 
-    def __init__(self):
+    def __init__(self, dtype):
         super().__init__()
         self.query, self.out = nn.Linear(8, 8), nn.Linear(8, 1)
-        self.phase = nn.Parameter(torch.ones(1, dtype=torch.complex64))
+        self.phase = nn.Parameter(torch.ones(1, dtype=dtype))
 
     def forward(self, inputs, mask):
         inputs = inputs.to_dense().float()
@@ -196,7 +196,7 @@ class Attention(nn.Module):
 
 def masked(rank, **on):
     """The mask changes with the step, and is the same on all ranks."""
-    net = Attention()
+    net = Attention(torch.complex64 if "nan_complex" in on else torch.float32)
     model, optimizer = DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.01)
     for step, inputs, targets in batches(rank, 5):
         strikes = (step, rank) == (3, 1)

@@ -26,6 +26,8 @@ def play():
     def play(scene):
         if scene.startswith("sharded") and "version=1" not in scene and TORCH < (2, 6):
             pytest.skip("This FSDP2 needs CUDA.")
+        if "complex" in scene and TORCH < (2, 10):
+            pytest.skip("This gloo may not broadcast complex numbers.")
         return stage.play(scene)
 
     yield play

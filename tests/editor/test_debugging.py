@@ -313,6 +313,7 @@ def test_the_breakpoints_on_training_stop_all_ranks_with_the_comparison_open(wor
     break_at(workbench, "wrong.py", "torch.manual_seed")
     launch(workbench, "Wrong", syncTimeout=PATIENCE)
     expect(groups(workbench)).to_have_text([re.compile(r"ranks 0-2.*wrong\.py:9")])
+    workbench.run("Debug Console: Focus on Debug Console View")
     rows = page.locator(".debug-breakpoints .monaco-list-row")
     boxes = [rows.filter(has_text=label).get_by_role("checkbox") for label in ("Non-finite values", "Replicas diverge")]
     try:

@@ -142,6 +142,10 @@ def test_a_healthy_job_is_never_profiled(has_other_nodes):
     assert not profiles_in(600, lambda now: seen("works", "waits", started=0), has_other_nodes)
 
 
+def test_a_glimpse_now_and_then_finds_all_at_work_beside_a_slow_rank():
+    assert profiles_in(10, lambda now: seen("waits" if now % 5 else "works", "works", started=now))
+
+
 def test_a_suspicion_that_leads_nowhere_costs_little_until_the_job_slows_down():
     called = profiles_in(86_400, lambda now: seen("waits", started=100 * now), has_other_nodes=True)
     assert called[0] < 10 and len(called) < 60

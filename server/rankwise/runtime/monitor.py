@@ -15,7 +15,7 @@ from rankwise.runtime.diagnosis.waits import actors
 from rankwise.runtime.protocol.messages import Depth
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
 
-_SHORTEST_PAUSE, _STEADY_PAUSE, _LONGEST_PAUSE = 0.25, 1.0, 3.0
+_SHORTEST_PAUSE, STEADY_PAUSE, _LONGEST_PAUSE = 0.25, 1.0, 3.0
 """Between looks. Each takes the GIL from a rank for a moment."""
 _STACKS_AFTER = 0.5
 _RECORDER_AFTER = 2.0
@@ -101,7 +101,7 @@ class Monitor:
         """Until the next look."""
         quiet = self.quiet_for(evidence)
         if quiet < _SHORTEST_PAUSE:
-            return _STEADY_PAUSE if evidence.snapshots else _SHORTEST_PAUSE
+            return STEADY_PAUSE if evidence.snapshots else _SHORTEST_PAUSE
         deadlines = [limit - quiet for limit in (self._limits.hang_after, self._limits.kill_after) if limit > quiet]
         return max(_SHORTEST_PAUSE, min(quiet / 8, _LONGEST_PAUSE, *deadlines))
 
@@ -138,7 +138,7 @@ class Monitor:
         if not any(graph.waits.values()) and all(map(is_busy, _living(evidence))):
             return None
         verdict = graph.verdict()[0]
-        if verdict != "deadlock" and quiet < min(self._due, self._longest_recovered + _STEADY_PAUSE):
+        if verdict != "deadlock" and quiet < min(self._due, self._longest_recovered + STEADY_PAUSE):
             return None  # It has paused as long before, as a job with slow steps does all the time.
         return Standstill(verdict, evidence, quiet, _STACKS_AFTER)
 

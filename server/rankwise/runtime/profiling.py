@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from rankwise.runtime.diagnosis.pace import SLOW, profile_of, slow_ranks
+from rankwise.runtime.monitor import STEADY_PAUSE
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.link import RankError, wait_for
 from rankwise.runtime.node.rank import Rank
@@ -25,6 +26,7 @@ ROUND, PROFILES = "profile-round", "profiles"
 
 _GLIMPSES = 80
 _EARLY_LOOK = (0.3, 0.6)
+_JITTER = 0.2
 _ANSWER_WITHIN = 30.0
 _ROUNDS_KEPT = 8
 
@@ -59,7 +61,10 @@ class Profiler:
 
     def pause(self, usual: float) -> float:
         """Until the next look."""
-        return min(usual, random.uniform(*_EARLY_LOOK)) if self._is_idle and self._suspicion.is_growing else usual
+        if self._is_idle and self._suspicion.is_growing:
+            return min(usual, random.uniform(*_EARLY_LOOK))
+        # Or the glimpses might keep time with the steps, and always come at the same point of one.
+        return usual + random.uniform(-_JITTER, _JITTER) if usual == STEADY_PAUSE else usual
 
     def before_look(self) -> None:
         wanted = self._is_idle and self._suspicion.wants_glimpse and not self._observations.has("slow-rank")

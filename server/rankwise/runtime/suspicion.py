@@ -1,6 +1,5 @@
 """Decides when a job that advances is worth a profile of its ranks, from the glimpse that comes with a look."""
 
-import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -9,8 +8,8 @@ from dataclasses import dataclass, field
 from rankwise.runtime.protocol.pace import Glimpse
 
 _SPELLS, _SPELLS_FOR_ALL_NODES, _LOOKS = 3, 5, 7
-"""In a row. With short steps each look is a toss of a coin, so it takes more of them."""
-_LOOKS_TO_HURRY = 3
+"""Nearly in a row. With short steps each look is a toss of a coin, so it takes more of them."""
+_LOOKS_TO_HURRY = 2
 _BETWEEN_GLIMPSES = 2.5
 _SHORTEST_PROFILE, _LONGEST_PROFILE, _PAUSES_IN_A_PROFILE = 4.0, 240.0, 4
 _FIRST_REST, _LONGEST_REST, _REST_GROWS = 5.0, 1800.0, 3
@@ -36,7 +35,7 @@ class _Spell:
 class Suspicion:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._spells: deque[_Spell] = deque(maxlen=_LOOKS)
+        self._spells: deque[_Spell] = deque(maxlen=_LOOKS + 1)
         self._since: float | None = None
         self._rest, self._profiled_at = 0.0, clock()
         self._glimpsed_at = -math.inf
@@ -87,10 +86,14 @@ class Suspicion:
         return min(max(_SHORTEST_PROFILE, _PAUSES_IN_A_PROFILE * pause), _LONGEST_PROFILE)
 
     def _run(self) -> list[_Spell]:
-        """The last spells that have the same suspects, the latest first."""
-        latest = self._spells[-1].suspects if self._spells else None
-        alike = itertools.takewhile(lambda each: each.suspects == latest, reversed(self._spells))
-        return [] if latest is None else list(alike)
+        """The last spells that have the same suspects, the latest first. One between or after them may differ."""
+        run: list[_Spell] = []
+        for count, spell in enumerate(reversed(self._spells)):
+            if count - len(run) > 1:
+                break
+            if spell.suspects is not None and (not run or spell.suspects == run[0].suspects):
+                run.append(spell)
+        return run
 
     def _current_rate(self) -> float:
         if len(self._spells) < _SPELLS:

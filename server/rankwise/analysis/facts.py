@@ -237,6 +237,8 @@ class Facts:
     cuda_uses: list[LibraryCall] = field(default_factory=list)
     decisions: list[tuple[Decision, Root]] = field(default_factory=list)
     """Those in which some rank takes part."""
+    local_decisions: list[Decision] = field(default_factory=list)
+    """Those that each rank makes by what it has for itself."""
     seeded: dict[LibraryCall, bool | None] = field(default_factory=dict)
     """For each split, loader, `backward` and `fit`: whether the ranks' random generators then agreed, if known."""
     escaped: set[Value] = field(default_factory=set)

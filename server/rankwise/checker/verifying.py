@@ -10,6 +10,7 @@ from pathlib import Path
 from rankwise.checker.carrying import Carrier
 from rankwise.checker.report import SEVERITIES, merged_findings, standing
 from rankwise.checker.runs import Run
+from rankwise.rules.catalogue import OF_THE_SET_UP
 from rankwise.rules.finding import Finding
 from rankwise.source.edits import applied
 from rankwise.source.source import Edit, Source, Span
@@ -90,7 +91,9 @@ class Version:
         places: set[tuple[Path, str, Span, str]] = {
             (finding.source.path, finding.rule, finding.span, severity)
             for finding in findings
-            for severity in SEVERITIES[SEVERITIES.index(finding.severity) :]
+            for severity in SEVERITIES[
+                SEVERITIES.index("hint" if finding.rule in OF_THE_SET_UP else finding.severity) :
+            ]
         }
         return Counter(
             (path, rule, lines.get(span.line) if path == self.source.path else span.line, severity)

@@ -44,6 +44,7 @@ def test_caller_may_set_it():
 @pytest.mark.parametrize(
     "use",
     [
+        "dist.barrier()",
         "dist.broadcast_object_list([args.name])",
         "Net().cuda()",
         "Net().to('cuda')",

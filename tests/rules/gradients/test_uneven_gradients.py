@@ -210,3 +210,47 @@ def test_empty_list_of_the_settings():
             loss = {ZERO} if len(args.tasks) == 0 else output.mean()
             loss.backward()
     """)
+
+
+TWO_HEADS = """
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.trunk = nn.Linear(4, 4)
+        self.box = nn.Linear(4, 4)
+    def forward(self, x):
+        features = self.trunk(x)
+        return {outputs}
+net = DDP(Detector(){flag})
+for x, y in loader:
+    {names} = net(x)
+    if y.any():{on_test}
+        extra = ({boxes}[y] - x[y]).abs().mean()
+    {otherwise}
+    ({scores}.mean() + extra).backward()
+"""
+
+
+def two_heads(**changes):
+    usual = {"outputs": "features, self.box(features).sigmoid()", "names": "scores, boxes", "boxes": "boxes"}
+    usual |= {"scores": "scores", "flag": "", "on_test": "", "otherwise": "else: extra = torch.tensor(0.0)"}
+    return with_ddp(TWO_HEADS.format(**usual | changes))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"flag": ", find_unused_parameters=True"},
+        {"otherwise": "else: extra = boxes.sum() * 0"},
+        {"outputs": "self.box(features), features[:, :2]"},
+        {"outputs": "self.box(x), self.box(features)"},
+    ],
+)
+def test_every_head_gets_a_gradient(change):
+    two_heads(**change)
+
+
+def test_head_is_left_out_of_the_loss():
+    two_heads(otherwise=f"else: extra = torch.tensor(0.0){MARK}").says("`self.box`").gains("extra = boxes.sum() * 0.0")
+    by_key = {"names": "out", "boxes": "out['boxes']", "scores": "out['scores']"}
+    two_heads(outputs="{'scores': features, 'boxes': self.box(features)}", otherwise="", on_test=MARK, **by_key)

@@ -120,3 +120,12 @@ def test_nccl_cannot_broadcast_before_the_device_is_set():
     with_nccl(naming).gains("broadcast_object_list")
     start = "dist.init_process_group('nccl')\nrank = dist.get_rank()"
     with_imports(f"{start}\n{naming}\ntorch.cuda.set_device(args.local_rank)").has_no_fix()
+
+
+def test_project_folder_of_accelerate():
+    with_imports(f"""
+        from accelerate import Accelerator
+        from accelerate.utils import ProjectConfiguration
+        folder = f"run-{{time.time()}}"{MARK} warning
+        Accelerator(project_config=ProjectConfiguration(project_dir=folder)).save_state()
+    """)

@@ -107,3 +107,12 @@ def test_model_is_wrapped_only_sometimes():
             model = DDP(model)
         model.load_state_dict(nn.Linear(4, 2).state_dict()){MARK}
     """).gains('getattr(model, "module", model).load_state_dict')
+
+
+def test_what_accelerate_saved_has_no_prefix():
+    with_prepared(f"""
+        from safetensors.torch import load_file
+        accelerator.save_model(model, "best")
+        accelerator.wait_for_everyone()
+        model.load_state_dict(load_file("best/model.safetensors")){MARK}
+    """)

@@ -42,6 +42,8 @@ def decide_on(state: State, value: Value, test: ast.AST, statement: ast.AST) -> 
 
 def decision(state: State, test: ast.AST, statement: ast.AST, truth: Truth) -> Decision:
     made = Decision(test, statement, state.frame, truth)
+    if made.local:
+        state.facts.local_decisions.append(made)
     if made.is_ranked:
         state.facts.decisions.append((made, state.root))
         if truth.taint.ranked and truth.taint.ranked.source is not state.source and state.scope.module.is_entry:

@@ -65,8 +65,9 @@ def check(facts: Facts) -> Iterator[Finding]:
         if _may_be_set(code) or not (nccl or uses):
             continue
         use = min(uses, key=lambda each: each.title == "barrier", default=None)
-        # For a barrier NCCL takes the GPU that it has used, or guesses it from the rank. That seldom hangs.
-        is_mild = use is None or use.title == "barrier"
+        # Once it has carried a model, NCCL knows the rank's GPU, and a barrier only costs memory on GPU 0.
+        is_known = use and any(each.made and each.made.site.order < use.site.order for each in facts.wrappers)
+        is_mild = use is None or (use.title == "barrier" and is_known)
         user = f"`{use.title}` uses" if use else "whatever names no device uses"
         harm = "" if is_mild else ', and NCCL may hang or fail with "Duplicate GPU detected"'
         is_in_time = all(each.site.order > site.order for each in uses)

@@ -15,6 +15,7 @@ from rankwise.analysis.queries import (
     Origin,
     Value,
     atoms,
+    class_of,
     has_weights,
     heuristics,
     is_wrapper,
@@ -27,6 +28,7 @@ from rankwise.analysis.queries import (
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Trait
 from rankwise.rules.finding import Finding, Severity
+from rankwise.rules.gradients.heads import skipped_heads
 from rankwise.rules.gradients.replication import replications
 from rankwise.rules.gradients.zeros import KEEP_THE_GRAPH, zero_from_output
 from rankwise.rules.reporting import call_chain, finding, here, quoted, weight_by_settings
@@ -39,6 +41,7 @@ _RETURN_THE_LOSS = ("compute_loss", "training_step")
 def check(facts: Facts) -> Iterator[Finding]:
     yield from _fresh_losses(facts)
     yield from _skipped_layers(facts)
+    yield from skipped_heads(facts)
 
 
 def _local_guard(site: Site) -> tuple[Guard, Origin] | None:
@@ -147,7 +150,7 @@ def _skipped_layers(facts: Facts) -> Iterator[Finding]:
         is_sharded = any(each.traits & Trait.SHARDED for each in objects(call.forward.model))
         if call.forward not in trained or not (is_sharded or (replica and replica.searches is False)):
             continue
-        doubted = [_uneven_guard(facts, each) for each in same]
+        doubted = [_uneven_guard(each) for each in same]
         if None in doubted or doubted[0] is None or not has_weights(call.layer):
             continue
         guard, severity = doubted[0]
@@ -173,7 +176,7 @@ def _skipped_layers(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _uneven_guard(facts: Facts, call: LayerCall) -> tuple[Guard, Severity] | None:
+def _uneven_guard(call: LayerCall) -> tuple[Guard, Severity] | None:
     """The test within the forward pass by which a rank may skip the call."""
     inside = [each for each in call.site.guards if each not in call.forward.site.guards and each.decision.is_open]
     for guard in inside:
@@ -183,15 +186,19 @@ def _uneven_guard(facts: Facts, call: LayerCall) -> tuple[Guard, Severity] | Non
         known = guard.decision.frame.scope.store.values
         names = [chain[0] for chain in mentions_of(guard.decision.test).chains]
         given = [name for name in names if name != "self" and name in known and taint_of(known[name]).local]
-        if given and _leaves_entries_out(facts, call.forward.site):
-            return guard, "warning" if any(map(heuristics.is_optional_modality, given)) else "hint"
+        if given and _leaves_entries_out(call.forward.site):
+            named = (*given, *mentions_of(guard.decision.test).words)
+            return guard, "warning" if any(map(heuristics.is_optional_modality, named)) else "hint"
     return None
 
 
-def _leaves_entries_out(facts: Facts, forward: Site) -> bool:
-    """Whether the collator of the loop's loader gives None, or leaves a key out, for some batches."""
-    collators = [setting(loader, "collate_fn") for loop in forward.loops for loader in loop.loaders]
-    for function in filter(None, (_code_of_callable(atom) for each in collators for atom in atoms(each))):
+def _leaves_entries_out(forward: Site) -> bool:
+    """Whether the collator or the dataset of the loop's loader gives None, or leaves a key out, for some batches."""
+    loaders = [loader for loop in forward.loops for loader in loop.loaders]
+    collators = [_code_of_callable(atom) for each in loaders for atom in atoms(setting(each, "collate_fn"))]
+    datasets = filter(None, (class_of(atom) for each in loaders for atom in atoms(setting(each, "dataset"))))
+    getters = [each for cls in datasets for each in cls.node.body if getattr(each, "name", "") == "__getitem__"]
+    for function in filter(None, (*collators, *getters)):
         for branch in (each for each in ast.walk(function) if isinstance(each, ast.If | ast.IfExp)):
             is_about_batch = any(chain[0] not in ("self", "args") for chain in mentions_of(branch.test).chains)
             sides = [branch.body, branch.orelse] if isinstance(branch, ast.IfExp) else [*branch.body, *branch.orelse]

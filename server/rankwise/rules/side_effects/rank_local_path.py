@@ -96,11 +96,19 @@ def _uses(facts: Facts) -> Iterator[tuple[Site, Value, bool, str]]:
     for save in facts.collectives:
         if save.kind == "save" and save.call and not save.call.spec.writes and "save" in save.call.title:
             given = next(filter(None, map(save.call.value, _FOLDERS)), None)
+            given = given or _project_folder(save.call)
             is_first = save.call.name.startswith(types.ENGINE)
             yield from [(save.site, given or save.call.first, True, "checkpoint")] if given or is_first else ()
     for trainer in facts.calls[Role.TRAINER]:
         folders = (setting_of(each, "output_dir") for each in objects(trainer.value("args")))
         yield from ((trainer.site, each, True, "checkpoint") for each in folders if each)
+
+
+def _project_folder(save: LibraryCall) -> Value | None:
+    """Where `save_state` goes if it is given no folder."""
+    accelerators = objects(save.value("self"), types.ACCELERATOR) if save.title == "save_state" else []
+    configurations = [one for each in accelerators for one in objects(setting_of(each, "project_config"))]
+    return next(filter(None, (setting_of(each, "project_dir") for each in (*configurations, *accelerators))), None)
 
 
 def _parts_of_folder(path: Value, is_folder: bool) -> Iterator[Value]:

@@ -75,6 +75,7 @@ def _sources(facts: Facts, load: LibraryCall, wrapper: Wrapper) -> list[LibraryC
     if taint.weights:
         return list(taint.weights)
     saved = [(state, access) for state, access in saved_weights(facts) if objects(_model_of(state), types.MODULE)]
+    saved += [(each.call, each) for each in facts.files if each.call.name == f"{types.ACCELERATOR}.save_model"]
     path = taint.checkpoint.value("f") if taint.checkpoint else None
     same_file = [state for state, access in saved if path and any(overlap(path, each) for each in access.paths)]
     own = set(layers_of(wrapper))
@@ -132,7 +133,7 @@ def _may_add(key: ast.AST) -> bool:
 
 
 def _is_of_bare_model(state: LibraryCall) -> bool:
-    if state.title == "get_state_dict":
+    if state.title in ("get_state_dict", "save_model"):
         return True  # accelerate unwraps the model.
     models = objects(state.value("self"))
     return bool(models) and all(not is_wrapper(each) and (each.certain or each.wrapper) for each in models)

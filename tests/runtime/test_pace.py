@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rankwise.runtime.diagnosis.pace import profile_of, slow_ranks
+from rankwise.runtime.diagnosis.pace import is_plainly_slow, profile_of, seems_slow, slow_ranks
 from rankwise.runtime.protocol.collectives import Group
 from rankwise.runtime.protocol.frames import Frame
 from rankwise.runtime.protocol.pace import Glimpse, Profile, Steps
@@ -62,6 +62,15 @@ def test_a_slow_rank_is_named_with_the_time_that_it_costs():
     assert slow_ranks([waiter(0), slow(steps=None)], 2)
     assert slow_ranks([waiter(1), slow(0, is_first=True)], 2)
     assert slow_ranks([waiter(0), slow(steps=Steps(40, 0.06, outliers=3.0))], 2).message.endswith("get_batch.")
+
+
+def test_part_of_a_profile_is_enough_only_if_the_steps_before_were_as_slow():
+    assert seems_slow([waiter(1), slow(0, steps=None)])
+    assert not seems_slow([waiter(1), slow(0, steps=None, advances=2)])
+    assert is_plainly_slow([waiter(1), slow(0, is_first=True)])
+    for steps in (None, Steps(40, 0.06, outliers=3.0), Steps(4, 1.0)):
+        assert not is_plainly_slow([waiter(0), slow(steps=steps)])
+    assert not any(map(is_plainly_slow, NO_SLOW_RANK.values()))
 
 
 def test_a_slow_node_is_named():
@@ -140,6 +149,15 @@ def test_a_healthy_job_is_never_profiled(has_other_nodes):
     assert not profiles_in(600, lambda now: seen("waits", "waits", started=now, queues=True), has_other_nodes)
     # A long checkpoint.
     assert not profiles_in(600, lambda now: seen("works", "waits", started=0), has_other_nodes)
+
+
+def test_every_look_has_a_glimpse_at_first_and_few_have_later():
+    suspicion, taken = Suspicion(clock := Clock()), []
+    for clock.now in range(120):
+        if suspicion.wants_glimpse:
+            taken.append(clock.now)
+            suspicion.see(dict(enumerate(seen("works", "works", started=clock.now))), False)
+    assert taken[:20] == list(range(20)) and sum(each >= 60 for each in taken) == 20
 
 
 def test_a_glimpse_now_and_then_finds_all_at_work_beside_a_slow_rank():

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from rankwise.runtime.diagnosis.pace import SLOW, profile_of, slow_ranks
+from rankwise.runtime.diagnosis.pace import SLOW, is_plainly_slow, profile_of, seems_slow, slow_ranks
 from rankwise.runtime.monitor import STEADY_PAUSE
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.link import RankError, wait_for
@@ -25,6 +25,8 @@ ROUND, PROFILES = "profile-round", "profiles"
 """Topics of notes."""
 
 _GLIMPSES = 80
+_FIRST_TRY, _NEXT_TRY, _EARLY_TRIES = 2.0, 1.25, 3
+"""Seconds into a profile, the factor by which they grow, and how often the recorder may be read before its end."""
 _EARLY_LOOK = (0.3, 0.6)
 _JITTER = 0.2
 _ANSWER_WITHIN = 30.0
@@ -99,8 +101,27 @@ class Profiler:
                     self._to_lead(Note(PROFILES, encode(Profiles(name, profiles))))
 
     async def _profile_all(self, ranks: list[Rank], seconds: float) -> tuple[Profile, ...]:
-        sampled = await asyncio.gather(*(_profile(rank, seconds) for rank in ranks), return_exceptions=True)
-        found = [(rank, each) for rank, each in zip(ranks, sampled, strict=True) if isinstance(each, Profile)]
+        """A job on one node is judged on the way too, since a short one may not last until the end."""
+        began, tries = time.monotonic(), 0 if self._has_other_nodes() else _EARLY_TRIES
+        glimpses: list[tuple[Rank, list[Glimpse]]] = [(rank, []) for rank in ranks]
+        so_far = _FIRST_TRY
+        while True:
+            so_far = min(so_far, seconds) if tries else seconds
+            sampling = (_sample(rank, into, began + so_far, seconds / _GLIMPSES) for rank, into in glimpses)
+            if any(await asyncio.gather(*sampling, return_exceptions=True)):
+                return ()
+            found = [(rank, each) for rank, taken in glimpses if (each := profile_of(rank.number, taken))]
+            if so_far == seconds:
+                return await self._with_steps(ranks, found, seconds)
+            if len(found) == len(ranks) and seems_slow([each for _, each in found]):
+                tries -= 1
+                if is_plainly_slow(profiles := await self._with_steps(ranks, found, so_far)):
+                    return profiles
+            so_far *= _NEXT_TRY
+
+    async def _with_steps(
+        self, ranks: list[Rank], found: list[tuple[Rank, Profile]], seconds: float
+    ) -> tuple[Profile, ...]:
         # Reading the recorder holds a rank up for a moment, so it is left until it may decide something.
         may_be_slow = self._has_other_nodes() or any(each.waits >= SLOW for _, each in found)
         profiles = []
@@ -122,9 +143,7 @@ class Profiler:
                 self._observations.add(observation)
 
 
-async def _profile(rank: Rank, seconds: float) -> Profile | None:
-    glimpses, until = [], time.monotonic() + seconds
+async def _sample(rank: Rank, glimpses: list[Glimpse], until: float, pause: float) -> None:
     while time.monotonic() < until:
         glimpses.append(decode(Glimpse, await rank.ask(TakeGlimpse())))
-        await asyncio.sleep(random.uniform(0.5, 1.5) * seconds / _GLIMPSES)  # Or they might keep time with the steps.
-    return profile_of(rank.number, glimpses)
+        await asyncio.sleep(random.uniform(0.5, 1.5) * pause)  # Or they might keep time with the steps.

@@ -11,6 +11,8 @@ _SPELLS, _SPELLS_FOR_ALL_NODES, _LOOKS = 3, 5, 7
 """Nearly in a row. With short steps each look is a toss of a coin, so it takes more of them."""
 _LOOKS_TO_HURRY = 2
 _BETWEEN_GLIMPSES = 2.5
+_FIRST_GLIMPSES = 30
+"""So many come with every look, or a short job would be over before it is suspected."""
 _SHORTEST_PROFILE, _LONGEST_PROFILE, _PAUSES_IN_A_PROFILE = 4.0, 240.0, 4
 _FIRST_REST, _LONGEST_REST, _REST_GROWS = 5.0, 1800.0, 3
 _REST_IF_SLOWER = 30.0
@@ -38,14 +40,15 @@ class Suspicion:
         self._spells: deque[_Spell] = deque(maxlen=_LOOKS + 1)
         self._since: float | None = None
         self._rest, self._profiled_at = 0.0, clock()
-        self._glimpsed_at = -math.inf
+        self._glimpsed_at, self._glimpses = -math.inf, 0
         self._rate = 0.0
         """Collectives a second, before the last profile."""
 
     @property
     def wants_glimpse(self) -> bool:
         """With the next look. One costs a rank as much as the look itself, so while nothing is amiss they are few."""
-        return bool(self._run()) or self._clock() - self._glimpsed_at >= _BETWEEN_GLIMPSES
+        is_new = self._glimpses < _FIRST_GLIMPSES
+        return is_new or bool(self._run()) or self._clock() - self._glimpsed_at >= _BETWEEN_GLIMPSES
 
     @property
     def is_growing(self) -> bool:
@@ -67,7 +70,7 @@ class Suspicion:
     def see(self, glimpses: Mapping[int, Glimpse], has_other_nodes: bool) -> float | None:
         """Takes a glimpse of each rank of this node. Returns for how many seconds to take a profile, if one is due."""
         now, started = self._clock(), min(each.started for each in glimpses.values())
-        self._glimpsed_at = now
+        self._glimpsed_at, self._glimpses = now, self._glimpses + 1
         if not self._spells or self._spells[-1].started != started:
             self._spells.append(_Spell(now, started))
         looks = self._spells[-1].looks

@@ -15,7 +15,7 @@ SLOW = 0.5
 
 _MOSTLY = 0.6
 _FEWEST_GLIMPSES = 12
-_FEWEST_STEPS = 5
+_FEWEST_STEPS, _FEWEST_ADVANCES = 5, 3
 _LONGEST_PAUSE = 0.45
 """The share of the time that one pause may take."""
 _OUTLIERS = 0.25
@@ -88,6 +88,18 @@ def slow_ranks(profiles: Sequence[Profile], world_size: int) -> Observation | No
     # The slow ranks wait too, for as long as a collective takes. That is nobody's fault.
     lost = statistics.fmean(each.waits for each in others) - (1 - max(each.works for each in slow))
     return _observation(slow, lost, {each.host for each in profiles}, len(profiles) == world_size)
+
+
+def seems_slow(so_far: Sequence[Profile]) -> bool:
+    """Whether part of a profile, still without its steps, is worth a reading of the recorder."""
+    found = slow_ranks(so_far, len(so_far))
+    return found is not None and all(each.advances >= _FEWEST_ADVANCES for each in so_far if each.rank in found.ranks)
+
+
+def is_plainly_slow(so_far: Sequence[Profile]) -> bool:
+    """Whether part of a profile is enough. The recorder must show that the steps before were as slow."""
+    found = slow_ranks(so_far, len(so_far))
+    return found is not None and all(_is_steady(each) for each in so_far if each.rank in found.ranks)
 
 
 def _holds_up(slow: Profile, others_wait: float) -> bool:

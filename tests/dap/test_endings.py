@@ -140,3 +140,33 @@ def test_one_node_of_several_and_a_rank_inherited_from_the_cluster(client, tmp_p
     assert client.thread_names() == ["rank 2", "rank 3"]
     assert "This node runs ranks 2-3 of 4" in client.output
     assert "[rank 1]" not in client.output
+
+
+@pytest.mark.parametrize("last_line", ["print('done')", "raise ValueError('late')"])
+def test_the_end_of_a_loop_at_the_top_of_a_script_is_no_uncaught_exception(client, tmp_path, last_line):
+    script = tmp_path / "loops.py"
+    script.write_text(
+        "class Loader:\n"
+        "    left = 2\n"
+        "    def __iter__(self):\n"
+        "        return self\n"
+        "    def __next__(self):\n"
+        "        self.left -= 1\n"
+        "        if self.left < 0:\n"
+        "            raise StopIteration\n"
+        "def forward():\n"
+        "    return 1  # @forward\n"
+        "for batch in Loader():\n"
+        "    forward()  # @call\n"
+        f"{last_line}\n"
+    )
+    client.launch(script, ["call"], program=str(SCRIPTS / "start.py"), args=["2", str(script)], launcher="python")
+    client.next_stop()
+    client.break_at("forward")
+    client.resume()
+    client.next_stop()
+    client.break_at()
+    client.step(0, "stepOut")
+    client.resume()
+    client.wait(lambda: client.events("terminated") or len(client.focus_changes) > 3, "an end or a stop")
+    assert [each["text"] for each in client.focus_changes[3:]] == ["ValueError"] * ("raise" in last_line)

@@ -6,6 +6,7 @@ runs unfiltered, and we choose the kind of each step.
 
 import builtins
 import contextlib
+import dis
 import inspect
 import os
 import socket
@@ -371,9 +372,20 @@ class _Engine(pydevd.PyDB):  # type: ignore[misc]
             super().do_wait_suspend(thread, frame, event, arg, None if uncaught else exception_type)
 
     def do_stop_on_unhandled_exception(self, thread: Any, frame: FrameType, frames_by_id: Any, arg: Any) -> None:
-        if self.break_on_uncaught_exceptions and self.debugger.is_new(thread, arg[1]):
+        if self.break_on_uncaught_exceptions and not _ends_normally() and self.debugger.is_new(thread, arg[1]):
             innermost = stacks.from_traceback(arg[2])[0][0]
             super().do_stop_on_unhandled_exception(thread, innermost, frames_by_id, arg)
+
+
+def _ends_normally() -> bool:
+    """Whether the thread's outermost frame is returning.
+
+    Before Python 3.12, pydevd takes the last exception seen there for uncaught, even the one that has ended a `for`.
+    """
+    frame = sys._getframe()
+    while frame.f_back is not None:
+        frame = frame.f_back
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "RETURN_VALUE"
 
 
 def _renew_monitoring() -> None:

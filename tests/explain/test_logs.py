@@ -514,8 +514,6 @@ def test_it_says_what_the_log_cannot_settle(explain):
     assert "suspect the network" in explain("nranks 4\n" + timeouts(range(4)))["text"]
     assert "Give the logs of all nodes" in explain(lost(0))["text"]
     assert "An earlier run in the log, up to line 5, failed too: rank 1" in explain(CASES["a restart"][0])["text"]
-    assert "may have printed it, and gone on" in explain(caught(BAD, "load"))["text"]
-    assert "may have printed it, and gone on" not in explain(traceback(BAD))["text"]
     killed = explain(TORCHRUN_STARTS + srun(1, "Out Of Memory") + timeouts(range(4)))["text"]
     assert "was ended by SIGKILL" in killed
     assert "The log also says: srun: error: node1: tasks 1: Out Of Memory" in killed

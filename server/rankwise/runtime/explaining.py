@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rankwise.runtime.checking import Search
-from rankwise.runtime.diagnosis.causes import TIME_LIMIT, TIMEOUT, is_timeout
+from rankwise.runtime.diagnosis.causes import TIME_LIMIT, TIMEOUT, advice, is_timeout, of_exception
 from rankwise.runtime.diagnosis.labels import grouped
 from rankwise.runtime.diagnosis.postmortem import Postmortem, explain_postmortem
 from rankwise.runtime.diagnosis.report import Report
@@ -39,6 +39,7 @@ def explain(saved: Saved) -> dict[str, Any]:
     """The report, as `--report` writes it."""
     saved = _without_earlier_runs(saved)
     facts, printed, notes = _read_logs(saved.logs)
+    facts.set_aside_survived(ended_well={_has_seen_it_end_well(report) for _, report in saved.reports} == {True})
     used, unused = dumps.of_one_job(saved.dumps)
     unused = saved.unused + unused
     reports = [report for _, report in saved.reports] or printed
@@ -61,7 +62,7 @@ def explain(saved: Saved) -> dict[str, Any]:
     else:
         logs = _names([path for path, _ in saved.logs])
         headline = f"No failure or hang is found in {logs}. {_NO_TRACE}" if logs else "There is nothing to explain."
-        raise NoAccount(_as_text("\n".join([headline, *_outlived(facts), *notes, *_unused(unused)])))
+        raise NoAccount(_as_text("\n".join([headline, *_outlived(facts), *_if_fatal(facts), *notes, *_unused(unused)])))
     data = _with_observations(data, saved)
     lines = [*notes, *_outlived(facts), *_unused(unused)]
     paths = [path for path, _ in (*saved.logs, *saved.reports, *saved.shared)] + [dump.path for dump in used]
@@ -70,6 +71,12 @@ def explain(saved: Saved) -> dict[str, Any]:
         "unused_files": [{"filename": str(path), "reason": reason} for path, reason in unused],
         "text": _as_text(data["text"] + "".join(f"{line}\n" for line in lines)),
     }
+
+
+def _has_seen_it_end_well(report: SavedReport) -> bool:
+    """`explain` and `inspect` say `ok` without knowing the end."""
+    ranks = report.evidence.snapshots
+    return report.verdict == "ok" and "sources" not in report.data and all(each.ended for each in ranks)
 
 
 def _with_observations(data: dict[str, Any], saved: Saved) -> dict[str, Any]:
@@ -144,7 +151,9 @@ def _joined(logs: Postmortem, used: list[dumps.Dump], reports: list[SavedReport]
             snapshots[each.rank] = _both(snapshots.get(each.rank), each)
     stated = [dump.world_size for dump in used] + [each.data.get("world_size") for each in reports]
     evidence = Evidence(tuple(snapshots[rank] for rank in sorted(snapshots)), dumped.world_size)
-    return replace(logs, evidence=evidence, size_known=logs.size_known or any(stated) or bool(shared))
+    size_known = logs.size_known or any(stated) or bool(shared)
+    saw_failure = any(each.ending.failed or each.presence == "lost" for one in watched for each in one.snapshots)
+    return replace(logs, evidence=evidence, size_known=size_known, fate="fatal" if saw_failure else logs.fate)
 
 
 def _both(earlier: Snapshot | None, closer: Snapshot) -> Snapshot:
@@ -216,6 +225,14 @@ def _outlived(facts: Facts) -> Iterator[str]:
         which = "errors, the last" if len(facts.outlived) > 1 else "an error"
         headline = raised.message.splitlines()[0][:_LONGEST_ASIDE]
         yield f"The program also printed {which} on line {spot.row}, and seems to have gone on: {headline}"
+
+
+def _if_fatal(facts: Facts) -> Iterator[str]:
+    """What a program had in its buffers comes after its last error, and can look like more work."""
+    for raised, spot in facts.outlived[-1:]:
+        if facts.fates[spot] != "ended-well" and (cause := of_exception(raised)):
+            yield "The log lacks the program's exit code. If that error did end the job:"
+            yield from advice(cause)
 
 
 def _unused(unused: Sequence[tuple[Path, str]]) -> Iterator[str]:

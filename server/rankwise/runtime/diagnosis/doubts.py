@@ -1,6 +1,7 @@
 """What logs and dumps cannot settle, and how to record more the next time."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from rankwise.runtime.diagnosis import causes
 from rankwise.runtime.diagnosis.causes import Cause, is_follow_on, is_timeout
@@ -9,8 +10,20 @@ from rankwise.runtime.diagnosis.labels import ranks_label
 from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.protocol.snapshot import Raised, Snapshot
 
+Fate = Literal["fatal", "likely-fatal", "unknown", "survived", "ended-well"]
+"""What came of an error in a log.
+
+`likely-fatal`: it looks like Python's last words. `survived`: more work follows. `ended-well`: an exit code of 0 does.
+"""
+HARMLESS: tuple[Fate, ...] = ("survived", "ended-well")
+
 WATCH_IT = "Next time, start the job under `rankwise run`, which says where every rank is when it hangs or fails."
-MAY_BE_CAUGHT = "No exit code shows that it ended the job. The program may have printed it, and gone on."
+OF_FATE: dict[Fate, str] = {
+    "unknown": "The log has no launcher's summary and no exit code of the program, so it cannot settle whether this "
+    "ended the job. The program may have printed it, and gone on.",
+    "likely-fatal": "No exit code or launcher's summary confirms that this ended the job. Python prints this when it "
+    "exits, but so does a handler at the top level of a script.",
+}
 _RECORD = (
     "Next time, start the job under `rankwise run`. Or have torch dump its flight recorder, and explain the dumps with "
     "the log: TORCH_NCCL_TRACE_BUFFER_SIZE=2000 TORCH_NCCL_DUMP_ON_TIMEOUT=1 "

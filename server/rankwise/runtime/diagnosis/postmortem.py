@@ -55,8 +55,8 @@ class Postmortem:
     """Lines outside any traceback that point at a cause, such as NCCL's warnings."""
     ended_by: str | None = None
     """The line which says that the job was ended from outside."""
-    may_be_caught: frozenset[Raised] = frozenset()
-    """Those of `errors` of which nothing shows that they ended a process."""
+    fate: doubts.Fate = "fatal"
+    """How sure it is that the errors ended a process."""
     named_late: frozenset[int] = frozenset()
     """The ranks that torch itself says did not join."""
 
@@ -93,7 +93,19 @@ def explain_postmortem(known: Postmortem) -> Report | None:
         report = _explain_hints(known, known.exit_code or (first.ending.exit_code if first else None))
     else:
         return _explain_quiet(evidence)
+    report = _with_doubt(report, known.fate) if report.verdict == "failure" else report
     return _with_lines(report, [f"Then the job was ended: {known.ended_by}"] if known.ended_by else [])
+
+
+def _with_doubt(report: Report, fate: doubts.Fate) -> Report:
+    """The doubt comes right after the headline, which claims no more than the log shows."""
+    if fate not in doubts.OF_FATE:
+        return report
+    headline, _, rest = report.text.partition("\n")
+    if fate == "unknown":
+        headline = headline.replace("Failure:", "Possible failure:", 1).replace(" failed first: it ", " ", 1)
+    text = f"{headline}\n{doubts.OF_FATE[fate]}\n{rest}"
+    return replace(report, text=text, details={**report.details, "confirmed": False})
 
 
 def _has_failed_by_itself(snapshot: Snapshot) -> bool:
@@ -170,7 +182,6 @@ def _explain_error(known: Postmortem, error: Raised, timeout: Report | None = No
     lines = [headline, error.traceback.rstrip(), *quote]
     others = [each for each in known.errors if not causes.same_error(each, error) and not is_follow_on(each)]
     lines += [f"Also raised: {each.message.splitlines()[0]}" for each in others[:3]]
-    lines += [doubts.MAY_BE_CAUGHT] if error in known.may_be_caught else []
     if timeout:
         lines.append(f"Besides, {timeout.text.splitlines()[0].removeprefix('Failure: ')}")
     report = _plain_failure(known, lines, cause)

@@ -86,6 +86,8 @@ class Log:
     rows: int = 0
     steps: int = 0
     """How many lines show progress, as a step's number or a loss does. Counted from the first event on."""
+    stated_exit: tuple[int, int] | None = None
+    """The last row on which the program or its script says how it ended, and the exit code."""
     pointer: str | None = None
     """What `rankwise run` has said of where the report is, on a node that did not print it."""
     is_cut: bool = False

@@ -7,13 +7,16 @@ from dataclasses import dataclass, field, replace
 
 from rankwise.runtime.diagnosis import causes
 from rankwise.runtime.diagnosis.causes import is_follow_on, is_timeout
+from rankwise.runtime.diagnosis.doubts import HARMLESS, Fate
 from rankwise.runtime.diagnosis.labels import grouped
 from rankwise.runtime.protocol.activity import activity_of, collective_call
 from rankwise.runtime.protocol.collectives import SETUP, Collective
 from rankwise.runtime.protocol.snapshot import Raised
 from rankwise.runtime.sources.logs.events import Cancelled, Complaint, Event, Exit, Late, Launch, Log
 from rankwise.runtime.sources.logs.exits import Exits
+from rankwise.runtime.sources.logs.lines import Writer
 from rankwise.runtime.sources.logs.reading import numbers_in
+from rankwise.runtime.sources.logs.survival import fate_of
 from rankwise.runtime.sources.logs.tracebacks import Error
 from rankwise.runtime.sources.logs.watchdog import DEFAULT_GROUP, Counters, Timeout
 
@@ -57,8 +60,8 @@ class Facts:
     seen: set[int] = field(default_factory=set)
     hosts: dict[int, str] = field(default_factory=dict)
     stated_size: int = 0
-    may_be_caught: set[Raised] = field(default_factory=set)
-    """Those of `errors` that are not printed as Python prints the one that ends a program."""
+    fates: dict[Spot, Fate] = field(default_factory=dict)
+    """Of the errors."""
     interfaces: str | None = None
     """The line in which NCCL chooses those of containers. That does no harm on one node."""
 
@@ -85,7 +88,9 @@ class Facts:
         self.counters += [each for each in events if isinstance(each, Counters)]
         self.late.update(rank for each in events if isinstance(each, Late) for rank in each.ranks)
         self._add_timeouts(name, [each for each in events if isinstance(each, Timeout)], exits, own_rank)
-        self._add_errors(name, [each for each in events if isinstance(each, Error)], exits, own_rank)
+        errors = [each for each in events if isinstance(each, Error)]
+        self._add_fates(name, errors, log)
+        self._add_errors(name, errors, exits, own_rank)
         rows = [each.row for each in events if isinstance(each, Exit | Timeout)]
         rows += [each.row for each in events if isinstance(each, Error) and not each.was_outlived]
         earliest = min(rows) - _NEAR if rows else log.rows - _NEAR_THE_END
@@ -94,6 +99,39 @@ class Facts:
                 self.interfaces = each.text
             elif isinstance(each, Complaint) and each.row >= earliest and (rows or not log.went_on_after(each, 1)):
                 self.complaints.append((each.text, Spot(name, each.row)))
+
+    @property
+    def has_only_errors(self) -> bool:
+        """Nothing but errors that the program may have caught says that a process failed."""
+        spots = [spot for _, spot in (*self.errors, *self.raised.values())]
+        others = self.exits or self.exit_codes or self.timeouts or self.counters or self.launcher_errors
+        return not others and all(self.fates[spot] != "fatal" for spot in spots)
+
+    def set_aside_survived(self, ended_well: bool) -> None:
+        """Once all logs are read, since another may show that the job failed. `ended_well`: a watcher says so."""
+        if not self.has_only_errors:
+            return
+        found = [*self.errors, *self.raised.values()]
+        survived = [each for each in found if ended_well or self.fates[each[1]] in HARMLESS]
+        spots = {spot for _, spot in survived}
+        self.errors = [each for each in self.errors if each[1] not in spots]
+        self.raised = {rank: each for rank, each in self.raised.items() if each[1] not in spots}
+        self.outlived = sorted([*self.outlived, *survived], key=lambda each: each[1].row)
+        last_rows = {spot.name: spot.row for _, spot in self.outlived}
+        if ended_well or (survived and len(survived) == len(found)):
+            later = (each for each in self.complaints if each[1].row > last_rows.get(each[1].name, 0))
+            self.complaints = [] if ended_well else list(later)
+
+    def _add_fates(self, name: str, errors: list[Error], log: Log) -> None:
+        """If the job went on after a writer's error, it did so after those that the writer had caught before."""
+        survivors: set[Writer] = set()
+        for error in reversed(errors):
+            fate = fate_of(error, log)
+            if fate == "survived":
+                survivors.add(error.writer)
+            is_earlier = fate == "unknown" and error.writer in survivors
+            if self.fates.get(spot := Spot(name, error.row)) != "fatal":  # Ranks may write into one row.
+                self.fates[spot] = "survived" if is_earlier else fate
 
     def _add_timeouts(self, name: str, timeouts: list[Timeout], exits: Exits, own_rank: int | None) -> None:
         ranks = [exits.rank_of(each.writer) for each in timeouts]
@@ -145,6 +183,7 @@ class Facts:
         is_explained = bool(uncaught) or (not has_failed and bool(self.timeouts or self.endings or self.exits))
         final = uncaught if is_explained else final
         final = final or [each for each in errors[-1:] if has_failed and not each[0].is_harmless]
+        final = [each for each in final if self.fates[Spot(name, each[0].row)] not in HARMLESS] or final
         kept = {error for error, _ in final}
         self.outlived += [(raised, Spot(name, error.row)) for error, raised in errors if error not in kept]
         return final
@@ -184,7 +223,6 @@ class Facts:
                 self._note(rank, raised, Spot(name, error.row))
         else:
             best = [max(kind, key=lambda each: len(each[1].stack)) for kind in kinds]
-            self.may_be_caught |= {raised for error, raised in best if error.may_be_caught}
             self.errors += [(raised, Spot(name, error.row)) for error, raised in best]
 
     def spot_of(self, rank: int | None) -> Spot | None:

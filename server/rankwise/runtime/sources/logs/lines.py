@@ -42,6 +42,7 @@ _ANOTHER_BEGINS = re.compile(
     r"\[rank\d{1,5}\]:|Traceback \(most recent call last\):|\[[EFW]\d{0,4} (?:[\d:.]+ )?\w+\.cpp:\d+\]"
     r"|(?<=it/s\]|s/it\])[A-Za-z]"
 )
+_OF_EXCEPTHOOK = re.compile(r"\[rank\d{1,5}\]: ")
 _BEGINNING = re.compile(
     r'Traceback |\s+File "|\[[EFWI]\d* |[EFWI]\d{4} |[\w.]+(Error|Exception): |terminate called|srun: '
 )
@@ -67,6 +68,8 @@ class Line(NamedTuple):
     row: int
     writer: Writer
     text: str
+    is_uncaught: bool = False
+    """It has the `[rank0]: ` that torch puts before an uncaught exception. That of `torchrun --tee` has no space."""
 
 
 _NOBODY = Writer()
@@ -109,9 +112,10 @@ def _goes_on(row: str) -> bool:
 
 
 def _parts(row: int, text: str) -> Iterator[Line]:
+    is_uncaught = "[rank" in text and _OF_EXCEPTHOOK.search(text) is not None
     writer, text = _without_prefixes(_NOBODY, text)
     if ("[" not in text and "(" not in text) or text.strip() == TRACEBACK:
-        yield Line(row, writer, text[:_LONGEST_LINE])
+        yield Line(row, writer, text[:_LONGEST_LINE], is_uncaught)
         return
     starts = [each.start() for each in _ANOTHER_BEGINS.finditer(text, 1)]
     own = writer
@@ -120,7 +124,7 @@ def _parts(row: int, text: str) -> Iterator[Line]:
         if part.startswith("[rank"):
             own, part = _without_prefixes(writer, part)
         if part.strip():
-            yield Line(row, own, part)
+            yield Line(row, own, part, is_uncaught and own.rank is not None)
 
 
 def _without_prefixes(writer: Writer, text: str) -> tuple[Writer, str]:

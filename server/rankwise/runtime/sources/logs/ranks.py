@@ -6,6 +6,7 @@ from enum import IntEnum
 
 from rankwise.runtime.diagnosis import causes
 from rankwise.runtime.diagnosis.causes import is_follow_on, is_timeout, is_vague
+from rankwise.runtime.diagnosis.doubts import Fate
 from rankwise.runtime.diagnosis.postmortem import Postmortem
 from rankwise.runtime.protocol.collectives import UNKNOWN, Collective
 from rankwise.runtime.protocol.snapshot import Ending, Evidence, Look, Raised, Snapshot, Thread
@@ -52,11 +53,20 @@ def as_postmortem(facts: Facts) -> Postmortem:
         ended_by=max(
             (text for text, _ in facts.endings), key=lambda text: ("DUE TO" in text, "CANCELLED" in text), default=None
         ),
-        may_be_caught=frozenset(
-            () if facts.exits or facts.exit_codes or facts.timeouts or facts.raised else facts.may_be_caught
-        ),
+        fate=_fate(facts),
         named_late=frozenset(facts.late),
     )
+
+
+def _fate(facts: Facts) -> Fate:
+    """A lost connection shows that some process has gone, whoever prints it."""
+    errors = [*facts.errors, *facts.raised.values()]
+    if not facts.has_only_errors or (len(errors) > 1 and any(is_follow_on(each) for each, _ in errors)):
+        return "fatal"
+    if not errors and (facts.endings or not facts.complaints):
+        return "fatal"
+    is_likely = facts.endings or any(facts.fates[spot] == "likely-fatal" for _, spot in errors)
+    return "likely-fatal" if is_likely else "unknown"
 
 
 def _endings(facts: Facts, waiting: list[int]) -> dict[int, Ending]:

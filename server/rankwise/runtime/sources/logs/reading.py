@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import TextIO
 
 from rankwise.runtime.diagnosis import causes
+from rankwise.runtime.sources.logs import wording
 from rankwise.runtime.sources.logs.events import Cancelled, Complaint, Event, Exit, Late, Launch, Log, Printed, Remark
 from rankwise.runtime.sources.logs.lines import Line, Writer, read_lines
 from rankwise.runtime.sources.logs.tracebacks import Error, Tracebacks, steps_shown
@@ -142,8 +143,15 @@ class _Reader:
         elif not outcome:
             if self.log.events and (steps := steps_shown(line.text)):
                 self._count_steps(line, steps)
+            if self.log.events and (code := wording.exit_code(line.text)) is not None:
+                self._note_exit(line, code)
             if is_of_note:
                 self._aside(line)
+
+    def _note_exit(self, line: Line, code: int) -> None:
+        """A 0 does not undo another code since the last event, which may be that of another rank."""
+        row, earlier = self.log.stated_exit or (0, 0)
+        self.log.stated_exit = line.row, code or (earlier if row > self.log.events[-1].row else 0)
 
     def _count_steps(self, line: Line, count: int) -> None:
         """A job that trains on well after its end was announced has been started again."""
@@ -157,6 +165,8 @@ class _Reader:
         for event in events:
             if isinstance(event, Exit | Remark):
                 event.steps_before = log.steps
+            elif isinstance(event, Error):
+                event.job_steps_before = log.steps
             if isinstance(event, Launch):
                 self._last_word = None
             elif isinstance(event, Cancelled):

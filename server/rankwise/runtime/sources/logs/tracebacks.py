@@ -12,6 +12,7 @@ from typing import Literal
 from rankwise.runtime.protocol.frames import Frame
 from rankwise.runtime.protocol.snapshot import Raised
 from rankwise.runtime.sources.frames import frame_at
+from rankwise.runtime.sources.logs import wording
 from rankwise.runtime.sources.logs.lines import TRACEBACK, Line, Writer
 
 _MOST_LINES, _MOST_MESSAGE_LINES, _MOST_WRITERS = 240, 30, 1 << 14
@@ -67,7 +68,19 @@ class Error:
     """Python prints it and goes on."""
     is_native: bool = False
     """Of C++, so it ends in SIGABRT."""
+    is_uncaught: bool = False
+    """torch has printed it as that."""
+    introduction: str | None = None
+    """The writer's line before it, if that is ordinary output."""
+    twin: "Error | None" = None
+    """The same error, whose traceback another rank has mixed with this one's."""
     steps_after: int = 0
+    job_steps_before: int = 0
+    """Of all writers, as `Log.steps` counts them."""
+    lines_after: int = 0
+    went_on: bool = False
+    gave_up: bool = False
+    """As far as the writer's next lines say."""
 
     @property
     def was_outlived(self) -> bool:
@@ -78,8 +91,11 @@ class Error:
     @property
     def was_caught(self) -> bool:
         """Python's own traceback begins at the top of the program, and one that a handler prints begins there."""
-        is_whole = self.text[:1] == [TRACEBACK] and not self.is_mixed and self.writer.rank is None
-        return is_whole and bool(self.frames) and self.frames[0].function not in _OUTERMOST
+        if self.twin:
+            return self.twin.was_caught
+        beginnings = self.frames if self.is_mixed else self.frames[:1]
+        is_whole = self.text[:1] == [TRACEBACK] and bool(self.frames) and not self.is_uncaught
+        return is_whole and all(frame.function not in _OUTERMOST for frame in beginnings)
 
     @property
     def may_be_caught(self) -> bool:
@@ -106,6 +122,8 @@ class Tracebacks:
         self._recent: dict[Writer, list[Error]] = {}
         self._owners: dict[Writer, int] = {}
         self._harmless_at: dict[Writer, int] = {}
+        self._last_lines: dict[Writer, Line] = {}
+        """Of ordinary output, with no traceback since."""
         self._ordinary_lines = 0
 
     def announce(self, writer: Writer, rank: int) -> None:
@@ -126,6 +144,7 @@ class Tracebacks:
                 error.steps_after += _STEPS_THAT_SHOW_LIFE
         self._recent.clear()
         self._open.clear()
+        self._last_lines.clear()
 
     def feed(self, line: Line) -> Error | bool:
         """An error if one has begun, which later lines may add to. Otherwise whether the line is part of one."""
@@ -161,12 +180,18 @@ class Tracebacks:
             return self._raise(state, found)
         elif self._recent.get(line.writer):
             self._go_on(line.writer, text)
+        if len(self._last_lines) < _MOST_WRITERS:
+            self._last_lines[line.writer] = line
         return False
 
     def _go_on(self, writer: Writer, text: str) -> None:
         steps, is_ordinary = steps_shown(text), not _NOT_MESSAGE.match(text) and "NCCL" not in text
         self._ordinary_lines += is_ordinary
         is_long = is_ordinary and self._ordinary_lines % _LINES_IN_A_STEP == 0
+        latest = self._recent[writer][-1]
+        if is_ordinary and not latest.gave_up and latest.lines_after < _LINES_IN_A_STEP:
+            latest.lines_after += 1
+            latest.gave_up, latest.went_on = wording.gives_up(text), latest.went_on or wording.goes_on(text)
         if steps or is_long:
             for error in self._recent[writer]:
                 error.steps_after += steps or error.may_be_caught
@@ -177,6 +202,9 @@ class Tracebacks:
             self._open, self._recent = {}, {}
         rank = self._owners.pop(line.writer, None)
         error = Error(line.row, line.writer, rank, is_harmless=self._harmless_at.get(line.writer) == line.row - 1)
+        before = self._last_lines.pop(line.writer, None)
+        error.introduction = before.text if before and before.text[:1] != " " else None
+        error.is_uncaught = line.is_uncaught
         self._open[line.writer] = _Open(error, "frames")
         return self._open[line.writer]
 
@@ -218,9 +246,10 @@ class Tracebacks:
         error.message = [_shared(f"{found[1]}: {found[2]}" if found[2] else found[1])]
         state.expects, state.strays = "message", 0
         _add(error, error.message[0])
-        if is_first and not error.frames:  # Two ranks have printed one traceback at once.
-            recent = self._recent.get(error.writer, [])[-1:]
-            error.is_harmless |= any(each.is_harmless and each.message[:1] == error.message for each in recent)
+        if is_first and error.text[0] != TRACEBACK:  # Two ranks have printed one traceback at once.
+            for each in self._recent.get(error.writer, [])[-1:]:
+                if each.message[:1] == error.message and each.lines_after <= 1 and not error.is_uncaught:
+                    error.twin, error.is_harmless = each.twin or each, error.is_harmless or each.is_harmless
         if is_first:
             self._recent[error.writer] = [*self._recent.get(error.writer, [])[-_MOST_STRAY_LINES:], error]
         return error if is_first else True
@@ -234,7 +263,7 @@ class Tracebacks:
         if _MORE_MESSAGE.match(text) or text == "Original":
             return True
         is_own = state.error.writer.rank is not None and not state.strays and not _EXCEPTION.match(text)
-        is_own = is_own and not steps_shown(text)
+        is_own = is_own and not steps_shown(text) and not state.error.was_caught
         return is_own or (message[-1].endswith("Last error:") and not _EXCEPTION.match(text))
 
     def _nested(self, state: _Open, text: str) -> bool:

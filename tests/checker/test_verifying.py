@@ -132,6 +132,15 @@ def test_a_hint_is_not_fixed_unless_the_settings_make_it_graver(tmp_path):
         assert checker.fixed(checker.check(tmp_path / "train.py").source, unsafe=True).source.text == expected
 
 
+def test_a_fix_that_makes_a_finding_graver_is_withdrawn(tmp_path):
+    """Before any rank has a GPU of its own, a barrier puts all of them on the first."""
+    script = "import torch\ntorch.distributed.init_process_group('nccl')\ntorch.save(1, 'a')\ntorch.load('a', 'cpu')\n"
+    checker = Checker([write(tmp_path, {"train.py": script})])
+    fixed = checker.fixed(checker.check(tmp_path / "train.py").source)
+    assert fixed.source.text == script
+    assert fixed.refusals[0].endswith("it would make a `missing-set-device` finding graver")
+
+
 def test_kept_lines_and_differences_agree_with_the_edits():
     chance = random.Random(0)
     for _ in range(500):

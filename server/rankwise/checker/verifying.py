@@ -10,7 +10,6 @@ from pathlib import Path
 from rankwise.checker.carrying import Carrier
 from rankwise.checker.report import SEVERITIES, merged_findings, standing
 from rankwise.checker.runs import Run
-from rankwise.rules.catalogue import OF_THE_SET_UP
 from rankwise.rules.finding import Finding
 from rankwise.source.edits import applied
 from rankwise.source.source import Edit, Source, Span
@@ -52,8 +51,8 @@ class Version:
     def after(self, edits: Sequence[Edit], mended: Sequence[Finding]) -> tuple["Version", Mapping[int, int]]:
         """The next version, and where it has each line that the edits left alone.
 
-        Raises `FixError` unless the findings `mended` are gone and none is new. Every file and every rule counts for
-        that, since a deadlock is no better for being in a rule that the user has turned off.
+        Raises `FixError` unless the findings `mended` are gone and none is new or graver. Every file and every rule
+        counts for that, since a deadlock is no better for being in a rule that the user has turned off.
         """
         result = result_of(self.source, edits)
         carrier = Carrier(self.source, result, edits)
@@ -70,7 +69,9 @@ class Version:
         before = self._tally(standing(self._outcomes), carrier.lines)
         after = self._tally(standing(version._outcomes), {line: line for line in carrier.lines.values()})
         for path, rule, _, _ in after - before:
-            raise FixError(f"it would add a `{rule}` finding" + ("" if path == result.path else f" in {path.name}"))
+            is_new = any(each[:2] == (path, rule) and each[3] == "hint" for each in after - before)
+            harm = f"add a `{rule}` finding" if is_new else f"make a `{rule}` finding graver"
+            raise FixError(f"it would {harm}" + ("" if path == result.path else f" in {path.name}"))
         wanted = self._tally([replace(finding, severity="hint") for finding in mended], carrier.lines)
         if wanted - (before - after):
             raise FixError("it would not remove the finding")
@@ -91,9 +92,7 @@ class Version:
         places: set[tuple[Path, str, Span, str]] = {
             (finding.source.path, finding.rule, finding.span, severity)
             for finding in findings
-            for severity in SEVERITIES[
-                SEVERITIES.index("hint" if finding.rule in OF_THE_SET_UP else finding.severity) :
-            ]
+            for severity in SEVERITIES[SEVERITIES.index(finding.severity) :]
         }
         return Counter(
             (path, rule, lines.get(span.line) if path == self.source.path else span.line, severity)

@@ -8,6 +8,7 @@ from rankwise.fixes.imports import qualified
 from rankwise.fixes.literals import has_comment, is_in_string
 from rankwise.fixes.offer import offer
 from rankwise.fixes.patch import Patch, moved
+from rankwise.fixes.runs import MUTATORS
 from rankwise.fixes.scopes import Variable, frame_of, fresh_name, is_bound, loop_of, used_in, variable
 from rankwise.fixes.syntax import COMPREHENSIONS, DEFINITIONS, FUNCTIONS, Syntax, called_name, syntax_of, walk
 from rankwise.source.source import Source
@@ -66,9 +67,29 @@ def _check(syntax: Syntax, function: Function, partials: list[ast.expr]) -> str 
     if is_fresh or any(len(each.bindings) > 1 for each in used_in(syntax, defaults)):
         return "that its defaults may be worked out once, on import"
     for each in used_in(syntax, [function]):
-        if each.scope is syntax.tree and any(frame_of(syntax, one) is not syntax.tree for one in each.bindings):
+        if each.scope is syntax.tree and _changes_after_import(syntax, each, function):
             return f"that a worker may see `{each.name}` as it is on import"
     return None
+
+
+def _changes_after_import(syntax: Syntax, read: Variable, function: Function) -> bool:
+    """Whether a global is set in a function, or is changed in place by code that a spawned worker does not run."""
+    if any(frame_of(syntax, each) is not syntax.tree for each in read.bindings):
+        return True
+    if any(_is_under_main_guard(syntax, each) for each in read.bindings):
+        return False  # It is passed in.
+    for use in read.uses:
+        is_late = frame_of(syntax, use) is not syntax.tree or _is_under_main_guard(syntax, use)
+        part: ast.AST = use
+        while isinstance(outer := syntax.parents[part], ast.Attribute | ast.Subscript) and outer.value is part:
+            part = outer
+        is_called = isinstance(part, ast.Attribute) and getattr(outer, "func", None) is part
+        is_changed = not isinstance(getattr(part, "ctx", None), ast.Load) or (
+            is_called and called_name(outer) in MUTATORS
+        )
+        if is_late and is_changed and not syntax.within(use, [function]):
+            return True
+    return False
 
 
 def _name(syntax: Syntax, function: Function, role: str) -> str:

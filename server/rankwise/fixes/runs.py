@@ -15,7 +15,7 @@ _LOOKS_AT_DISK = {
     *("exists", "lexists", "isdir", "isfile", "islink", "is_dir", "is_file", "is_symlink", "repo_exists"),
     *("listdir", "scandir", "iterdir", "glob", "iglob", "rglob", "walk"),
 }
-_MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "popleft", "clear", "step"}
+MUTATORS = {"append", "extend", "insert", "add", "update", "setdefault", "pop", "popleft", "clear", "step"}
 
 
 def never(_: ast.stmt) -> bool:
@@ -131,7 +131,7 @@ class Runs:
             changed = None
             if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
                 changed = root_of(node)
-            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in _MUTATORS:
+            elif isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr in MUTATORS:
                 statement = syntax.statement(node)
                 is_the_effect = syntax.parents[node] is statement and (statement is own or self.joinable(statement))
                 changed = None if is_the_effect or isinstance(node.func.value, ast.Call) else root_of(node.func)

@@ -73,14 +73,28 @@ LOOK_AT_DISK = (
 METHODS_LOOKING_AT_DISK = _names("", "exists is_dir is_file iterdir glob rglob stat read_text read_bytes")
 READ_NO_FILE = re.compile(
     r"(math|time|random|gc|logging|tqdm|contextlib|itertools|collections|sys|warnings|datetime|functools)\.|wandb\.(log|finish)$"
-    r"|builtins\.(?!open|exec|eval|__import__|getattr)|torch\.(?!\S*(load|hub|jit|from_file|package|checkpoint|Store))"
+    r"|builtins\.(?!open|exec|eval|__import__|getattr)"
+    r"|torch\.(?!\S*(load|hub|jit|from_file|package|checkpoint|Store|export|dump|profiler|cpp_extension|serialization))"
+)
+OPEN_LOGS = _names(
+    "", "basicConfig fileConfig dictConfig FileHandler RotatingFileHandler TimedRotatingFileHandler WatchedFileHandler"
+)
+"""The exceptions in `logging`."""
+MAY_TAKE_A_PATH = _names("", "read train eval")
+"""The exceptions among methods, if they are given something: `ConfigParser.read`, or a tokenizer's `train`."""
+TAKE_A_FOLDER = _names("", "upload_folder upload_large_folder copytree move")
+ASK_THE_HUB = _names(
+    "",
+    """from_pretrained pipeline load_adapter load_lora_weights load_dataset hf_hub_download snapshot_download
+    list_repo_files list_repo_commits repo_info model_info dataset_info repo_exists file_exists create_tag create_branch
+    SentenceTransformer""",
 )
 METHODS_READING_NO_FILE = _names(
     "",
     """step zero_grad backward train eval to cuda update append extend pop add clear close flush write log reset scale
     unscale_ set_description set_postfix set_epoch get_last_lr add_scalar state_dict parameters named_parameters""",
 )
-CALLED_UNSEEN = ("__getitem__", "__iter__", "__next__", "__len__", "__call__", "__enter__", "__getattr__")
+CALLED_UNSEEN = ("__getitem__", "__iter__", "__next__", "__len__", "__call__", "__enter__", "__exit__", "__getattr__")
 """The methods that Python calls, with no call to show for it."""
 
 # What writes to an open file that it is given, and does nothing else.

@@ -35,5 +35,8 @@ TRACKERS = Library(
 PER_RANK_RUNS = ("group", "settings", "nested", "run_id", "filename_suffix")
 # The environment variables with which a script turns wandb off on some ranks.
 SWITCHES_OFF = ("WANDB_MODE", "WANDB_DISABLED")
+# The folder that a tracker makes as it starts: the parameters that name it, and the default.
+FOLDER_PARAMETERS = ("log_dir", "logdir", "dir")
+DEFAULT_FOLDERS = {"SummaryWriter": "runs", "wandb.init": "wandb"}
 # What reads from a run, and so fails on ranks without one.
 READS_RUN = ("config", "run", "summary")

@@ -89,6 +89,3 @@ _FAMILIES: dict[str, dict[str, Severity]] = {
 }
 
 RULES = {name: Rule(name, family, severity) for family, rules in _FAMILIES.items() for name, severity in rules.items()}
-
-OF_THE_SET_UP = frozenset({"missing-set-device"})
-"""Such a finding is about the whole program. A fix that only makes it graver, as a barrier can, has not added it."""

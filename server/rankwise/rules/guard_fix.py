@@ -7,18 +7,21 @@ from functools import cached_property
 from typing import cast
 
 from rankwise.analysis.facts import Facts, FileAccess, HiddenAttribute, Site
-from rankwise.analysis.queries import MAIN, RANKS, Const, Text, Value, atoms, overlap, taint_of
+from rankwise.analysis.queries import MAIN, RANKS, Const, Text, Value, atoms, constants, overlap, taint_of
 from rankwise.fixes.fix import Fix
 from rankwise.fixes.guard import can_follow, guard, run_around
 from rankwise.fixes.runs import never
 from rankwise.fixes.syntax import walk
 from rankwise.libraries import purity
+from rankwise.libraries.vocabulary import Trait
 from rankwise.rules import idioms
 from rankwise.rules.guarding import repeated_writes
 from rankwise.rules.safety.claims import Doubt
 from rankwise.rules.safety.code import code_of
+from rankwise.rules.safety.folders import may_take
 from rankwise.rules.safety.guards import all_arrive, can_wait, only_rank_0_needs
-from rankwise.rules.safety.readers import unread_after
+from rankwise.rules.safety.readers import looks_at_disk, unread_after
+from rankwise.rules.safety.timing import long_wait, may_follow
 from rankwise.rules.safety.variables import end_of, start_of
 from rankwise.rules.safety.verdicts import judged
 from rankwise.rules.unwrapping import unwrap_doubt, unwrapper
@@ -26,8 +29,6 @@ from rankwise.source.source import Source
 
 _KNOWN_READER = Doubt("that no other rank uses the file before it is there")
 _NEARBY_USES = 32
-_ASK_THE_HUB = ("hf_hub_download", "snapshot_download", "list_repo_files", "repo_info", "model_info")
-_TAKE_A_FOLDER = ("upload_folder", "upload_large_folder", "copytree", "move")
 _FETCHES = ("shutil.copy", "urllib.")
 
 
@@ -157,7 +158,8 @@ class _Writes:
             only_rank_0_needs(tuple(run), frozenset()),
             can_wait(run[0]) if barrier else reader,
             *(_doubt_about(each, is_read=bool(reader)) for each in writes),
-            *(self._unfinished(each) for each in writes if each.call.title in _TAKE_A_FOLDER),
+            self._unfinished(run, writes),
+            long_wait(code, site) if barrier else None,
             *(unwrap_doubt(facts, each) for each in hidden),
         )
         self._fixes.update(dict.fromkeys(neighbours.intersection(inside), fix))
@@ -178,25 +180,36 @@ class _Writes:
     def _needs_the_hub(self, site: Site) -> bool:
         """Whether other ranks may download after a site, or upload something of their own."""
         code = code_of(site, self._facts)
-        asked = (call for name in _ASK_THE_HUB for call in code.calls_named(name))
+        asked = (call for name in sorted(purity.ASK_THE_HUB) for call in code.calls_named(name))
         return any(each.site.order > site.order for each in self._own if each.action == "upload") or any(
-            code.frame(each) is not code.frame(site.node) or site.loops or start_of(each) > start_of(site.node)
-            for each in asked
+            may_follow(code, each, site) for each in asked
         )
 
     @cached_property
     def _own(self) -> list[FileAccess]:
-        """What ranks other than 0 write for themselves."""
+        """What ranks other than 0 write that rank 0 does not: files of their own, and their lines in a common one."""
         writes = (each for each in self._facts.files if each.action != "read" and not each.main_only)
-        return [each for each in writes if each.site.ranks & ~MAIN and (_has_own_path(each) or _lacks_main(each))]
+        return [
+            each
+            for each in writes
+            if each.site.ranks & ~MAIN and (_has_own_path(each) or _lacks_main(each) or _adds_to_file(each))
+        ]
 
-    def _unfinished(self, taking: FileAccess) -> Doubt | None:
-        """While every rank takes a folder, the last to do so finds it complete. Rank 0 alone may come too early."""
-        now = taking.site.order
-        met = max((each for each in self._barriers if each < now), default=-1)
-        saves = [each.site for each in self._facts.collectives if each.kind == "save"]
-        if any(met < site.order < now for site in (*(each.site for each in self._own), *saves)):
-            return Doubt("that the other ranks have finished writing to the folder")
+    def _unfinished(self, run: list[ast.stmt], writes: list[FileAccess]) -> Doubt | None:
+        """While every rank takes or looks for the others' files, the last finds them all. Rank 0 may come too early."""
+        site = writes[0].site
+        code = code_of(site, self._facts)
+        takings = [each.call for each in writes if _takes_files(each)]
+        is_looking = any(isinstance(each, ast.Call) and looks_at_disk(code, each) for each in walk(run))
+        if not takings and not is_looking:
+            return None
+        met = max((each for each in self._barriers if each < site.order), default=-1)
+        now = max(each.site.order for each in writes)
+        recent = [each for each in self._own if met < each.site.order < now and each not in writes]
+        is_saving = any(each.kind == "save" and met < each.site.order < now for each in self._facts.collectives)
+        is_taken = any(is_looking or any(may_take(call, each) for call in takings) for each in recent)
+        if is_taken or (is_saving and any(call.title in purity.TAKE_A_FOLDER for call in takings)):
+            return Doubt("that the other ranks have finished writing")
         return None
 
     @cached_property
@@ -227,6 +240,16 @@ class _Writes:
 def _fills(write: FileAccess) -> bool:
     """Whether it may make or remove a folder on the way."""
     return write.call.title in ("save_pretrained", "save_to_disk", "copytree", "move", "rename", "replace")
+
+
+def _takes_files(write: FileAccess) -> bool:
+    """Whether it copies, moves or uploads what is on the disk."""
+    return "src" in write.call.named or write.call.title.startswith(("upload_", "create_commit"))
+
+
+def _adds_to_file(write: FileAccess) -> bool:
+    is_append = any(str(mode).startswith("a") for mode in constants(write.call.value("mode")))
+    return is_append or write.site.within(Trait.LOCKED) is not None
 
 
 def _lacks_main(access: FileAccess) -> bool:

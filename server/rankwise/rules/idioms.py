@@ -28,6 +28,7 @@ from rankwise.fixes.names import is_usable, means_the_same
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.safety.code import code_of
+from rankwise.rules.safety.process import may_leave_rank_unset
 from rankwise.rules.safety.spelling import Spellings, arrivals, bindings_read_by, is_settled, proven
 
 _DIST = "torch.distributed"
@@ -100,10 +101,12 @@ def main_test(facts: Facts, site: Site) -> str:
 
 
 def _main_tests(facts: Facts, site: Site) -> Iterator[str]:
-    yield from _own_tests(facts, site)
+    has_rank = not may_leave_rank_unset(code_of(site, facts))
+    yield from _own_tests(facts, site) if has_rank else ()
     yield from (f"{state}.is_main_process" for state in accelerators(site, types.STATE))
-    yield from names_for(site, lambda value: _is(site, value, _ON_MAIN, True))
-    yield from (f"{rank} == 0" for rank in names_for(site, lambda value: _is(site, value, (0, 1, 2, 3), 0)))
+    if has_rank:
+        yield from names_for(site, lambda value: _is(site, value, _ON_MAIN, True))
+        yield from (f"{rank} == 0" for rank in names_for(site, lambda value: _is(site, value, (0, 1, 2, 3), 0)))
     yield from (f"{fabric}.is_global_zero" for fabric in accelerators(site, types.FABRIC))
     function = site.frame.function
     is_callback = function and function.owner and function.owner.type == types.CALLBACK

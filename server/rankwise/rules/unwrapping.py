@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from dataclasses import replace
 
 from rankwise.analysis.facts import Facts, HiddenAttribute, Site
 from rankwise.analysis.queries import AbstractObject, Frame, Value, atoms, heuristics, is_wrapper, last_name
@@ -21,6 +22,7 @@ from rankwise.rules.safety.variables import is_set_on_self, start_of
 from rankwise.rules.safety.verdicts import judged, unless
 
 _SETTERS = ("register_buffer", "register_parameter", "register_module", "add_module", "setattr", "__setattr__")
+_COMPILES = ("dynamo_backend", "dynamo_plugin", "ACCELERATE_DYNAMO_BACKEND", "compile_regions", "torch_compile")
 
 
 def unwrapper(facts: Facts, site: Site, model: Value) -> Unwrapper:
@@ -36,6 +38,14 @@ def unwrapper(facts: Facts, site: Site, model: Value) -> Unwrapper:
     if accelerator and not is_known and _is_optional(code, site, accelerator):
         accelerator = None
     return Unwrapper(accelerator, always_wrapped=is_only_use and is_wrapped and is_known)
+
+
+def exact_unwrapper(facts: Facts, site: Site, model: Value) -> Unwrapper:
+    """For code that may work as it is. Of a compiled model, `unwrap_model` gives the compiled one, and changes it."""
+    way, code = unwrapper(facts, site, model), code_of(site, facts)
+    uses = (*code.attributes("compile"), *code.names("compile"))
+    is_compiled = any(code.qualified(each) == "torch.compile" for each in uses) or any(map(code.mentions, _COMPILES))
+    return replace(way, accelerator=None) if is_compiled else way
 
 
 def _always_with(facts: Facts, site: Site, function: ast.AST) -> bool:

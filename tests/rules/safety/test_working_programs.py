@@ -37,6 +37,7 @@ OPTION = GROUP + (
 )
 SAVES = GROUP + "@\ntorch.save(model.module.state_dict(), 'm.pt')"
 EPOCHS = "for epoch in @:\n    for x in loader:\n        model(x).sum().backward()\n"
+PASSES = "for epoch in range(3):\n    for i, x in $:\n        model(x).sum().backward()\n"
 CLIPS = GROUP + (
     "for step, x in enumerate(loader):\n    model(x).sum().backward()\n"
     "    torch.nn.utils.clip_grad_norm_(model.parameters(), 1)\n    @\n    if step % 2 == 0:\n        optimizer.step()"
@@ -194,6 +195,96 @@ PAIRS = {
         "if 'label' not in key",
     ),
     "items are taken by position": ("collator that does not", BATCHES, "batch.keys()", "a, b, c = batch.values()"),
+    "the tracker makes the folder above its own": (
+        "tracker",
+        GROUP + "@\nSummaryWriter(os.path.join('out', 'tb'))\ntorch.save(1, f'out/{rank}.pt')",
+        "os.makedirs('out', exist_ok=True)",
+        "",
+    ),
+    "the tracker's default folder is needed": (
+        "tracker",
+        GROUP + "SummaryWriter()\ntorch.save(1, f'@/{rank}')",
+        "a",
+        "runs",
+    ),
+    "a log is kept in the tracker's folder": (
+        "tracker",
+        TRACKS.replace("@", "import logging\nlogging.basicConfig(@=unknown(rank))"),
+        "level",
+        "filename",
+    ),
+    "a file is uploaded while others add to it": (
+        "Guard",
+        GROUP + "open('a.txt', 'a').write(str(rank))\n@\nupload_file(path_or_fileobj='a.txt', repo_id='a/b')",
+        "dist.barrier()",
+        "",
+    ),
+    "another rank's file may be the one that is copied": (
+        "Guard",
+        GROUP + "import shutil\ntorch.save(1, f'{rank}@')\nshutil.copy('1.pt', 'last.pt')",
+        ".log",
+        ".pt",
+    ),
+    "the last rank finds all shares": (
+        "Guard",
+        GROUP + "torch.save(1, f'{rank}.pt')\n@\nif os.path.exists('1.pt'):\n    torch.save(1, 'done')",
+        "dist.barrier()",
+        "",
+    ),
+    "a rank interrupts itself": (
+        "Guard",
+        GROUP + "try:\n    @\n    torch.save(1, 'm.pt')\nexcept KeyboardInterrupt:\n    pass",
+        "unknown()",
+        "unknown()\n    if unknown():\n        raise KeyboardInterrupt",
+    ),
+    "the barrier would wait for a long evaluation": (
+        "then wait",
+        GROUP + "if rank == 0:\n    unknown()\ntorch.save(1, 'm.pt')\nunknown()\n@",
+        "dist.all_reduce(data)",
+        "",
+    ),
+    "an earlier pass is kept": (
+        "set_epoch",
+        GROUP + "@(x for x in loader)\n" + EPOCHS.replace("@", "range(3)"),
+        "sum",
+        "list",
+    ),
+    "batches are paired": ("set_epoch", GROUP + PASSES.replace("$", "zip(@, loader)"), "range(9)", "data"),
+    "batches are looked up by their number": (
+        "set_epoch",
+        GROUP + PASSES.replace("$", "enumerate(loader)") + "        at = @\n        print(data[at])",
+        "epoch * 9 + i",
+        "2 * i",
+    ),
+    "samples are looked up by their position": (
+        "set_epoch",
+        GROUP + "at = 0\nfor epoch in range(3):\n    @\n    for x in loader:\n        model(x).sum().backward()\n"
+        "        print(data[at])\n        at += 1",
+        "pass",
+        "at = 0",
+    ),
+    "the last batches step after the loop": ("Move under", CLIPS.replace("@", "pass") + "\n@", "", "optimizer.step()"),
+    "another test steps too": (
+        "Move under",
+        CLIPS.replace("@", "pass") + "\n    if step % 3 == 0:\n        @",
+        "print(step)",
+        "optimizer.step()",
+    ),
+    "gradients are added after clipping": ("Move under", CLIPS, "pass", "model(x).sum().backward()"),
+    "a global is filled in a function": ("module-level", lifts(before="SIZE.@(1)"), "count", "append"),
+    "the model does not shift its labels": (
+        "collator that does not",
+        TRAINS.replace("@", "").replace('"t5"', '"@"'),
+        "facebook/bart-base",
+        "facebook/wmt19-en-de",
+    ),
+    "the collator is called by hand": ("collator that does not", TRAINS, "print(collator)", "batch = collator(data)"),
+    "the trainer's loader is read by hand": (
+        "collator that does not",
+        TRAINS.replace("@", "").replace("train()", "@()"),
+        "train",
+        "get_train_dataloader",
+    ),
     "smoothing is set by name": (
         "collator that does not",
         TRAINS.replace("@", "vars(args).update(@=0.1)"),
@@ -225,6 +316,12 @@ def test_one_difference_makes_the_fix_unsafe(title, program, ordinary, harmed):
         (f"def save():\n{SKIPS_BARRIER.replace('@', 'return')}\nsave()", "unknown()"),
         (f"for _ in range(3):\n{SKIPS_BARRIER.replace('@', 'break')}", "unknown()"),
         (f"for _ in range(3):\n{SKIPS_BARRIER.replace('@', 'continue')}", "unknown()"),
+        ("from transformers import AutoModel\ncreate_repo('b')", "AutoModel.from_pretrained('a/b')"),
+        ("from transformers import pipeline\ncreate_repo('b')", "def test():\n    pipeline(model='a/b')\ntest()"),
+        ("import logging\nos.mkdir('out')", "logging.FileHandler(unknown)"),
+        ("torch.save(1, 'm.pt')", "data.read(unknown)"),
+        ("torch.save(1, 'm.pt')", "data.train(unknown)"),
+        ("torch.save(1, 'm.pt')", "import atexit"),
         ("create_repo('a/b')", "upload_file(path_in_repo=f'{rank}', repo_id=unknown())"),
     ],
 )
@@ -233,6 +330,47 @@ def test_ranks_wait_only_for_what_they_go_on_to_use(action, use):
     assert [fix.title for fix in verdicts(f"{GROUP}{action}\n{use}")] == [
         "Guard with rank == 0, then wait for all ranks"
     ]
+
+
+def test_a_model_that_is_loaded_before_an_upload_needs_no_barrier():
+    script = (
+        "from transformers import AutoModel\ndef load():\n    AutoModel.from_pretrained('a')\nload()\ncreate_repo('b')"
+    )
+    assert [fix.title for fix in verdicts(GROUP + script)] == ["Guard with rank == 0"]
+
+
+@pytest.mark.parametrize(("default", "test"), [("0", "rank == 0"), ("-1", "torch.distributed.get_rank() == 0")])
+def test_a_rank_that_torch_is_left_to_find_is_no_guard(default, test):
+    script = f"""
+        import argparse, torch
+        def main(rank):
+            torch.distributed.init_process_group(rank=rank)
+            torch.save(1, "m.pt")
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--rank", type=int, default={default})
+        main(parser.parse_args().rank)
+    """
+    assert [fix.title for fix in verdicts(script)] == [f"Guard with {test}"]
+
+
+@pytest.mark.parametrize(
+    ("options", "step", "way"),
+    [
+        ("", "", "accelerator.unwrap_model"),
+        ("", "model = torch.compile(model)", "getattr"),
+        ("dynamo_backend='inductor'", "", "getattr"),
+    ],
+)
+def test_the_module_of_a_compiled_model_stays_the_plain_one(options, step, way):
+    script = f"""
+        import torch
+        from accelerate import Accelerator
+        accelerator = Accelerator({options})
+        model = accelerator.prepare(torch.nn.Linear(1, 1))
+        {step}
+        print(model.module.state_dict())
+    """
+    assert [(fix.title, fix.safe) for fix in verdicts(script)] == [(f"Unwrap with {way}", True)]
 
 
 CHOOSES = "for i, name in enumerate(unknown()):\n    if i % dist.get_world_size() == rank:\n        "

@@ -1,6 +1,7 @@
 """Gradients are clipped on steps that only accumulate."""
 
 import ast
+import math
 from collections.abc import Iterable, Iterator
 from typing import TypeGuard
 
@@ -46,7 +47,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                 move_under_condition(site.source, site.node, branch) if is_near and isinstance(branch, ast.If) else None
             )
             related = here("the optimiser steps only here", steps[0])
-            doubt = _other_reader(facts, clip, branch)
+            doubt = _other_reader(facts, clip, branch) or _other_step(facts, site, conditions[0])
         elif (region := site.within(Trait.ACCUMULATE)) and any(map(_accumulates, site.unit.accelerators)):
             accelerator = idioms.sure_accelerator(facts, site)
             fix = guard(site.source, site.node, f"{accelerator}.sync_gradients") if accelerator else None
@@ -61,7 +62,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             "fp16. "
             "Clip only on the steps at which the optimiser steps.",
             related=[related],
-            fixes=[judged(facts, site, fix, _doubt(clip), doubt)],
+            fixes=[judged(facts, site, fix, _doubt(clip), doubt, _later_backward(facts, site))],
         )
 
 
@@ -87,6 +88,29 @@ def _other_reader(facts: Facts, clip: LibraryCall, branch: ast.AST | None) -> Do
         if not is_exempt and not code.qualified(node) and not _is_stepping(code.syntax(node).lineage(node)):
             return Doubt(f"that {code.quoted(code.parent(node))} does not need clipped gradients at every step")
     return None
+
+
+def _other_step(facts: Facts, clip: Site, condition: Guard) -> Doubt | None:
+    """A step under another test, or one for the last batches after the loop, would get unclipped gradients."""
+    loop = clip.loops[0]
+    renewals = (each.site for each in facts.backwards if each.site.order > clip.order and loop not in each.site.loops)
+    end = min((each.order for each in renewals), default=math.inf)
+    for step in (each.site for each in facts.calls[Role.STEP]):
+        follows = clip.order < step.order < end or (loop in step.loops and _periodic(step))
+        if follows and not any(each.decision.test is condition.decision.test and each.outcome for each in step.guards):
+            return Doubt(f"that the step at {_place(step)} does not need clipped gradients")
+    return None
+
+
+def _later_backward(facts: Facts, clip: Site) -> Doubt | None:
+    """Gradients that are added between the clipping and the step are meant to stay as they are."""
+    end = min((each.site.order for each in facts.calls[Role.STEP] if each.site.order > clip.order), default=clip.order)
+    later = next((each.site for each in facts.backwards if clip.order < each.site.order < end), None)
+    return Doubt(f"that the gradients from {_place(later)} may be clipped too") if later else None
+
+
+def _place(site: Site) -> str:
+    return f"{site.source.path.name}:{site.source.label(getattr(site.node, 'lineno', 1))}"
 
 
 def _lists_parameters(node: ast.AST) -> TypeGuard[ast.Call]:

@@ -1,6 +1,7 @@
 """A collator keeps the model, and workers pickle it."""
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -12,6 +13,7 @@ from rankwise.analysis.queries import (
     Text,
     Wrapper,
     atoms,
+    constants,
     contents_of,
     is_surely,
     last_name,
@@ -31,6 +33,10 @@ from rankwise.rules.safety.verdicts import for_every_visit
 
 _CHECK = "that the model is given the labels, which label smoothing or a loss of your own prevents"
 _SMOOTHING = "label_smoothing_factor"
+_GIVE_BATCHES = (
+    *("collator", "data_collator", "collate", "collate_fn"),
+    *("get_train_dataloader", "get_eval_dataloader", "get_test_dataloader"),
+)
 _SEVERITIES: tuple[Severity, ...] = ("hint", "warning", "error")
 
 
@@ -110,7 +116,9 @@ def _needs_no_model(facts: Facts, made: LibraryCall) -> bool:
     classes = [_class_of(each) for each in models]
     if classes and all(each.endswith(("ForCausalLM", "LMHeadModel")) for each in classes):
         return True
-    if not all(classes) or code.mentions("decoder_input_ids"):
+    if not all(classes) or code.mentions("decoder_input_ids") or any(map(_ignores_labels, models)):
+        return False
+    if _makes_batches_by_hand(code, made):
         return False
     trainers = [each for each in facts.calls[Role.TRAINER] if made.result in atoms(each.value("data_collator"))]
     loaders = [each for each in facts.calls[Role.LOADER] if made.result in atoms(each.value("collate_fn"))]
@@ -119,6 +127,21 @@ def _needs_no_model(facts: Facts, made: LibraryCall) -> bool:
         and all(_passes_labels(code, each) for each in trainers)
         and (not loaders or _loop_passes_labels(code, loaders))
     )
+
+
+def _ignores_labels(model: AbstractObject) -> bool:
+    """Without decoder inputs, FSMT makes them from the source text. It is the one model in transformers that does."""
+    if type(model) is Wrapper:
+        return any(map(_ignores_labels, objects(model.inner)))
+    names = constants(model.made.first) if model.made else []
+    return _class_of(model).startswith("FSMT") or any(re.search(r"(?i)wmt\d|fsmt", str(each)) for each in names)
+
+
+def _makes_batches_by_hand(code: Code, made: LibraryCall) -> bool:
+    """By calling the collator, or from a trainer's loader. What the program does with those is not followed."""
+    holders = [last_name(each) for each in getattr(made.site.statement, "targets", ())]
+    calls = (call for name in (*holders, *_GIVE_BATCHES) for call in code.calls_named(name))
+    return any(code.callees(each) is None for each in calls)
 
 
 def _class_of(model: AbstractObject) -> str:

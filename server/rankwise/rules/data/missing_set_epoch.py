@@ -32,7 +32,8 @@ from rankwise.rules.data.training_loops import passes
 from rankwise.rules.finding import Finding, Related
 from rankwise.rules.reporting import finding, here, span_of
 from rankwise.rules.safety.claims import Doubt
-from rankwise.rules.safety.code import Code, code_of
+from rankwise.rules.safety.code import code_of
+from rankwise.rules.safety.orders import counts_on_order
 from rankwise.rules.safety.spelling import proven
 from rankwise.rules.safety.verdicts import judged
 
@@ -40,7 +41,6 @@ _MESSAGE = (
     "The `DistributedSampler` is never told the epoch, so every epoch has the same order and each rank the same "
     "samples. Call `set_epoch(epoch)` before each pass."
 )
-_TAKE_ITEMS = ("list", "tuple", "iter", "zip", "enumerate", "tqdm", "islice", "fromiter")
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -121,17 +121,7 @@ def _fix(facts: Facts, iteration: Iteration, epochs: Region, sampler: AbstractOb
     doubt = None if is_proven else Doubt(f"that `{name}` is a DistributedSampler in every run")
     if called_name(loop.iter) != "enumerate" and epochs.element is not None and taint_of(epochs.element).ranked:
         doubt = doubt or Doubt("that all ranks count the epochs alike, or else their shares overlap")
-    return judged(facts, place, fix, doubt, _order_use(code_of(place, facts), str(name)))
-
-
-def _order_use(code: Code, sampler: str) -> Doubt | None:
-    """A program that goes through the sampler itself may count on getting the same order again."""
-    name = sampler.rpartition(".")[2]
-    for each in (*code.names(name), *code.attributes(name), *code.attributes("sampler")):
-        user = code.parent(each)
-        if getattr(user, "iter", None) is each or isinstance(user, ast.Starred) or called_name(user) in _TAKE_ITEMS:
-            return Doubt(f"that {code.quoted(user)} does not count on one order")
-    return None
+    return judged(facts, place, fix, doubt, counts_on_order(code_of(place, facts), iteration, epochs, str(name)))
 
 
 def _samplers(site: Site) -> Iterator[str]:

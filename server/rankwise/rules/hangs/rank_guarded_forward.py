@@ -14,7 +14,7 @@ from rankwise.rules.hangs.explaining import divergences, hang, who
 from rankwise.rules.safety.claims import Doubt
 from rankwise.rules.safety.code import code_of
 from rankwise.rules.safety.verdicts import judged
-from rankwise.rules.unwrapping import unwrapped, unwrapper
+from rankwise.rules.unwrapping import exact_unwrapper, unwrapped
 
 _HOOKS = ("register_forward_hook", "register_forward_pre_hook")
 
@@ -45,7 +45,7 @@ def _fix(facts: Facts, collective: Collective) -> Fix | None:
     if not isinstance(call, ast.Call) or not passes or trained.intersection(passes):
         return None
     model = call.func.value if isinstance(call.func, ast.Attribute) and call.func.attr == "forward" else call.func
-    way = unwrapper(facts, site, passes[0].model)
+    way = exact_unwrapper(facts, site, passes[0].model)
     fix = unwrapped(facts, site, unwrap(site.source, model, way), way)
     hooks = (each for name in _HOOKS for each in code_of(site, facts).attributes(name))
     is_hooked = any(last_name(each.value) == last_name(model) for each in hooks)

@@ -11,6 +11,8 @@ For a guard around `torch.save(model.state_dict(), f"epoch{epoch}.pt")` the clai
     replicas  `model` is kept equal by DDP, and nothing shards it
     control   all ranks get there equally often: through every test, loop and early exit, in every caller
     readers   no other rank may use the file before it is there, or else a barrier can follow
+    folders   rank 0 takes no file that another rank has yet to write, and makes no folder that one counts on
+    timing    no rank waits at the new barrier for longer than it may
 
 `claims` has the prover, and `code` the index of the program in which the claims look things up.
 """

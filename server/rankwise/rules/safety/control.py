@@ -132,6 +132,16 @@ def _entered(code: Code, child: ast.AST, parent: ast.AST) -> Grounds:
             handlers = [child] if isinstance(child, ast.ExceptHandler) else [*filter(_goes_on, parent.handlers)]
             if any(last_name(each.type) not in _NOT_BY_RANK for each in handlers):
                 yield Doubt(f"that no rank fails alone in {code.quoted(parent)}")
+            elif any(last_name(each.type) == "KeyboardInterrupt" for each in handlers):
+                yield _interrupted_together()
+
+
+@claim
+def _interrupted_together(code: Code) -> Grounds:
+    """Ctrl-C reaches all ranks. A program that raises `KeyboardInterrupt` itself may do so on one."""
+    for name in code.names("KeyboardInterrupt"):
+        if isinstance(statement := code.syntax(name).statement(name), ast.Raise):
+            yield runs_everywhere(statement)
 
 
 def caught(code: Code, node: ast.AST, error: str) -> Doubt | None:

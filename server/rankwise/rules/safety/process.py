@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import ast
 
-from rankwise.fixes.syntax import walk
+from rankwise.fixes.syntax import FUNCTIONS, walk
 from rankwise.libraries import purity
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.safety import changes, control, values, variables
 from rankwise.rules.safety.aspects import Aspect
+from rankwise.rules.safety.callers import callers_of, default_of, passed
 from rankwise.rules.safety.claims import Grounds, claim
 from rankwise.rules.safety.code import Code, arguments_of, method_of
 
@@ -68,6 +69,36 @@ def is_started_by_hand(code: Code) -> bool:
     bindings = (one for each in names for one in code.variable(each).bindings if isinstance(one, ast.Name))
     places = (*given, *(code.syntax(each).statement(each) for each in bindings))
     return not set(_mentions(code, "sys.argv")).isdisjoint(walk(places))
+
+
+def may_leave_rank_unset(code: Code) -> bool:
+    """Whether it gives torch a rank that is -1 by default. torch then asks the launcher, and no rank holds a 0."""
+
+    def is_unset(node: ast.expr, seen: set[ast.AST]) -> bool:
+        if node in seen:
+            return False
+        seen.add(node)
+        if isinstance(node, ast.Attribute):
+            option = f"'--{node.attr}'".replace("_", "-")
+            calls = (each for each in code.calls_named("add_argument") if option in ast.unparse(each).replace("_", "-"))
+            defaults = (each.value for call in calls for each in call.keywords if each.arg == "default")
+            return not code.stores(node.attr) and any(is_unset(each, seen) for each in defaults)
+        if isinstance(node, ast.Name):
+            return all(any(is_unset(one, seen) for one in sources(each)) for each in code.variable(node).bindings)
+        return ast.unparse(node) == "-1"
+
+    def sources(binding: ast.AST) -> list[ast.expr]:
+        parent = code.parent(binding)
+        if isinstance(binding, ast.arg) and isinstance(function := code.parent(parent), FUNCTIONS):
+            calls = callers_of(code, function).calls
+            given = ((passed(code, each, function) or {}).get(binding, default_of(function, binding)) for each in calls)
+            return [*filter(None, given)]
+        return [parent.value] if isinstance(parent, ast.Assign) else []
+
+    starts = (each for each in code.facts.calls[Role.START] if code.index(each.site.source))
+    return code.kept(
+        may_leave_rank_unset, lambda: any(is_unset(node, set()) for each in starts if (node := each.node("rank")))
+    )
 
 
 def has_channels(code: Code) -> bool:

@@ -6,7 +6,7 @@ import ast
 from bisect import bisect_left, bisect_right
 
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.queries import MAIN, RANKS, mentions_of
+from rankwise.analysis.queries import MAIN, RANKS, heuristics, last_name, mentions_of
 from rankwise.fixes.scopes import loop_of
 from rankwise.fixes.syntax import DEFINITIONS, FUNCTIONS, LOOPS, called_name
 from rankwise.libraries import purity
@@ -14,7 +14,7 @@ from rankwise.libraries.vocabulary import Call, Role
 from rankwise.rules.safety import control, replicas, values
 from rankwise.rules.safety.callers import callers_of, initialiser_of
 from rankwise.rules.safety.claims import Doubt, Grounds, claim
-from rankwise.rules.safety.code import Code, method_of
+from rankwise.rules.safety.code import Code, arguments_of, method_of
 
 _NEED_THE_FILE = ("rename", "replace", "move", "remove", "unlink", "rmtree", "symlink")
 _TAKE_ITEMS = ("list", "tuple", "dict", "next", "sum", "sorted", "min", "max", "any", "all", "extend")
@@ -107,6 +107,8 @@ def _unread_beyond(code: Code, parent: ast.AST, is_folder: bool) -> Grounds:
         yield unread_after(owner, is_folder)
     elif syntax.source is not code.facts.entry:
         yield Doubt("that no other rank uses the file once the module is imported")
+    elif code.imports_of("atexit") or any(code.qualified(each) == "atexit.register" for each in code.names("register")):
+        yield Doubt("that no other rank uses the file as it exits")
 
 
 def _is_barrier(code: Code, statement: ast.stmt) -> bool:
@@ -164,7 +166,7 @@ def _call_reads_nothing(code: Code, call: ast.Call, is_folder: bool) -> Grounds:
 
 
 def _is_off_the_disk(code: Code, call: ast.Call, name: str, spec: Call | None) -> bool:
-    if values.calls_back(code, call):
+    if values.calls_back(code, call) or opens_log(code, call) or _may_take_path(code, call):
         return False
     if values.is_pure(code, call) or name in purity.WRITE_TO_FILE or method_of(call) in purity.LOGGING_METHODS:
         return True
@@ -175,6 +177,23 @@ def _is_off_the_disk(code: Code, call: ast.Call, name: str, spec: Call | None) -
     return call in _passes(code) or (
         method_of(call) in purity.METHODS_READING_NO_FILE and not code.members(method_of(call))
     )
+
+
+def opens_log(code: Code, call: ast.Call) -> bool:
+    """Whether a call of `logging` opens a file."""
+    package, name = code.qualified(call.func).partition(".")[0], code.qualified(call.func).rpartition(".")[2]
+    is_to_console = name == "basicConfig" and not any(each.arg in ("filename", None) for each in call.keywords)
+    return package == "logging" and name in purity.OPEN_LOGS and not is_to_console
+
+
+def _may_take_path(code: Code, call: ast.Call) -> bool:
+    """Whether a method with a harmless name may be another library's, and go to the disk."""
+    method = method_of(call)
+    if method in ("add", "write"):
+        return any(code.imports_of(each) for each in ("tarfile", "zipfile", "TarFile", "ZipFile"))
+    is_given = any(not isinstance(getattr(each, "value", None), int) for each in arguments_of(call))
+    is_trainer = method == "train" and heuristics.is_trainer(last_name(getattr(call.func, "value", None)))
+    return method in purity.MAY_TAKE_A_PATH and (is_given or is_trainer)
 
 
 def _passes(code: Code) -> set[ast.AST]:

@@ -13,12 +13,10 @@ from rankwise.analysis.queries import (
     Value,
     constants,
     is_driven_by_trainer,
-    is_inside,
     last_name,
     mentions_in,
     mentions_of,
     only,
-    overlap,
     taint_of,
 )
 from rankwise.fixes.fix import Fix
@@ -32,6 +30,7 @@ from rankwise.rules.guarding import on_every_rank
 from rankwise.rules.reporting import call_chain, finding, here, weight
 from rankwise.rules.safety.claims import Doubt
 from rankwise.rules.safety.code import code_of
+from rankwise.rules.safety.folders import folder_is_needed
 from rankwise.rules.safety.guards import only_rank_0_needs
 from rankwise.rules.safety.verdicts import judged
 
@@ -147,24 +146,15 @@ def _guard_start(facts: Facts, start: LibraryCall) -> Fix | None:
     holders = getattr(site.statement, "targets", None) or [getattr(site.statement, "target", None)]
     names = frozenset(ast.unparse(each) for each in holders if each)
     grounds = [only_rank_0_needs(tuple(run), names) for run in enclosed]
-    return judged(facts, site, fix, _other_use(facts, start, holders[0]), _folder_use(facts, start), *grounds)
+    on_disk = _unsent_files(facts) or folder_is_needed(code_of(site, facts), start)
+    return judged(facts, site, fix, _other_use(facts, start, holders[0]), on_disk, *grounds)
 
 
-def _folder_use(facts: Facts, start: LibraryCall) -> Doubt | None:
-    """A `SummaryWriter` makes its folder, which other ranks may count on. Other trackers send files."""
-    folder = start.value("log_dir") or start.value("logdir")
-    if folder is None:
-        sends_files = any(each.title.startswith(("save", "log_artifact")) for each in facts.calls[Role.TRACK])
-        own = (path for each in facts.files if each.action == "write" for path in each.paths)
-        is_split = sends_files and any(taint_of(path).ranked for path in own)
-        return Doubt("that rank 0 finds the other ranks' files when it sends them") if is_split else None
-    for access in facts.files:
-        if access.action == "create" and access.site.order < start.site.order and overlap(folder, access.paths[-1]):
-            break
-        is_shared = access.action == "write" and access.site.ranks & ~MAIN and not access.main_only
-        if is_shared and any(is_inside(folder, path) for path in access.paths):
-            return Doubt("that no other rank needs the folder that it makes")
-    return None
+def _unsent_files(facts: Facts) -> Doubt | None:
+    sends_files = any(each.title.startswith(("save", "log_artifact")) for each in facts.calls[Role.TRACK])
+    own = (path for each in facts.files if each.action == "write" for path in each.paths)
+    is_split = sends_files and any(taint_of(path).ranked for path in own)
+    return Doubt("that rank 0 finds the other ranks' files when it sends them") if is_split else None
 
 
 def _other_use(facts: Facts, start: LibraryCall, holder: ast.expr | None) -> Doubt | None:

@@ -10,7 +10,7 @@ from rankwise.fixes.syntax import syntax_of
 from rankwise.fixes.unwrap import replace_module
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding
-from rankwise.rules.unwrapping import unwrapped, unwrapper, wrapped_here
+from rankwise.rules.unwrapping import exact_unwrapper, unwrapped, wrapped_here
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -30,7 +30,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             if bare == SOLO
             else "The model is not always wrapped here"
         )
-        way = replace(unwrapper(facts, site, read.model), always_wrapped=False)
+        way = replace(exact_unwrapper(facts, site, read.model), always_wrapped=False)
         yield finding(
             "module-on-unwrapped",
             site,

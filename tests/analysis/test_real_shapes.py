@@ -386,3 +386,98 @@ def test_a_shared_logger_makes_no_script_distributed():
                 print(text)
         """,
     )
+
+
+@pytest.mark.parametrize("name", ["__local_rank", "_WHO"])
+@pytest.mark.parametrize(("test", "mark"), [("job.leads()", ""), ("job.is_loud()", "# expect: write-on-every-rank")])
+def test_a_rank_kept_in_a_variable_of_another_module(name, test, mark):
+    with_imports(
+        f"""
+        import job
+        job.start()
+        if {test}:
+            torch.save({{}}, "last.pt")  {mark}
+        """,
+        job=f"""
+        import os, sys, torch
+        {name}, _LOUD = 0, False
+        def start():
+            global {name}, _LOUD
+            if not torch.cuda.is_available():
+                return
+            torch.distributed.init_process_group()
+            index = int(os.environ["RANK"]) % torch.cuda.device_count()
+            {name}, _LOUD = index, "-v" in sys.argv
+        def who():
+            return {name}
+        def leads():
+            return who() == 0
+        def is_loud():
+            return _LOUD
+        """,
+    )
+
+
+@pytest.mark.parametrize(("use", "mark"), [("self.model.eval()", ""), ("pass", "# expect: rank-guarded-collective")])
+def test_a_wrapper_that_is_made_on_first_use(use, mark):
+    with_group(f"""
+        class Runner:
+            def __init__(self):
+                self.bare, self.wrapped = Net(), None
+            @property
+            def model(self):
+                if self.bare.device != args.device:
+                    self.bare = self.bare.to(args.device)
+                    if self.wrapped is None:
+                        self.wrapped = DDP(self.bare)
+                return self.wrapped
+            def run(self):
+                if args.evaluate:
+                    {use}
+                if rank == 0:
+                    print(self.model)  {mark}
+        Runner().run()
+    """)
+
+
+@pytest.mark.parametrize(("default", "mark"), [("=True", "hint"), ("", "warning")])
+def test_a_saving_function_that_is_for_one_process_unless_told_otherwise(default, mark):
+    check(f"""
+        import torch
+        def export(model, folder, is_main_process{default}):
+            if is_main_process:
+                model.save_config(folder)
+            torch.save(model.state_dict(), folder + "/weights.bin")  # expect: write-on-every-rank {mark}
+    """)
+
+
+@pytest.mark.parametrize(("option", "mark"), [("fsdp", ""), ("keep", "# expect: wrapped-state-dict")])
+def test_weights_that_are_saved_for_another_strategy(option, mark):
+    with_prepared(f"""
+        if args.{option}:
+            weights = model.state_dict()  {mark}
+            if accelerator.is_main_process:
+                torch.save(weights, "last.pt")
+    """)
+
+
+@pytest.mark.parametrize(("variable", "mark"), [("LOCAL_RANK", ""), ("RANK", "# expect: global-rank-as-device")])
+def test_a_group_of_the_local_ranks_is_on_one_node(variable, mark):
+    with_imports(f"""
+        dist.init_process_group("gloo", rank=int(os.environ["{variable}"]))
+        torch.cuda.set_device(dist.get_rank())  {mark}
+    """)
+
+
+@pytest.mark.parametrize(
+    ("rows", "mark"), [("mixed(dataset)", "hint"), ("dataset.shuffle()", "hint"), ("dataset", "warning")]
+)
+def test_data_that_is_shuffled_anew_for_each_epoch(rows, mark):
+    with_ddp(f"""
+        def mixed(rows):
+            return rows.map(str).shuffle()
+        for epoch in range(args.epochs):
+            rows = {rows}
+            for batch in DataLoader(rows, sampler=DistributedSampler(rows)):  # expect: missing-set-epoch {mark}
+                model(batch).backward()
+    """)

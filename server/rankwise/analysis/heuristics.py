@@ -72,7 +72,7 @@ def _words(name: str) -> str:
 def _test(pattern: str) -> Callable[[str], bool]:
     """Whether a name has words that fit a pattern."""
     compiled = re.compile(rf"\b(?:{pattern})\b")
-    return cache(lambda name: not name.startswith("__") and compiled.search(_words(name)) is not None)
+    return cache(lambda name: not name.endswith("__") and compiled.search(_words(name)) is not None)
 
 
 may_be_rank = _test(

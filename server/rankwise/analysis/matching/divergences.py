@@ -14,7 +14,7 @@ from rankwise.analysis.domain.taint import Topic
 from rankwise.analysis.facts import Collective, Facts, Site
 from rankwise.analysis.matching.agreement import always_agree
 from rankwise.analysis.matching.causes import Divergence, Kind, causes_of, skipping
-from rankwise.analysis.matching.repetitions import loop_faults
+from rankwise.analysis.matching.repetitions import loop_faults, without_done
 from rankwise.analysis.matching.sequences import Step, first_difference
 from rankwise.libraries.vocabulary import Trait
 
@@ -107,12 +107,12 @@ def _with_counterparts(clusters: list[_Cluster]) -> list[_Cluster]:
 
 class _Matcher:
     def __init__(self, facts: Facts) -> None:
-        self.all = [
+        self.all = without_done(
             collective
             for collective in facts.collectives
             if collective.site.ranks & collective.members
             and not any(guard.decision.is_handler for guard in collective.site.guards)
-        ]
+        )
         self.facts = facts
         self.result = Matching()
         self.cause: dict[Collective, Decision] = {}

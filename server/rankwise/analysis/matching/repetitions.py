@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import reduce
 
 from rankwise.analysis.domain.lanes import RANKS
@@ -12,7 +12,32 @@ from rankwise.analysis.domain.paths import Decision, Region, guards
 from rankwise.analysis.domain.taint import Topic
 from rankwise.analysis.facts import Collective, Site
 from rankwise.analysis.matching.causes import Divergence, Kind, parts
+from rankwise.analysis.summaries.mentions import mentions_of
 from rankwise.libraries.vocabulary import Trait
+
+
+def without_done(collectives: Iterable[Collective]) -> list[Collective]:
+    """Leaves out what happens on first use only, if all ranks may have been there before some come alone."""
+    shared: set[object] = set()
+    kept = []
+    for collective in collectives:
+        site = collective.site
+        if site.ranks == RANKS:
+            shared.add((site.root, site.node))
+        elif (site.root, site.node) in shared and _is_for_first_use(site):
+            continue
+        kept.append(collective)
+    return kept
+
+
+def _is_for_first_use(site: Site) -> bool:
+    """Whether it is behind a test of what its own branch sets, as in `if self.ddp is None: self.ddp = DDP(...)`."""
+    for decision in (guard.decision for guard in site.guards):
+        if decision.frame is site.frame and decision.is_open and isinstance(decision.statement, ast.If):
+            tested = {chain[-1] for chain in mentions_of(decision.test).chains}
+            if tested & mentions_of(decision.statement).assigned:
+                return True
+    return False
 
 
 def loop_faults(collective: Collective, last: Collective) -> Iterator[tuple[object, Divergence]]:

@@ -126,7 +126,7 @@ def record_state_dict(state: State, made: LibraryCall, model: AbstractObject) ->
     may_be_fsdp = (
         any(each.name == "fsdp" for each in state.facts.strategies) or Strategies.FSDP & state.facts.considered
     )
-    if is_certain and wrappers.may_be_ruled_out(wrapper, made.site):
+    if is_certain and not wrappers.is_prepared(wrapper) and wrappers.may_be_ruled_out(wrapper, made.site):
         return
     if is_certain or (wrappers.is_prepared(wrapper) and may_be_fsdp):
         collective = record(state, made.site.node, f"`{made.title}`", "state_dict", "save")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import operator
-from collections.abc import Sequence
 from functools import reduce
 
 from rankwise.analysis import heuristics
@@ -82,12 +81,7 @@ def value_of(state: State, meaning: Meaning | Strategies | Constant, node: ast.A
         # A shared module may ask for the rank on behalf of a program that never has more than one.
         if state.scope.module.is_entry and not (is_guess and state.unit.is_script):
             state.saw(DistributedEvidence.DISTRIBUTED, in_passing=True)
-        is_one_node = state.launch is not None or state.unit.is_one_node
-        is_local = meaning in _ON_ONE_NODE or is_one_node
-        values = _LANES[_ON_ONE_NODE.get(meaning, meaning) if is_one_node else meaning]
-        if is_guess and meaning is Meaning.LOCAL_RANK:
-            values = (*values[:4], -1)
-        return _per_lane(state, values, LOCAL_RANK if is_local else GLOBAL_RANK, node)
+        return where_in_job(state, meaning, node, is_guess)
     if meaning is Meaning.IS_STARTED:
         return _is_started(state)
     if meaning is Meaning.IS_DISTRIBUTED:
@@ -99,8 +93,13 @@ def value_of(state: State, meaning: Meaning | Strategies | Constant, node: ast.A
     return obj
 
 
-def _per_lane(state: State, values: Sequence[object], what: str, node: ast.AST) -> Value:
-    origin = state.origin(what, node)
+def where_in_job(state: State, meaning: Meaning, node: ast.AST, is_guess: bool) -> Value:
+    """A rank, a node's number, or a test of one, as each lane has it."""
+    is_one_node = state.launch is not None or state.unit.is_one_node
+    values = _LANES[_ON_ONE_NODE.get(meaning, meaning) if is_one_node else meaning]
+    if is_guess and meaning is Meaning.LOCAL_RANK:
+        values = (*values[:4], -1)
+    origin = state.origin(LOCAL_RANK if meaning in _ON_ONE_NODE or is_one_node else GLOBAL_RANK, node)
     return join.union(Alternative(on_lanes(1 << lane), ranked(value, origin)) for lane, value in enumerate(values))
 
 
@@ -173,6 +172,8 @@ def _start(state: State, made: LibraryCall) -> Value | None:
         return None
     begin(state, made)
     rank = made.named.get("rank")
+    if rank is not None and by_rank(rank.value) == _LANES[Meaning.LOCAL_RANK][:4]:
+        state.unit.is_one_node = True  # A second node would give the same ranks again.
     if rank is not None and isinstance(rank.node, ast.Name | ast.Attribute) and by_rank(rank.value) is None:
         known = value_of(state, Meaning.RANK, rank.node)
         assignments.assign(state, rank.node, known)

@@ -67,6 +67,11 @@ def argument(state: State, function: Function, parameter: ast.arg) -> Value:
         # Most likely it is the target of a spawn, whose index is both the rank and the device.
         state.unit.is_one_node = True
         return distributed.value_of(state, Meaning.RANK, parameter, is_guess=True)
+    meaning = heuristics.MEANINGS.get(name)
+    if meaning is Meaning.IS_MAIN and _has_default(function, parameter):
+        # It is written for one process and for several alike, and most of its callers guard it.
+        state.saw(DistributedEvidence.TRAINER, in_passing=True)
+        return distributed.where_in_job(state, meaning, parameter, is_guess=True)
     value = named(state, name, parameter)
     if isinstance(value, AbstractObject) and value.type == types.ACCELERATOR and state.frame.call is None:
         state.saw(DistributedEvidence.DISTRIBUTED)
@@ -75,6 +80,13 @@ def argument(state: State, function: Function, parameter: ast.arg) -> Value:
     passed = Parameter()
     passed.name, passed.taint = name, value.taint | (DOUBT if heuristics.may_be_for_main_only(name) else CLEAN)
     return passed
+
+
+def _has_default(function: Function, parameter: ast.arg) -> bool:
+    signature = function.node.args
+    ordered = signature.posonlyargs + signature.args
+    by_keyword = (each for each, default in zip(signature.kwonlyargs, signature.kw_defaults, strict=True) if default)
+    return parameter in (*ordered[len(ordered) - len(signature.defaults) :], *by_keyword)
 
 
 def _uses_group(state: State, function: Function) -> bool:

@@ -60,9 +60,11 @@ def is_prepared(wrapper: AbstractObject) -> bool:
 
 
 def may_be_ruled_out(wrapper: AbstractObject, use: Site) -> bool:
-    """Whether it is made on some paths only, and the program asks for its strategy before this use."""
-    if wrapper.made is None or is_prepared(wrapper) or not use.topics & Topic.STRATEGY:
+    """Whether it is made on some paths or launches only, and the program asks for its strategy before this use."""
+    if wrapper.made is None or not use.topics & Topic.STRATEGY:
         return False
+    if is_prepared(wrapper):
+        return any(each.decision.is_open and each.decision.truth.taint.topics & Topic.STRATEGY for each in use.guards)
     return any(each.decision.is_open and each not in use.guards for each in wrapper.made.site.guards)
 
 

@@ -20,7 +20,7 @@ from rankwise.analysis.domain.values import Class, Function
 from rankwise.analysis.project import Project
 from rankwise.analysis.summaries import effects
 from rankwise.analysis.summaries.effects import Effect
-from rankwise.analysis.summaries.mentions import DEFINITIONS, Chain, Import, bindings_of, mentions_of
+from rankwise.analysis.summaries.mentions import DEFINITIONS, Chain, Import, bindings_of, globals_of, mentions_of
 from rankwise.libraries import index
 from rankwise.source.source import Source
 
@@ -176,6 +176,8 @@ def _resolve(tree: ast.Module, chain: Chain, summary: _Summary) -> bool:
             _resolve_member(tree, binding, chain[1], summary)
         else:
             summary.neighbours.append((binding, None))
+            if not isinstance(binding, DEFINITIONS) and chain[0] in globals_of(tree):
+                summary.effects |= Effect.MAKES
     stars = bindings.get("*", ()) if chain[0] not in bindings and not hasattr(builtins, chain[0]) else ()
     for star in stars if len(stars) <= limits.STAR_IMPORTS else ():
         if isinstance(star, Import):

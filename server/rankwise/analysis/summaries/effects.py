@@ -28,7 +28,7 @@ class Effect:
     TRAINING = 64
     """It seeds, freezes, steps, restores, names a device, or does anything else that a rule looks at."""
     MAKES = 128
-    """It makes something that the tables describe, such as a model or parsed arguments."""
+    """It makes something that the tables describe, such as a model, or reads a global that a function sets."""
     DRAWS = 256
     """It gets a value that each process has for itself: a random number, or the time."""
     DOUBT = 512

@@ -146,6 +146,18 @@ def imports_of(node: ast.Import | ast.ImportFrom) -> Iterator[tuple[str, Import]
             yield alias.asname or module, Import(module, 0, ())
 
 
+def globals_of(tree: ast.Module) -> set[str]:
+    """The variables of a module that a `global` statement lets its functions set."""
+    found: set[str] | None = tree.__dict__.get("_globals")
+    if found is None:
+        found = tree.__dict__["_globals"] = set()
+        waiting: list[ast.AST] = list(tree.body)
+        for each in waiting:
+            found.update(each.names if isinstance(each, ast.Global) else ())
+            waiting += (inner for name in ("body", "handlers", "orelse") for inner in getattr(each, name, ()))
+    return found
+
+
 def bindings_of(node: ast.Module | ast.ClassDef) -> dict[str, list[ast.stmt | Import]]:
     """What may bind each name of a module or a class, at any depth of `if`, `try` and the like."""
     found: dict[str, list[ast.stmt | Import]] | None = node.__dict__.get("_bindings")

@@ -68,12 +68,19 @@ def check(facts: Facts) -> Iterator[Finding]:
                     "missing-set-epoch",
                     iteration.site,
                     _MESSAGE,
+                    severity="hint" if _shuffles_by_hand(facts, epochs) else None,
                     related=[
                         here("the sampler is made here", made.site),
                         Related("the epochs", epochs.source, span_of(epochs.source, epochs.node)),
                     ],
                     fixes=[None if is_remade else _fix(facts, iteration, epochs, sampler)],
                 )
+
+
+def _shuffles_by_hand(facts: Facts, epochs: Region) -> bool:
+    """Whether each epoch may put the data itself in a new order."""
+    called = {each.function.node for each in facts.invocations if epochs in each.site.regions}
+    return any(called_name(each) == "shuffle" for code in (epochs.node, *called) for each in ast.walk(code))
 
 
 def _read_by_hand(facts: Facts) -> Iterator[Finding]:

@@ -451,10 +451,17 @@ def test_a_saving_function_that_is_for_one_process_unless_told_otherwise(default
     """)
 
 
-@pytest.mark.parametrize(("option", "mark"), [("fsdp", ""), ("keep", "# expect: wrapped-state-dict")])
-def test_weights_that_are_saved_for_another_strategy(option, mark):
+@pytest.mark.parametrize(
+    ("header", "mark"),
+    [
+        ("if args.fsdp", ""),
+        ("with dist.fsdp.FullyShardedDataParallel.state_dict_type(model, args.kind)", ""),
+        ("if args.keep", "# expect: wrapped-state-dict"),
+    ],
+)
+def test_weights_that_are_saved_for_another_strategy(header, mark):
     with_prepared(f"""
-        if args.{option}:
+        {header}:
             weights = model.state_dict()  {mark}
             if accelerator.is_main_process:
                 torch.save(weights, "last.pt")

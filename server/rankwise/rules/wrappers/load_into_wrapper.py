@@ -11,7 +11,6 @@ from rankwise.analysis.queries import (
     is_surely,
     is_wrapper,
     layers_of,
-    may_be_ruled_out,
     mentions_of,
     objects,
     overlap,
@@ -25,13 +24,13 @@ from rankwise.rules.reporting import call_chain, finding, here
 from rankwise.rules.safety.code import Code, code_of
 from rankwise.rules.tracing import origins
 from rankwise.rules.unwrapping import unwrapper, wrapped_here, wrapper_name
-from rankwise.rules.wrappers.prefixes import handles_prefix, prefixing_wrapper, saved_weights
+from rankwise.rules.wrappers.prefixes import handles_prefix, is_for_another_wrapper, prefixing_wrapper, saved_weights
 
 
 def check(facts: Facts) -> Iterator[Finding]:
     for load in facts.calls[Role.LOAD_STATE]:
         site, wrapper, model = load.site, prefixing_wrapper(load), load.named.get("self")
-        if wrapper is None or model is None or may_be_ruled_out(wrapper, site):
+        if wrapper is None or model is None or is_for_another_wrapper(facts, wrapper, site):
             continue
         if not (wrapper.certain or objects(wrapper.inner, types.MODULE)):
             continue

@@ -1,9 +1,11 @@
 """What the rules about `module.` in the keys of a checkpoint share."""
 
-from rankwise.analysis.facts import Facts, FileAccess, LibraryCall
-from rankwise.analysis.queries import Wrapper, is_wrapper, mentions_in, objects, taint_of
+from rankwise.analysis.facts import Facts, FileAccess, LibraryCall, Site
+from rankwise.analysis.queries import Wrapper, is_prepared, is_wrapper, may_be_ruled_out, mentions_in, objects, taint_of
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role, Trait
+from rankwise.rules.safety.code import code_of
+from rankwise.rules.tracing import headers_around
 from rankwise.source.source import Source
 
 
@@ -31,6 +33,13 @@ def prefixing_wrapper(call: LibraryCall) -> Wrapper | None:
         ),
         None,
     )
+
+
+def is_for_another_wrapper(facts: Facts, wrapper: Wrapper, site: Site) -> bool:
+    """Whether the program may get here only under a strategy whose wrapper adds no prefix."""
+    if is_prepared(wrapper) and "state_dict_type" in headers_around(code_of(site, facts), site):
+        return True
+    return may_be_ruled_out(wrapper, site)
 
 
 def handles_prefix(source: Source) -> bool:

@@ -3,16 +3,13 @@
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Facts
-from rankwise.analysis.queries import (
-    is_prepared,
-    may_be_ruled_out,
-)
+from rankwise.analysis.queries import is_prepared
 from rankwise.fixes.unwrap import unwrap
 from rankwise.libraries.vocabulary import Role
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here
 from rankwise.rules.unwrapping import unwrapper, wrapped_here, wrapper_name
-from rankwise.rules.wrappers.prefixes import handles_prefix, prefixing_wrapper, saved_weights
+from rankwise.rules.wrappers.prefixes import handles_prefix, is_for_another_wrapper, prefixing_wrapper, saved_weights
 
 
 def check(facts: Facts) -> Iterator[Finding]:
@@ -25,7 +22,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             wrapper is None
             or (is_loaded_alike and not is_prepared(wrapper))
             or any(map(handles_prefix, {site.source, access.site.source, facts.entry}))
-            or may_be_ruled_out(wrapper, site)
+            or is_for_another_wrapper(facts, wrapper, site)
         ):
             continue
         fix = unwrap(site.source, model.node, unwrapper(facts, site, model.value), safe=False) if model.node else None

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from rankwise.runtime.checking import Search
-from rankwise.runtime.diagnosis.causes import TIME_LIMIT, TIMEOUT, advice, is_timeout, of_exception
+from rankwise.runtime.diagnosis.causes import TIME_LIMIT, TIMEOUT, advice, is_timeout, of_exception, of_text
 from rankwise.runtime.diagnosis.labels import grouped
 from rankwise.runtime.diagnosis.postmortem import Postmortem, explain_postmortem
 from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.diagnosis.time_limit import SIGNALLED, cause_at_time_limit
 from rankwise.runtime.diagnosis.waits import Wait, waits_of
 from rankwise.runtime.protocol.collectives import Collective
 from rankwise.runtime.protocol.snapshot import Evidence, Snapshot
@@ -150,7 +151,9 @@ def _joined(logs: Postmortem, used: list[dumps.Dump], reports: list[SavedReport]
         for each in evidence.snapshots:
             snapshots[each.rank] = _both(snapshots.get(each.rank), each)
     stated = [dump.world_size for dump in used] + [each.data.get("world_size") for each in reports]
-    evidence = Evidence(tuple(snapshots[rank] for rank in sorted(snapshots)), dumped.world_size)
+    out_of_time = any(each.out_of_time for each in shared)
+    evidence = Evidence(tuple(snapshots[rank] for rank in sorted(snapshots)), dumped.world_size, out_of_time)
+    logs = replace(logs, ended_by=logs.ended_by or SIGNALLED) if out_of_time else logs
     size_known = logs.size_known or any(stated) or bool(shared)
     saw_failure = any(each.ending.failed or each.presence == "lost" for one in watched for each in one.snapshots)
     return replace(logs, evidence=evidence, size_known=size_known, fate="fatal" if saw_failure else logs.fate)
@@ -204,6 +207,10 @@ def _renewed(report: SavedReport, fresh: Report | None, known: Postmortem) -> di
     data = fresh.as_json() | dict(report.data)
     data["ranks"] = [{"host": None, "pid": None, "threads": [], "workers": []} | dict(each) for each in data["ranks"]]
     text = data["text"] or (_ENDED_WELL if report.verdict == "ok" else "")
+    if known.ended_by and (known.evidence.out_of_time or of_text(known.ended_by) is TIME_LIMIT):
+        if data["cause"] == TIME_LIMIT.name and report.verdict == "failure":
+            return data
+        data["cause"] = cause_at_time_limit(report.verdict, data["cause"])
     return data | {"text": text + (f"Then the job was ended: {known.ended_by}\n" if known.ended_by else "")}
 
 

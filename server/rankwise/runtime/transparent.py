@@ -3,18 +3,22 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import math
 import os
 import signal
 import subprocess
 import sys
+import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from rankwise.runtime import report_file
 from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.diagnosis.time_limit import SIGNALLED, cause_at_time_limit
 from rankwise.runtime.monitor import Limits
-from rankwise.runtime.node import signals, visits
+from rankwise.runtime.node import scheduler, signals, visits
 from rankwise.runtime.node.job import Job, Listener
 from rankwise.runtime.node.rank import Rank
 from rankwise.runtime.node.reaper import end_descendants
@@ -28,6 +32,8 @@ Advice = Callable[[Sequence[str], Mapping[str, str], Path], list[str]]
 
 _DIAGNOSE_WITHIN = 3.0
 """For how long SIGTERM may be kept from a job that stands still."""
+_SIGNALS_WITHIN = 1.0
+"""A scheduler signals a job's processes one after the other, so a rank may fail of it before we have ours."""
 
 
 def run_watched(
@@ -129,6 +135,9 @@ class _WatchedCommand(Listener):
         """On a thread of its own."""
         if self._job and number in signals.ENDING:
             self._job.interrupted = True
+        if self._job and number == signal.SIGTERM and scheduler.is_at_time_limit(os.environ, time.time()):
+            failing_for = time.monotonic() - (self._job.failing_since or math.inf)
+            self._job.out_of_time |= failing_for < _SIGNALS_WITHIN and not self._job.ending
         if self._watch and number == signal.SIGTERM:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
                 words = asyncio.run_coroutine_threadsafe(_harmlessly(self._watch.before_signal()), loop)
@@ -152,6 +161,10 @@ class _WatchedCommand(Listener):
         if self._job and self._watch:
             await asyncio.gather(self._job.until_gone(), *map(asyncio.wrap_future, self._last_words))
             report = await self._watch.conclude(exit_code)
+            if self._job.out_of_time and report.verdict not in ("ok", "failure"):
+                report = replace(report, cause=cause_at_time_limit(report.verdict, report.cause))
+                if self._watch.leads:
+                    self._job.notify(SIGNALLED)
             if self._verify:
                 await self._watch.finish_verifying()
                 if closing := self._watch.observations.verified:

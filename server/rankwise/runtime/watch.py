@@ -14,6 +14,7 @@ from rankwise.runtime.diagnosis.failure import explain_failure, explain_success,
 from rankwise.runtime.diagnosis.gradients import Usage
 from rankwise.runtime.diagnosis.hang import explain_hang
 from rankwise.runtime.diagnosis.report import Report
+from rankwise.runtime.diagnosis.time_limit import explain_time_limit
 from rankwise.runtime.monitor import Decision, Limits, Monitor, Standstill
 from rankwise.runtime.node.job import Job
 from rankwise.runtime.node.rank import Rank
@@ -299,7 +300,8 @@ class Watch:
             return self._last_word
         failed = exit_code != 0 or any(each.ending.exit_code for each in evidence.snapshots)
         failure = self._failure if job.failing_since is not None and failed else None
-        if stood and exit_code != 0 and (stood.verdict in ("deadlock", "transport") or self._was_asked_to_end()):
+        was_ended = job.out_of_time or self._was_asked_to_end()
+        if stood and exit_code != 0 and (stood.verdict in ("deadlock", "transport") or was_ended):
             report = await self._explain(stood)
             return replace(report, cause=failure.cause) if failure and failure.cause == causes.TIMEOUT.name else report
         if failure:
@@ -308,6 +310,11 @@ class Watch:
             report = explain_success(evidence)
             if report.text:
                 job.notify(report.text.rstrip())
+            return report
+        if job.out_of_time:
+            report = explain_time_limit(evidence)
+            if self.leads:
+                self._publish(report)
             return report
         if job.ending or job.interrupted:
             return Report.plain("failure", "The job was interrupted.\n", evidence)

@@ -14,6 +14,7 @@ from rankwise.runtime.diagnosis.nodes import lost_ranks, node_lost, on_their_hos
 from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.diagnosis.standing import Standing
 from rankwise.runtime.diagnosis.table import difference_table, doing, label, who
+from rankwise.runtime.diagnosis.time_limit import explain_time_limit
 from rankwise.runtime.diagnosis.timeout import explain_timeout, has_timed_out
 from rankwise.runtime.protocol.activity import activity_of, collective_call
 from rankwise.runtime.protocol.collectives import SETUP, Collective
@@ -64,6 +65,8 @@ def explain_failure(evidence: Evidence, job_failed: bool = False) -> Report | No
     first = first_to_fail(evidence.snapshots, job_failed)
     if first is None:
         return None
+    if evidence.out_of_time:
+        return explain_time_limit(evidence)
     if has_timed_out(first):
         return explain_timeout(first, evidence)
     if lost_ranks(evidence) and (_follows(first) or not first.ending.failed):

@@ -20,6 +20,7 @@ from rankwise.runtime.diagnosis.labels import ranks_label
 from rankwise.runtime.diagnosis.nodes import whereabouts
 from rankwise.runtime.diagnosis.report import Report
 from rankwise.runtime.diagnosis.table import difference_table
+from rankwise.runtime.diagnosis.time_limit import explain_time_limit
 from rankwise.runtime.diagnosis.timeout import (
     describe_timeout,
     graph_before,
@@ -64,6 +65,8 @@ class Postmortem:
 def explain_postmortem(known: Postmortem) -> Report | None:
     """None if nothing shows a failure, and no rank's collectives are known."""
     evidence = known.evidence
+    if evidence.out_of_time:
+        return explain_time_limit(evidence)
     first = first_to_fail(evidence.snapshots)
     timed_out = min(filter(has_timed_out, evidence.snapshots), key=lambda each: each.ending.at, default=None)
     error = next((each for each in known.errors if not is_follow_on(each) and not is_timeout(each)), None)

@@ -80,6 +80,8 @@ class Job:
         """Those whose tracebacks a report has shown."""
         self.ending = False
         """We are ending the job, so what dies now is no news."""
+        self.out_of_time = False
+        """As in `Evidence`."""
         self.interrupted = False
         """Someone has asked it to end, so neither is a rank that dies of a signal."""
         self.is_shared = False

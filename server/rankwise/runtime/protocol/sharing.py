@@ -45,6 +45,8 @@ class Bulletin:
     """Of its command, once that is over."""
     cut_short: bool = False
     """It has had SIGTERM while its ranks advanced."""
+    out_of_time: bool = False
+    """That SIGTERM, or the one of `told_to_end`, came at the job's time limit."""
     taken: str = ""
     """The name of the last ruling that it has taken, among those after which the judge may exit."""
     began_at: float = 0.0

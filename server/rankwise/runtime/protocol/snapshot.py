@@ -161,3 +161,5 @@ class Evidence:
     snapshots: tuple[Snapshot, ...]
     """In the order of their ranks. Those that cannot be seen have none."""
     world_size: int
+    out_of_time: bool = False
+    """The scheduler has told the job to end at its time limit, before any rank had failed."""

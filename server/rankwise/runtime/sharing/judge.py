@@ -103,7 +103,8 @@ class Judge:
         first = first_to_fail(roll.evidence.snapshots, failed)
         asked_to_end = first and not first.ending.raised and first.ending.exit_code in (-signal.SIGTERM, -signal.SIGINT)
         # A job that is ended from outside while a hang stands keeps that verdict.
-        report = None if asked_to_end and self._node.standing_verdict else explain_failure(roll.evidence, failed)
+        keeps = (asked_to_end or roll.evidence.out_of_time) and self._node.standing_verdict
+        report = None if keeps else explain_failure(roll.evidence, failed)
         report = report and await self._with_findings(report, roll)
         await self._rule("failure", roll, report)
 

@@ -70,7 +70,7 @@ class Member:
         self.folder, self.name, self.world_size, self.earlier = folder, name, world_size, earlier
         self.ranks, self._take = ranks, take
         self.bench = Bench(name.job, earlier.calls)
-        self.failing = self.cut_short = self.has_ruled = False
+        self.failing = self.cut_short = self.out_of_time = self.has_ruled = False
         self.withdrawn = False
         """It has no peers after all. A bulletin that it left behind would pass for a lost node's."""
         self.as_told_to_end: tuple[Snapshot, ...] | None = None
@@ -193,6 +193,7 @@ class Member:
             told_to_end=told,
             exit_code=None if told else self.exit_code,
             cut_short=self.cut_short,
+            out_of_time=self.out_of_time,
             taken=self._taken,
         )
 

@@ -251,7 +251,7 @@ class SharedWatch(Watch):
         attempt, seen = self._shared(), self._seen
         if attempt is None:
             return await super().before_signal()
-        self._hurry = True
+        self._hurry, attempt.member.out_of_time = True, self._job.out_of_time
         verdict = attempt.standing_verdict
         if self._job.ending or attempt.failure or (verdict and (_is_for_good(verdict) or verdict.kind == "last-word")):
             return None

@@ -47,7 +47,7 @@ class LaunchedJob:
             snapshots = [_if_lingering(rank) or snapshot for rank, snapshot in zip(ranks, snapshots, strict=True)]
         elif sure:
             snapshots = [each for rank, each in zip(ranks, snapshots, strict=True) if not self._may_return(rank)]
-        return Evidence(tuple(snapshots), self._job.world_size)
+        return Evidence(tuple(snapshots), self._job.world_size, self._job.out_of_time)
 
     async def files(self) -> list[str]:
         """The user's own, those on the stacks first. The cause of a hang may lie in a call that has returned."""

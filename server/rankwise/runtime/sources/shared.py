@@ -30,7 +30,13 @@ def merged(heard: Sequence[Bulletin], silent: Sequence[Bulletin]) -> Evidence:
     known = [each for bulletin in _in_causal_order(heard) for each in bulletin.snapshots]
     known += [each if each.ended else _lost(each) for bulletin in silent for each in bulletin.snapshots]
     world_size = max((bulletin.world_size for bulletin in (*heard, *silent)), default=0)
-    return Evidence(tuple(sorted(known, key=lambda snapshot: snapshot.rank)), world_size)
+    return Evidence(tuple(sorted(known, key=lambda snapshot: snapshot.rank)), world_size, _is_out_of_time(heard))
+
+
+def _is_out_of_time(bulletins: Sequence[Bulletin]) -> bool:
+    """Unless a node had failed before its signal, or the job has used its last seconds to end well."""
+    has_failed = any(_failed_by_itself_at(each) is not None for each in bulletins if not each.out_of_time)
+    return not has_failed and any(each.out_of_time and each.exit_code != 0 for each in bulletins)
 
 
 def _lost(snapshot: Snapshot) -> Snapshot:

@@ -11,7 +11,7 @@ from rankwise.runtime.protocol.entries import read_entries
 from rankwise.runtime.protocol.snapshot import Ending, Evidence, Look, Snapshot, Thread
 from tests.nccl.programs import Run, generate
 
-SUBTLE = (653, 1283, 2183, 2349, 3108, 4610, 6295, 8395, 9134)
+SUBTLE = (653, 1283, 2183, 2349, 3108, 4610, 6295, 8395, 9134, 10461, 10791, 14665, 14745)
 """In each of these a rank that only waits is easily taken for a suspect."""
 SEEDS = sorted({*range(int(os.environ.get("RANKWISE_TEST_PROGRAMS", 500))), *SUBTLE})
 

@@ -92,6 +92,14 @@ class Exchanges:
         theirs = [each for each in self._started(self._snapshots[own.peer]) if each.communicator == wanted]
         return [self.of(own.peer, each) for each in theirs[:1] if not each.connecting]
 
+    def in_place_of(self, exchange: Exchange) -> Iterator[tuple[int, Collective]]:
+        """The batches that absent ranks have queued on a collective's communicator. NCCL runs those first."""
+        wanted = exchange.collective
+        for rank in () if wanted.is_p2p or wanted.side != "device" else exchange.absent & self._snapshots.keys():
+            theirs = (each for each in self._started(self._snapshots[rank]) if each.communicator == wanted.communicator)
+            if (first := next(theirs, None)) and first.parts:
+                yield rank, first
+
     def members(self, rank: int, collective: Collective) -> Sequence[int]:
         return self._group(rank, collective).members or range(self._world_size)
 

@@ -15,7 +15,7 @@ do not fit each other, or in a cycle.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from typing import Literal
 
 from rankwise.runtime.diagnosis.exchanges import Exchange, Exchanges
@@ -180,11 +180,22 @@ class WaitGraph:
             return ranks or sorted({rank for each in exchanges for rank, _ in each.behind or each.present})
         if few := self._minority_in(set(root)):
             return few
+        ranks = self._out_of_order_in(root) or ranks
         doing = {rank: self.stuck[rank][0].collective for rank in ranks}
         if any(collective.is_p2p for collective in doing.values()):
             return ranks
         exactly = odd_ones({rank: (each.queue, each.number, each.signature) for rank, each in doing.items()})
         return exactly or odd_ones({rank: each.signature for rank, each in doing.items()}) or ranks
+
+    def _out_of_order_in(self, cycle: Sequence[_Node]) -> list[int]:
+        """The ranks whose queues hold each other up, whatever their threads do.
+
+        Those threads have run on, and wait for other ranks by now, which draws these into the cycle.
+        """
+        queued = [each for each in cycle if isinstance(each, Exchange) and each.behind and not each.absent]
+        knots = _roots(queued, lambda node: self._ahead_of(node) if isinstance(node, Exchange) else [])
+        tied = [each for knot in knots if len(knot) > 1 for each in knot if isinstance(each, Exchange)]
+        return sorted({rank for each in tied for rank, _ in each.behind if rank in cycle})
 
     def _minority_in(self, cycle: set[_Node]) -> list[int]:
         """The fewest ranks that hold up a collective or a batch for which most of its ranks are ready.
@@ -207,15 +218,26 @@ class WaitGraph:
         return min(minorities, key=lambda ranks: (len(ranks), ranks), default=[])
 
     def _held_up_by(self, exchange: Exchange, cycle: set[_Node]) -> dict[int, Collective]:
-        """For each rank that is not ready for it, the first thing in the cycle that it does instead."""
+        """For each rank that is not ready for it, the first thing that it does instead.
+
+        That is in the cycle, or takes the exchange's place on its communicator.
+        """
         waited_in = [
             (rank, each) for rank in exchange.absent for wait in self.stuck.get(rank, []) for each in wait.likeliest
         ]
-        instead: dict[int, Collective] = {}
+        instead = {rank: each for rank, each in self.exchanges.in_place_of(exchange) if rank in cycle}
         for rank, each in self.exchanges.earlier(exchange) + waited_in:
             if self.exchanges.of(rank, each) in cycle:
                 instead.setdefault(rank, each)
-        return instead
+        own = {rank: each for rank, each in instead.items() if not self._only_waits(rank, each, instead)}
+        return own or instead
+
+    def _only_waits(self, rank: int, collective: Collective, suspects: Collection[int]) -> bool:
+        """Whether all its ranks have started it, and other suspects have queued it behind what is not this rank's."""
+        exchange = self.exchanges.of(rank, collective)
+        if exchange.awaited or not exchange.behind or any(each not in suspects for each, _ in exchange.behind):
+            return False
+        return all(rank not in each.unfinished_on for each in self._ahead_of(exchange))
 
 
 def _is_known_to_be_in_step(collective: Collective) -> bool:

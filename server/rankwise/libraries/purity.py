@@ -83,6 +83,7 @@ OPEN_LOGS = _names(
 MAY_TAKE_A_PATH = _names("", "read train eval")
 """The exceptions among methods, if they are given something: `ConfigParser.read`, or a tokenizer's `train`."""
 TAKE_A_FOLDER = _names("", "upload_folder upload_large_folder copytree move")
+REMOVE_FILES = ("rename", "replace", "move", "remove", "unlink", "rmtree")
 ASK_THE_HUB = _names(
     "",
     """from_pretrained pipeline load_adapter load_lora_weights load_dataset hf_hub_download snapshot_download
@@ -94,8 +95,20 @@ METHODS_READING_NO_FILE = _names(
     """step zero_grad backward train eval to cuda update append extend pop add clear close flush write log reset scale
     unscale_ set_description set_postfix set_epoch get_last_lr add_scalar state_dict parameters named_parameters""",
 )
-CALLED_UNSEEN = ("__getitem__", "__iter__", "__next__", "__len__", "__call__", "__enter__", "__exit__", "__getattr__")
+CALLED_UNSEEN = (
+    "__getitem__",
+    "__iter__",
+    "__next__",
+    "__len__",
+    "__call__",
+    "__enter__",
+    "__exit__",
+    "__contains__",
+    "__getattr__",
+)
 """The methods that Python calls, with no call to show for it."""
+MAKE_TEXT = ("__str__", "__repr__", "__format__")
+"""Those that it calls for any object that is printed, logged or formatted."""
 
 # What writes to an open file that it is given, and does nothing else.
 WRITE_TO_FILE = (

@@ -22,6 +22,7 @@ from rankwise.rules.safety.folders import may_take
 from rankwise.rules.safety.guards import all_arrive, can_wait, only_rank_0_needs
 from rankwise.rules.safety.readers import looks_at_disk, unread_after
 from rankwise.rules.safety.timing import long_wait, may_follow
+from rankwise.rules.safety.values import is_pure
 from rankwise.rules.safety.variables import end_of, start_of
 from rankwise.rules.safety.verdicts import judged
 from rankwise.rules.unwrapping import unwrap_doubt, unwrapper
@@ -175,6 +176,8 @@ class _Writes:
         is_used = any(self._is_used(each, nodes) for each in writes)
         if len(on_disk) < len(writes) and doubt is None and self._needs_the_hub(writes[-1].site):
             doubt = Doubt("that no other rank needs the upload before it is done")
+        if doubt is None and any(each.action == "upload" and self._loses_its_files(each) for each in writes):
+            doubt = Doubt("that no other rank removes the files before they are uploaded")
         return _KNOWN_READER if is_used else doubt
 
     def _needs_the_hub(self, site: Site) -> bool:
@@ -183,6 +186,14 @@ class _Writes:
         asked = (call for name in sorted(purity.ASK_THE_HUB) for call in code.calls_named(name))
         return any(each.site.order > site.order for each in self._own if each.action == "upload") or any(
             may_follow(code, each, site) for each in asked
+        )
+
+    def _loses_its_files(self, upload: FileAccess) -> bool:
+        """Whether other ranks, which no longer spend time on an upload, may go on to delete or move what it reads."""
+        code = code_of(upload.site, self._facts)
+        removals = (call for name in purity.REMOVE_FILES for call in code.calls_named(name))
+        return _takes_files(upload) and any(
+            not is_pure(code, each) and may_follow(code, each, upload.site) for each in removals
         )
 
     @cached_property

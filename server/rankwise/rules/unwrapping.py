@@ -22,6 +22,7 @@ from rankwise.rules.safety.variables import is_set_on_self, start_of
 from rankwise.rules.safety.verdicts import judged, unless
 
 _SETTERS = ("register_buffer", "register_parameter", "register_module", "add_module", "setattr", "__setattr__")
+_NAME_LAYERS = ("Sequential", "ModuleDict", "add_module", "register_module")
 _COMPILES = ("dynamo_backend", "dynamo_plugin", "ACCELERATE_DYNAMO_BACKEND", "compile_regions", "torch_compile")
 
 
@@ -99,7 +100,17 @@ def _may_have_module(code: Code, site: Site) -> bool:
     names = code.kept(_may_have_module, holders)
     calls = (site.node, *(node for _, node, _ in site.callers()))
     is_named = bool(names) and any(last_name(each) in names for node in calls for each in ast.walk(node))
-    return is_named or any(map(is_set_on_self, code.stores("module")))
+    return (
+        is_named
+        or any(map(is_set_on_self, code.stores("module")))
+        or code.kept(_NAME_LAYERS, lambda: _names_a_layer(code))
+    )
+
+
+def _names_a_layer(code: Code) -> bool:
+    """Whether a container of layers may be given one that is called `module`."""
+    parts = (part for name in _NAME_LAYERS for call in code.calls_named(name) for part in ast.walk(call))
+    return any("module" in (getattr(each, "value", None), getattr(each, "arg", None)) for each in parts)
 
 
 def unwrap_doubt(facts: Facts, hidden: HiddenAttribute) -> Doubt | None:

@@ -38,6 +38,7 @@ OPTION = GROUP + (
 SAVES = GROUP + "@\ntorch.save(model.module.state_dict(), 'm.pt')"
 EPOCHS = "for epoch in @:\n    for x in loader:\n        model(x).sum().backward()\n"
 PASSES = "for epoch in range(3):\n    for i, x in $:\n        model(x).sum().backward()\n"
+REPORTS = "with open('a.txt', 'w') as file:\n    file.write('a')\n    $"
 CLIPS = GROUP + (
     "for step, x in enumerate(loader):\n    model(x).sum().backward()\n"
     "    torch.nn.utils.clip_grad_norm_(model.parameters(), 1)\n    @\n    if step % 2 == 0:\n        optimizer.step()"
@@ -71,6 +72,7 @@ SCORES = GROUP + "@\nif rank == 0:\n    with torch.no_grad():\n        model(dat
 RESTORES = GROUP + "@\nif rank == 0:\n    torch.save(1, 'm.pt')\ntorch.load('m.pt', 'cpu')"
 TRACKS = GROUP + "writer = SummaryWriter('runs')\nif writer is not None:\n    writer.add_scalar('a', 1)\n@"
 SKIPS_BARRIER = "    torch.save(1, 'm.pt')\n    if len(sys.argv) > 1:\n        @\n    dist.barrier()"
+READS_IN = "class Lazy:\n    def @(self):\n        return unknown()\n"
 TRIES = "try:\n    $\nexcept Exception:\n    @"
 
 
@@ -285,6 +287,45 @@ PAIRS = {
         "train",
         "get_train_dataloader",
     ),
+    "a message reduces what it shows": (
+        "Guard",
+        GROUP + "class Meter:\n    def __str__(self):\n        return @\n" + REPORTS.replace("$", "print(f'{data}')"),
+        "'meter'",
+        "str(dist.all_reduce(data))",
+    ),
+    "the logger is the project's own": (
+        "Guard",
+        GROUP
+        + "class Log:\n    def @(self, text):\n        self.last = text\n"
+        + REPORTS.replace("$", "data.info('a')"),
+        "note",
+        "info",
+    ),
+    "reading adds a key": (
+        "Guard",
+        GROUP + "import collections\ncounts = collections.@()\ntorch.save(counts['a'], 'm.pt')",
+        "Counter",
+        "defaultdict",
+    ),
+    "a layer is called module": (
+        "getattr",
+        "import torch\nfrom other import Net\nmodel = Net()\nmodel.add_module('@', Net())\n"
+        "if torch.cuda.device_count() > 1:\n    model = torch.nn.DataParallel(model)\nmodel.head",
+        "body",
+        "module",
+    ),
+    "batches are paired by hand": (
+        "set_epoch",
+        GROUP + PASSES.replace("$", "loader") + "        @(data)",
+        "len",
+        "next",
+    ),
+    "the seed counts the epochs": (
+        "set_epoch",
+        GROUP + PASSES.replace("$", "loader") + "    @.seed = -epoch",
+        "data",
+        "sampler",
+    ),
     "smoothing is set by name": (
         "collator that does not",
         TRAINS.replace("@", "vars(args).update(@=0.1)"),
@@ -322,6 +363,9 @@ def test_one_difference_makes_the_fix_unsafe(title, program, ordinary, harmed):
         ("torch.save(1, 'm.pt')", "data.read(unknown)"),
         ("torch.save(1, 'm.pt')", "data.train(unknown)"),
         ("torch.save(1, 'm.pt')", "import atexit"),
+        (f"{READS_IN.replace('@', '__repr__')}torch.save(1, 'm.pt')", "print(data)"),
+        (f"{READS_IN.replace('@', '__iter__')}torch.save(1, 'm.pt')", "first, second = data"),
+        ("upload_folder(folder_path='out', repo_id='a/b')", "import shutil\nshutil.rmtree('out', ignore_errors=True)"),
         ("create_repo('a/b')", "upload_file(path_in_repo=f'{rank}', repo_id=unknown())"),
     ],
 )

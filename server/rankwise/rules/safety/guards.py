@@ -107,9 +107,11 @@ def _done(code: Code, node: ast.expr, files: set[str]) -> Grounds:
     if receiver is not None and (ast.unparse(receiver) in files or called_name(receiver) == "open"):
         receiver = None
     elif (name == "builtins.print" and not any(each.arg == "file" for each in node.keywords)) or (
-        method in purity.LOGGING_METHODS and not any(each.arg == "in_order" for each in node.keywords)
+        values.is_logged(code, node) and not any(each.arg == "in_order" for each in node.keywords)
     ):
         yield from map(without_effect, filter(None, (*given, receiver)))
+        if not all(isinstance(each, ast.Constant) for each in given):
+            yield from (without_effect(each) for special in purity.MAKE_TEXT for each in code.members(special))
         return
     elif spec is not None and spec.role is Role.OPEN:
         if readers.mode_of(node) not in ("w", "wb", "wt", "r", "rb", "rt"):
@@ -153,10 +155,22 @@ def without_effect(code: Code, node: ast.AST) -> Grounds:
             yield from _call_without_effect(code, each)
         elif isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Load):
             yield _read_without_effect(each.attr)
-        elif isinstance(each, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom | ast.AugAssign | ast.With):
+        elif isinstance(
+            each, ast.NamedExpr | ast.Await | ast.Yield | ast.YieldFrom | ast.AugAssign | ast.With
+        ) or _adds_key(code, each):
             yield Doubt(f"that other ranks can do without {code.quoted(each)}")
     if isinstance(node, FUNCTIONS) and (mentions_of(node).assigned or _is_wrapped(node)):
         yield Doubt(f"that other ranks can do without calling `{node.name}`")
+
+
+def _adds_key(code: Code, node: ast.AST) -> bool:
+    """Reading from a `defaultdict` does."""
+
+    def holders() -> set[str]:
+        statements = (code.syntax(each).statement(each) for each in code.calls_named("defaultdict"))
+        return {last_name(target) for each in statements for target in getattr(each, "targets", ())}
+
+    return isinstance(node, ast.Subscript) and last_name(node.value) in code.kept(_adds_key, holders)
 
 
 def _is_wrapped(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:

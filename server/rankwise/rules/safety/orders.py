@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Iteration
-from rankwise.analysis.queries import Region
+from rankwise.analysis.queries import Region, last_name
 from rankwise.fixes.scopes import Variable, bound_in, used_in
 from rankwise.fixes.syntax import called_name, walk
 from rankwise.rules.safety.claims import Doubt
@@ -18,6 +18,8 @@ _COUNT = ("range", "count", "trange")
 
 def counts_on_order(code: Code, iteration: Iteration, epochs: Region, sampler: str) -> Doubt | None:
     """`sampler` is how the program spells it."""
+    if any(last_name(each.value) == sampler.rpartition(".")[2] for each in code.stores("seed")):
+        return Doubt(f"that the epoch does not cancel what is stored in `{sampler}.seed`")
     uses = (
         *_own_passes(code, sampler),
         *_earlier_collections(code, iteration, epochs),
@@ -67,6 +69,8 @@ def _pairings(code: Code, iteration: Iteration, epochs: Region) -> Iterator[ast.
     counters = loop.target.elts[:1] if is_counted and isinstance(loop.target, ast.Tuple) else []
     positions = _positions(code, loop, epochs, {code.variable(each) for each in counters if isinstance(each, ast.Name)})
     for node in walk(loop.body):
+        if called_name(node) == "next":
+            yield node
         is_lookup = isinstance(node, ast.Call) and method_of(node) in ("get", "setdefault")
         keys = [node.slice] if isinstance(node, ast.Subscript) else getattr(node, "args", [])[:1] if is_lookup else []
         if keys and not _is_overwritten(code, node) and not positions.isdisjoint(used_in(syntax, keys)):

@@ -16,7 +16,7 @@ from rankwise.rules.safety.callers import callers_of, initialiser_of
 from rankwise.rules.safety.claims import Doubt, Grounds, claim
 from rankwise.rules.safety.code import Code, arguments_of, method_of
 
-_NEED_THE_FILE = ("rename", "replace", "move", "remove", "unlink", "rmtree", "symlink")
+_NEED_THE_FILE = (*purity.REMOVE_FILES, "symlink")
 _TAKE_ITEMS = ("list", "tuple", "dict", "next", "sum", "sorted", "min", "max", "any", "all", "extend")
 _OFF_THE_DISK = (Role.STOP, Role.UNWRAP, Role.GATHER, Role.BACKWARD, Role.STEP, Role.CLIP, Role.REGION, Role.MOVE)
 
@@ -129,11 +129,13 @@ def _reads_nothing(code: Code, node: ast.AST, is_folder: bool) -> Grounds:
             waiting += [each.test, *each.orelse]
         elif each is node or not isinstance(each, DEFINITIONS):
             waiting += ast.iter_child_nodes(each)
+        if isinstance(each, ast.Call | ast.JoinedStr):
+            yield _texts_read_nothing(is_folder)
         if isinstance(each, ast.Call):
             yield from _call_reads_nothing(code, each, is_folder)
             if called_name(each) in _TAKE_ITEMS or each in _passes(code):
                 yield _nothing_loads_later()
-        elif isinstance(each, ast.For | ast.comprehension | ast.Subscript | ast.With):
+        elif isinstance(each, ast.For | ast.comprehension | ast.Subscript | ast.With) or _takes_items(each):
             yield _unseen_calls_read_nothing(is_folder)
         elif isinstance(each, ast.Attribute):
             members = (one for one in code.members(each.attr) if getattr(one, "decorator_list", None))
@@ -142,6 +144,18 @@ def _reads_nothing(code: Code, node: ast.AST, is_folder: bool) -> Grounds:
             getattr(code.parent(each), "module", each.name) or ""
         ):
             yield Doubt("that no other rank imports the file before it is there")
+
+
+def _takes_items(node: ast.AST) -> bool:
+    """As `a, b = items`, `*items` and `a in items` do."""
+    if isinstance(node, ast.Compare):
+        return any(isinstance(each, ast.In | ast.NotIn) for each in node.ops)
+    return isinstance(node, ast.Starred) or (isinstance(node, ast.Tuple | ast.List) and type(node.ctx) is ast.Store)
+
+
+@claim
+def _texts_read_nothing(code: Code, is_folder: bool) -> Grounds:
+    yield from (_reads_nothing(each, is_folder) for name in purity.MAKE_TEXT for each in code.members(name))
 
 
 def _main_only(facts: Facts) -> set[ast.AST]:
@@ -168,7 +182,7 @@ def _call_reads_nothing(code: Code, call: ast.Call, is_folder: bool) -> Grounds:
 def _is_off_the_disk(code: Code, call: ast.Call, name: str, spec: Call | None) -> bool:
     if values.calls_back(code, call) or opens_log(code, call) or _may_take_path(code, call):
         return False
-    if values.is_pure(code, call) or name in purity.WRITE_TO_FILE or method_of(call) in purity.LOGGING_METHODS:
+    if values.is_pure(code, call) or name in purity.WRITE_TO_FILE or values.is_logged(code, call):
         return True
     if spec is not None and (spec.gives or spec.role in _OFF_THE_DISK or (spec.collective and not spec.role)):
         return not spec.if_sharded and spec.collective != "train"

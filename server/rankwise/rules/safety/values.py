@@ -161,6 +161,11 @@ def is_pure(code: Code, call: ast.Call) -> bool:
     return method in purity.PURE_METHODS and not is_queue and not code.members(method)
 
 
+def is_logged(code: Code, call: ast.Call) -> bool:
+    """Whether it gives a library's logger a message. A logger of the project's own may do anything."""
+    return method_of(call) in purity.LOGGING_METHODS and not code.members(method_of(call))
+
+
 def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
     name, spec, given = code.qualified(call.func), entry_of(code, call), arguments_of(call)
     receiver = call.func.value if isinstance(call.func, ast.Attribute) and not code.meanings(call.func) else None

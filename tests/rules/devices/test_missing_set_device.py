@@ -28,9 +28,11 @@ def test_every_use_names_its_device():
     )
 
 
-def test_guard_and_its_barrier_are_still_offered():
+def test_barrier_is_added_once_nccl_knows_the_device():
+    """An earlier one would make the finding graver, and is withdrawn: see tests/checker/test_verifying.py."""
     with_imports(f"""
         dist.init_process_group("nccl"){MARK} hint
+        DDP(Net().cuda(int(os.environ["LOCAL_RANK"])))
         if dist.get_rank() == 0:
             torch.save(torch.ones(1), "last.pt")
         torch.load("last.pt", map_location="cpu")  # expect: missing-barrier

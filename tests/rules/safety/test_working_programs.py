@@ -326,6 +326,38 @@ PAIRS = {
         "data",
         "sampler",
     ),
+    "a helper looks batches up": (
+        "set_epoch",
+        GROUP + "def find(at):\n    return data[at]\n" + PASSES.replace("$", "enumerate(loader)") + "        find(@)",
+        "epoch",
+        "i",
+    ),
+    "each rank has its own rate": (
+        "Guard",
+        GROUP + "def rate():\n    return [1, 2][@]\nown = torch.optim.SGD(model.parameters(), lr=rate())\n"
+        "torch.save(1, str(own.defaults['lr']))",
+        "0",
+        "rank",
+    ),
+    "each rank finds its own plateau": (
+        "Guard",
+        GROUP + "torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer).step(@)\n"
+        "if optimizer.param_groups[0]['lr'] > 0.1:\n    torch.save(1, 'm.pt')",
+        "1",
+        "model(data).sum()",
+    ),
+    "the tracker's folder is handed on": (
+        "tracker",
+        TRACKS.replace("@", "unknown(f'@/{rank}.json')"),
+        "traces",
+        "runs",
+    ),
+    "a path is joined from the root": (
+        "Guard",
+        GROUP + "torch.save(1, os.path.join(@, 'tmp', 'm.pt'))",
+        "'out'",
+        "os.sep",
+    ),
     "smoothing is set by name": (
         "collator that does not",
         TRAINS.replace("@", "vars(args).update(@=0.1)"),

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import FileAccess, LibraryCall
 from rankwise.analysis.queries import MAIN, Const, Value, atoms, pieces
 from rankwise.fixes.syntax import called_name
 from rankwise.libraries import purity, services
+from rankwise.rules.safety import values
 from rankwise.rules.safety.claims import Doubt
 from rankwise.rules.safety.code import Code
 from rankwise.rules.safety.readers import opens_log
@@ -35,12 +37,44 @@ def folder_is_needed(code: Code, start: LibraryCall) -> Doubt | None:
                 is_from_tracker = parent and any(each[: len(parent)] == parent for each in folders)
                 if is_from_tracker and not is_made_by_program(parent, access.site.order):
                     return doubt
+    if given is None or all(is_made_by_program(each[:1], start.site.order) for each in folders):
+        return None
     # Where a log file lies is not followed.
     logs = (call for name in purity.OPEN_LOGS for call in code.calls_named(name) if opens_log(code, call))
-    is_left_to_tracker = given is not None and not all(
-        is_made_by_program(each[:1], start.site.order) for each in folders
-    )
-    return doubt if is_left_to_tracker and any(logs) else None
+    return doubt if any(logs) or _is_handed_on(code, start) else None
+
+
+def _is_handed_on(code: Code, start: LibraryCall) -> bool:
+    """Whether what names a tracker's folder also goes into a call that no table knows, such as `os.listdir`."""
+    given = next(filter(None, map(start.node, services.FOLDER_PARAMETERS)), None)
+    for mention in _mentions(code, given) if given else ():
+        calls = (parent for _, parent in code.syntax(mention).lineage(mention) if isinstance(parent, ast.Call))
+        for call in calls:
+            is_known = call in code.library_calls or code.callees(call) or code.qualified(call.func) == "builtins.print"
+            if not (is_known or values.is_pure(code, call) or values.is_logged(code, call)):
+                return True
+    return False
+
+
+def _mentions(code: Code, path: ast.expr) -> list[ast.AST]:
+    """Of the variable, the option or the first folder with which a path starts."""
+    match path:
+        case ast.Name():
+            return [*code.variable(path).uses]
+        case ast.Attribute():
+            return [*code.attributes(path.attr)]
+        case ast.Constant(value=str(text)):
+            top = text.removeprefix("./").partition("/")[0]
+            texts = (each for each in code.syntax(path).parents if isinstance(each, ast.Constant))
+            return [each for each in texts if str(each.value).removeprefix("./").partition("/")[0] == top]
+        case (
+            ast.Call(args=[first, *_])
+            | ast.BinOp(left=first)
+            | ast.JoinedStr(values=[first, *_])
+            | ast.FormattedValue(value=first)
+        ):
+            return _mentions(code, first)
+    return []
 
 
 def may_take(call: LibraryCall, write: FileAccess) -> bool:

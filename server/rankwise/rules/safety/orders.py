@@ -9,8 +9,9 @@ from rankwise.analysis.facts import Iteration
 from rankwise.analysis.queries import Region, last_name
 from rankwise.fixes.scopes import Variable, bound_in, used_in
 from rankwise.fixes.syntax import called_name, walk
+from rankwise.rules.safety.callers import passed
 from rankwise.rules.safety.claims import Doubt
-from rankwise.rules.safety.code import Code, method_of
+from rankwise.rules.safety.code import Code, arguments_of, method_of
 
 _TAKE_ITEMS = ("list", "tuple", "iter", "zip", "enumerate", "tqdm", "islice", "fromiter")
 _COUNT = ("range", "count", "trange")
@@ -68,13 +69,25 @@ def _pairings(code: Code, iteration: Iteration, epochs: Region) -> Iterator[ast.
     is_counted = any(called_name(each) in ("enumerate", *_COUNT) for each in calls)
     counters = loop.target.elts[:1] if is_counted and isinstance(loop.target, ast.Tuple) else []
     positions = _positions(code, loop, epochs, {code.variable(each) for each in counters if isinstance(each, ast.Name)})
-    for node in walk(loop.body):
-        if called_name(node) == "next":
-            yield node
+    yield from (each for each in walk(loop.body) if called_name(each) == "next")
+    yield from _lookups(code, loop.body, positions)
+
+
+def _lookups(code: Code, block: list[ast.stmt], positions: set[Variable]) -> Iterator[ast.AST]:
+    """By one of these variables, also in the functions that are given one."""
+    syntax = code.syntax(block[0])
+    for node in walk(block):
         is_lookup = isinstance(node, ast.Call) and method_of(node) in ("get", "setdefault")
         keys = [node.slice] if isinstance(node, ast.Subscript) else getattr(node, "args", [])[:1] if is_lookup else []
         if keys and not _is_overwritten(code, node) and not positions.isdisjoint(used_in(syntax, keys)):
             yield node
+        if not isinstance(node, ast.Call) or positions.isdisjoint(used_in(syntax, arguments_of(node))):
+            continue
+        for callee in (each for each in code.callees(node) or () if not isinstance(each, ast.ClassDef)):
+            given = (passed(code, node, callee) or {}).items()
+            new = {code.variable(name) for name, value in given if not positions.isdisjoint(used_in(syntax, [value]))}
+            if not new <= positions:
+                yield from _lookups(code, callee.body, positions | new)
 
 
 def _is_overwritten(code: Code, item: ast.AST) -> bool:

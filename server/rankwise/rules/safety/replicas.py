@@ -23,7 +23,7 @@ from rankwise.libraries.vocabulary import Role, Strategies, Trait
 from rankwise.rules.safety import changes, values
 from rankwise.rules.safety.aspects import Aspect
 from rankwise.rules.safety.claims import Doubt, Grounds, claim
-from rankwise.rules.safety.code import Code, method_of
+from rankwise.rules.safety.code import Code, arguments_of, method_of
 
 _FOLLOW_THE_MODEL = (types.OPTIMIZER, types.SCHEDULER, "torch.amp.GradScaler")
 
@@ -89,6 +89,20 @@ def kept_equal(code: Code, node: ast.expr) -> Grounds:
         yield changes.unchanged_as(inner.attr, Aspect.OBJECT)
     elif isinstance(inner, ast.Subscript):
         yield values.same(inner.slice, Aspect.VALUE)
+
+
+@claim
+def same_settings(code: Code, node: ast.expr) -> Grounds:
+    """No library keeps the rate of an optimiser or a scheduler equal. It follows from what each rank gives them."""
+    found = (each for value in code.values.get(node, ()) for each in objects(value))
+    for each in (each for each in found if each.is_a(types.OPTIMIZER) or each.is_a(types.SCHEDULER)):
+        made = each.made
+        if made is not None and made.spec.role is not Role.PREPARE and isinstance(made.site.node, ast.Call):
+            code.index(made.site.source)
+            rates = (one for one in arguments_of(made.site.node) if one not in map(made.node, ("params", "optimizer")))
+            yield from (values.same(one, Aspect.VALUE) for one in rates)
+        for step in code.calls_named("step") if code.mentions("ReduceLROnPlateau") else ():
+            yield from (values.same(one, Aspect.VALUE) for one in arguments_of(step))
 
 
 def may_be_trained_apart(code: Code, call: ast.Call) -> bool:

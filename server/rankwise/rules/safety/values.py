@@ -22,6 +22,7 @@ _PARSES = re.compile(r"parse_(known_)?args|parse_args_into_dataclasses|parse_(js
 _MAKES_SETTINGS = re.compile(
     r"(transformers|trl|peft|accelerate|diffusers)\.(\w+\.)*\w*(Arguments|Config\w*|Tokenizer\w*)"
 )
+_ROOT = ("'/'", "os.sep", "os.path.sep")
 _OWNERS = (Aspect.OWNER, Aspect.HOLDER)
 
 
@@ -31,6 +32,7 @@ def same(code: Code, node: ast.expr, aspect: Aspect) -> Grounds:
         return
     if aspect is not Aspect.LENGTH and replicas.is_replica(code, node):
         yield replicas.kept_equal(node)
+        yield from [replicas.same_settings(node)] if aspect in _OWNERS else []
         return
     if aspect not in (Aspect.LENGTH, *_OWNERS) and any(taint_of(each).may_differ for each in code.values.get(node, ())):
         yield code.differs(node)
@@ -200,6 +202,8 @@ def _result(code: Code, call: ast.Call, aspect: Aspect) -> Grounds:
         yield from (same(each, aspect) for each in call.args)
     elif is_pure(code, call):
         of_scalars = name in purity.OF_PATHS
+        if of_scalars and given and ast.unparse(given[0]) in _ROOT:
+            yield Doubt(f"that all nodes share {code.quoted(call)}")
         if called_name(call) in ("expanduser", "home"):
             yield process.same_variable("HOME")
         inner = Aspect.OBJECT if name in ("builtins.vars", "dataclasses.asdict") else aspect.of_container

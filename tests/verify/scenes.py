@@ -108,11 +108,43 @@ def ddp(rank, steps=8, at=3, **on):
                 model(inputs + 1).mean().backward()
         with model.no_sync() if "no_sync" in on else contextlib.nullcontext():
             step_once(net if step >= on.get("bypassed", steps + 1) else model, optimizer, inputs, targets)
-        if "averaged" in on and step % 5 == 0:
+        if "averaged" in on and step % on.get("period", 5) == 0:
             average(each.data for each in net.parameters())
             optimizer = torch.optim.AdamW(net.parameters(), lr=0.01) if "rounds" in on else optimizer
         if "copied" in on:
             assert b"rankwise" not in pickle.dumps((copy.deepcopy(net), optimizer))
+    return net
+
+
+class Sequences(nn.Module):
+    """Each rank may keep a slice of the positions: of the tokens, or of the hidden states after dropout."""
+
+    def __init__(self, rank, on):
+        super().__init__()
+        self.rank, self.on = rank, on
+        self.embed, self.head = nn.Embedding(16, 8), nn.Linear(8, 1)
+        self.drop = nn.Dropout(0.0 if "no_dropout" in on else 0.2)
+
+    def forward(self, tokens):
+        hidden = self.drop(self.embed(tokens.chunk(2, 1)[self.rank].contiguous() if "early" in self.on else tokens))
+        if "late_cut" in self.on:
+            hidden = hidden.chunk(2, 1)[self.rank].contiguous()
+            dist.all_gather([torch.empty_like(hidden) for _ in range(2)], hidden.detach())
+        if "random_cut" in self.on:
+            hidden = hidden[:, torch.randperm(6)[:3]]
+        return self.head(hidden)
+
+
+def sequences(rank, **on):
+    """All ranks get the same batches, and have their own seeds."""
+    net = Sequences(rank, on)
+    model, optimizer = DistributedDataParallel(net), torch.optim.SGD(net.parameters(), lr=0.01)
+    torch.manual_seed(rank)
+    for _, inputs, _ in batches(0, 6):
+        outputs = model(inputs[:, :6].mul(4).abs().long() % 16)
+        (outputs.chunk(2, 1)[rank] if "in_loss" in on else outputs).square().mean().backward()
+        optimizer.step()
+        optimizer.zero_grad()
     return net
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from rankwise.runtime.diagnosis.training.comparison import Comparison
-from rankwise.runtime.protocol.samples import Layout, NonFinite, Part, Reading, Sample
+from rankwise.runtime.protocol.samples import Inner, Layout, NonFinite, Part, Reading, Sample
 
 
 class Job:
@@ -71,6 +71,21 @@ def test_which_ranks_may_share_a_batch(share, partners, ranks):
     found = job.steps(range(1, 9), lambda rank, step: {"batch": 10 * step + share(rank)})
     assert [each.ranks for each in found] == ranks
     assert bool(ranks) != ("Not judged: the batches" in job.comparison.closing_line())
+
+
+@pytest.mark.parametrize(("slices", "ranks"), [(4, []), (2, [(0, 1, 2, 3)])])
+def test_ranks_that_take_the_same_slice_of_one_batch_repeat_each_other(slices, ranks):
+    found = Job(4).steps(range(1, 9), lambda rank, step: {"batch": step, "inner": (Inner(rank % slices, 0, True),)})
+    assert [each.ranks for each in found] == ranks
+    assert all(each.message.startswith("Ranks 0,2 give the model the same batches") for each in found)
+
+
+@pytest.mark.parametrize(("apart", "randomness", "count"), [(0.1, 0, 0), (1e-5, 0, 1), (0.1, 1, 1)])
+def test_losses_show_shares_only_beyond_rounding_and_random_numbers(apart, randomness, count):
+    def changes(rank, step):
+        return {"batch": step, "loss": 2 + rank * apart, "randomness": rank * randomness}
+
+    assert len(Job(2).steps(range(1, 9), changes)) == count
 
 
 def test_a_constant_input_is_the_data_only_if_the_losses_agree_too():

@@ -26,6 +26,8 @@ def play():
     def play(scene):
         if scene.startswith("sharded") and "version=1" not in scene and TORCH < (2, 6):
             pytest.skip("This FSDP2 needs CUDA.")
+        if "late_cut" in scene and TORCH < (2, 8):
+            pytest.skip("This gloo has no flight recorder to show that activations are exchanged.")
         if "complex" in scene and TORCH < (2, 10):
             pytest.skip("This gloo may not broadcast complex numbers.")
         return stage.play(scene)
@@ -60,6 +62,9 @@ def play():
         ("unwrapped:tensor", "as under model parallelism"),
         ("unwrapped:reduced", f"{AGREE}, {DIFFER}"),
         ("pipeline:ranks=4", f"{AGREE}, {DIFFER}"),
+        ("sequences:early", "as under sequence parallelism"),
+        ("sequences:late_cut", "as under sequence parallelism"),
+        ("sequences:in_loss,no_dropout", "as under sequence parallelism"),
         ("tensor_parallel", "the replicas (each rank holds a shard)"),
         ("several:zero", "one Adam has changed nothing, as may be meant"),
         ("joined", "under Join"),
@@ -102,7 +107,22 @@ def test_replicas_diverged(play, scene, ranks, step, name, mark, said):
 
 
 def test_gradients_that_are_never_averaged_are_reported_while_the_job_runs(play):
-    assert play("ddp:no_sync,steps=66").at_once == ["replicas-diverged"]
+    played = play("ddp:no_sync,steps=66")
+    assert played.at_once == ["replicas-diverged"]
+    assert "equal again" not in played.closing
+
+
+def test_weights_that_are_averaged_too_seldom_to_tell_get_the_last_word(play):
+    played = play("ddp:no_sync,averaged,period=72,steps=73")
+    assert "It cannot be told yet whether you average the weights" in played.only.message
+    assert "The replicas became equal again after step 72, as in local SGD." in played.closing
+
+
+@pytest.mark.parametrize(("options", "is_sure"), [("no_dropout", True), ("", False), ("random_cut,no_dropout", False)])
+def test_random_numbers_do_not_make_one_batch_into_shares(play, options, is_sure):
+    played = play(f"sequences:{options}")
+    assert played.gist == [("duplicate-data", BOTH, 1)]
+    assert ("unless each uses only its own slice" not in played.only.message) == is_sure
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from typing import Any
 from ...runtime.protocol.frames import Frame
 from ..tensors import is_tensor
 from . import digests
+from .slices import Slices
 
 _MOST_ITEMS, _MOST_TENSORS = 1024, 256
 _GLANCE = 64
@@ -66,7 +67,8 @@ def _key_as_text(pair: tuple[Any, Any]) -> str:
 class Batch:
     """All that the models are given between two steps."""
 
-    def __init__(self) -> None:
+    def __init__(self, slices: Slices | None = None) -> None:
+        self.slices = slices
         self.digests: list[Any] = []
         self.place: Frame | None = None
         self.is_partial = False
@@ -82,6 +84,8 @@ class Batch:
                 self._others = zlib.crc32(value.tobytes() if is_array else ascii(value).encode(), self._others)
             elif len(self.digests) < _MOST_TENSORS and (tensor := digests.plain(value)) is not None:
                 self.digests.append(digests.digest(tensor))
+                if self.slices:
+                    self.slices.note_batch(tensor)
             else:
                 self.is_partial = True
         self._in_first = self._in_first or len(self.digests)

@@ -252,7 +252,10 @@ class Checks:
             return
         *kwargs, output = rest
         inputs = (*args, *(kwargs[0].values() if kwargs else ()))
-        self._numerics.note_call(module, inputs, output[0] if type(output) is tuple and output else output)
+        output = output[0] if type(output) is tuple and output else output
+        self._numerics.note_call(module, inputs, output)
+        if self._steps.batch and self._steps.batch.slices:
+            self._steps.batch.slices.note_call(inputs, output)
         is_outermost = not self._has_wrapper_run and depth_in(_MODULES, "_call_impl") == 1
         if is_outermost and any(each.requires_grad for each in module.parameters()):
             self._note_batch(args, kwargs[0] if kwargs else {}, of_wrapper=False)

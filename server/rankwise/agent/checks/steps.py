@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...runtime.protocol.samples import AVERAGED_WITHIN, SEEDED_STEPS, Layout, NonFinite, Sample, is_sampled
-from .. import ddp
+from .. import ddp, groups
 from . import digests
 from .batches import Batch
 from .clock import Clock
@@ -18,11 +18,13 @@ from .fetching import Fetcher
 from .hooking import callers_place
 from .models import Models, Replicated
 from .numerics import Numerics
+from .slices import Slices
 
 _IN_USE_FOR = 16
 """Ticks since an optimiser's last step."""
 _MOST_OPTIMIZERS = 16
 """A program that has more steps one for each parameter, or builds them in a loop."""
+_MOST_EXTRA_SAMPLES, _SELDOM = 16, 2
 
 
 @dataclass
@@ -37,6 +39,13 @@ class _Tracked:
     """A step has been sampled."""
     close_until: int = 0
     had_doubt: bool = False
+    may_be_averaged: bool = False
+    """No wrapper has averaged its gradients, so the program may do that to the weights."""
+    collectives: int | None = None
+    """How many the rank had started at its last step."""
+    between_steps: collections.Counter[int] = field(default_factory=collections.Counter)
+    """For each number of collectives, how many steps it has come before."""
+    extra_samples: int = 0
     before: list[Any] | None = None
     layout: Layout | None = None
     layout_for: object = None
@@ -98,13 +107,19 @@ class Steps:
     def expect(self) -> None:
         """Between two steps."""
         in_use = self._in_use()
-        self.batch = Batch() if not self._clock.tick or any(map(self._is_due, in_use)) else None
+        if self._clock.tick and not any(map(self._is_due, in_use)):
+            self.batch = None
+        else:  # Before the first step, building the model has drawn random numbers too.
+            is_early = 0 < self._clock.step < SEEDED_STEPS and self._models.is_distributed()
+            self.batch = Batch(Slices() if is_early and digests.can_compute() else None)
 
     def begin(self, optimizer: Any) -> None:
         tracked = self._track(optimizer)
         if tracked is None:
             return
         tracked.before = None
+        if tracked.may_be_averaged and tracked.extra_samples < _MOST_EXTRA_SAMPLES:
+            self._notice_averaging(tracked)
         if (tracked.is_known and tracked.steps >= tracked.close_until) or not digests.can_compute():
             return
         parameters = _parameters_of(optimizer)
@@ -112,6 +127,14 @@ class Steps:
         if not tracked.is_known:
             numerics, ids = self._numerics, [*map(id, parameters)]
             self._fetcher.fetch(numerics.extremes(parameters), lambda numbers: numerics.note_start(ids, numbers))
+
+    def _notice_averaging(self, tracked: _Tracked) -> None:
+        """Averaged weights are equal only until the next step. So one that follows unusual collectives is sampled."""
+        earlier, tracked.collectives = tracked.collectives, sum(groups.started())
+        if earlier is not None and (count := tracked.collectives - earlier):
+            tracked.between_steps[count] += 1
+            if tracked.between_steps[count] <= _SELDOM and tracked.steps >= tracked.close_until:
+                tracked.close_until, tracked.extra_samples = tracked.steps + 1, tracked.extra_samples + 1
 
     def end(self, optimizer: Any, is_on: bool) -> None:
         tracked, clock = self._track(optimizer), self._clock
@@ -155,6 +178,8 @@ class Steps:
         doubt = "unfinished" if ddp.awaits_gradients(parameters) else doubt
         if doubt and not tracked.had_doubt and self._models.is_distributed() and not self._models.excuse:
             tracked.close_until, tracked.had_doubt = step + AVERAGED_WITHIN, True
+            tracked.may_be_averaged = doubt in ("no_sync", "bypassed", "unwrapped")
+        slices = batch.slices
         sample = Sample(
             tracked.key,
             step,
@@ -165,7 +190,10 @@ class Steps:
             may_skip="found_inf" in vars(optimizer),
             doubt=doubt,
             excuse=self._models.excuse,
-            exchanges=self._exchanges() if doubt == "unwrapped" and step == 2 else None,
+            exchanges=self._exchanges()
+            if step == 2 and (doubt == "unwrapped" or (slices and slices.has_cut))
+            else None,
+            randomness=slices.randomness() if slices else None,
             place=moment.place,
             forward_place=batch.place,
             is_batch_partial=batch.is_partial,
@@ -180,10 +208,11 @@ class Steps:
         rate_tensors = [each.clone() for each in map(digests.floats, rates) if each is not None]
         numerics, tracked.is_known, tracked.before = self._numerics, True, None
         lists = [_digests_of(parameters), before, numerics.extremes(parameters), batch.digests, rate_tensors]
+        lists.append(slices.digests if slices else [])
 
         def use(numbers: list[list[Any]]) -> None:
             rest = iter(numbers)
-            after, before, extremes, inputs, rates = ([next(rest) for _ in each] for each in lists)
+            after, before, extremes, inputs, rates, inner = ([next(rest) for _ in each] for each in lists)
             loss = next(iter(next(rest)), math.nan)
             self._send(
                 replace(
@@ -193,6 +222,7 @@ class Steps:
                     finite=numerics.judge_update(ids, extremes, moment),
                     batch=batch.digest(inputs),
                     first_batch=batch.first_digest(inputs) if step == 1 else None,
+                    inner=slices.inner(_shortened(inner)) if slices else (),
                     loss=loss if math.isfinite(loss) else None,
                     rate=max((float(rate) for each in (known_rates, *rates) for rate in each), default=None),
                 )

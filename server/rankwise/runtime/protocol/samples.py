@@ -7,7 +7,7 @@ from .frames import Frame
 
 CLOSE_STEPS = 20
 SEEDED_STEPS = 4
-"""The steps whose samples have a `seed`."""
+"""The steps whose samples have a `seed`. All but the first also have `randomness` and `inner`."""
 AVERAGED_WITHIN = 64
 """Steps. Replicas whose gradients are kept apart get this long to show that their weights are averaged instead."""
 
@@ -53,6 +53,17 @@ class Layout:
 
 
 @dataclass(frozen=True)
+class Inner:
+    """The first tensor that one of the model's first modules is given."""
+
+    digest: int
+    randomness: int | None
+    """As in `Sample`, up to the end of that module's call."""
+    is_cut: bool = False
+    """It has the shape of the batch, or of an earlier module's output, with one dimension at most half as long."""
+
+
+@dataclass(frozen=True)
 class Sample:
     """One step of one optimiser."""
 
@@ -75,6 +86,9 @@ class Sample:
     seed: int | None = None
     random_state: int | None = None
     """In the first steps: the seed of torch's generator on the CPU, and a digest of its state."""
+    randomness: int | None = None
+    """A digest of the random generators that have been drawn from since the last step. None if that is not known."""
+    inner: tuple[Inner, ...] = ()
     loss: float | None = None
     rate: float | None = None
     """The largest learning rate."""

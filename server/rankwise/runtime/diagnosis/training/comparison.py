@@ -108,6 +108,7 @@ class Comparison:
         sentences = [f"{counted(len(self.made), 'observation')}."] if self.made else []
         if not self._sampled:
             return " ".join([*sentences, NO_STEP])
+        sentences += filter(None, [self._replicas.afterword()])
         skipped, repeated = self._coverage.outcomes()
         finite = "the loss and " * self._has_loss + "the weights stay finite"
         outcomes = {

@@ -1,11 +1,12 @@
 """`duplicate-data`: ranks that average their gradients are given the same batches."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
 from rankwise.runtime.diagnosis.labels import grouped, ranks_label
 from rankwise.runtime.diagnosis.training.outcome import Outcome, counted
 from rankwise.runtime.diagnosis.training.rounds import Round, Rounds, Taken
+from rankwise.runtime.diagnosis.training.shares import shares_of
 from rankwise.runtime.protocol.observations import Observation
 from rankwise.runtime.protocol.samples import CLOSE_STEPS, SEEDED_STEPS
 
@@ -14,6 +15,11 @@ _PROOF, _PROOF_AT_THE_END = 4, 2
 _REMEDY = (
     "Give each rank its own share: a `DistributedSampler`, or the loader that `prepare` returns. Where batches are "
     "drawn at random, add the rank to the seed."
+)
+_SLICED = "ranks give the model the same batches and compute different things from them, as under sequence parallelism"
+_MAY_BE_SLICED = (
+    "So they repeat each other's work, unless each uses only its own slice. Their losses differ, but dropout does that "
+    "too."
 )
 
 _Twins = tuple[tuple[int, ...], ...]
@@ -27,6 +33,7 @@ class _Streak:
     length: int = 0
     batches: set[int | None] = field(default_factory=set)
     has_same_loss: bool = True
+    losses_differ: bool = False
     is_partial: bool = False
 
     @property
@@ -46,6 +53,8 @@ class Duplicates:
         self._rounds, self._everyone = rounds, tuple(range(world_size))
         self._streaks: dict[tuple[int, ...], dict[str, _Streak]] = {}
         """By group and optimiser. A generator's noise may be the same everywhere, while the real data differs."""
+        self._shares: dict[str, dict[int, Hashable]] = {}
+        """By optimiser and rank: which share of a common batch it works on."""
         self._differ = False
         self._unjudged: str | None = None
 
@@ -64,9 +73,10 @@ class Duplicates:
                 f"each {len(twins[0])} neighbouring ranks get the same batches, as under sequence parallelism"
             )
             return
+        twins = self._with_the_same_share(twins)
         self._differ = self._differ or (not twins and len(classes) > 1)
         if len(classes) == 1 and not twins:
-            self._unjudged = "a device mesh has the ranks share each batch"
+            self._unjudged = "a device mesh has the ranks share each batch" if _share_by_design(samples) else _SLICED
         ranks = tuple(tuple(each.rank for each in same) for same in twins)
         streaks = self._streaks.setdefault(group, {})
         streak = streaks.get(taken.sample.optimizer)
@@ -78,9 +88,21 @@ class Duplicates:
             streak.is_partial = streak.is_partial or any(each.sample.is_batch_partial for each in same)
             losses = {each.sample.loss for each in same}
             streak.has_same_loss = streak.has_same_loss and len(losses) == 1 and None not in losses
+            streak.losses_differ = streak.losses_differ or len(losses) > 1
         yield from _proved(streaks, _PROOF)
-        if group and taken.sample.step <= SEEDED_STEPS:
+        if group and taken.sample.step <= SEEDED_STEPS and not self._shares.get(taken.sample.optimizer):
             yield from self._same_sequence((group, taken.sample.optimizer), samples)
+
+    def _with_the_same_share(self, twins: list[list[Taken]]) -> list[list[Taken]]:
+        """Shares show only in the first steps, and are taken to stay as they are."""
+        found = []
+        for same in twins:
+            shares = self._shares.setdefault(same[0].sample.optimizer, {})
+            if shares.keys().isdisjoint(each.rank for each in same):
+                shares |= shares_of(same)
+            by_share = grouped([(shares.get(each.rank), each) for each in same], lambda pair: pair[0])
+            found += [[each for _, each in pairs] for pairs in by_share if len(pairs) > 1]
+        return found
 
     def _same_sequence(self, key: tuple[tuple[int, ...], str], samples: list[Taken]) -> Iterator[Observation]:
         """Ranks that draw batches from one seed fall out of step as soon as one draws more, as for an evaluation."""
@@ -146,6 +168,7 @@ def _proved(streaks: dict[str, _Streak], length: int) -> Iterator[Observation]:
     if longest.length < length or not all(each.is_telling for each in streaks.values()):
         return
     sample, who = longest.first.sample, ", and so do ".join(ranks_label(ranks) for ranks in longest.twins[:3])
+    conclusion = _MAY_BE_SLICED if longest.losses_differ else "So they repeat each other's work."
     first, _, others = who.partition(", and so")
     yield Observation(
         "duplicate-data",
@@ -153,7 +176,7 @@ def _proved(streaks: dict[str, _Streak], length: int) -> Iterator[Observation]:
         sample.step,
         (),
         f"{first.capitalize()} give the model the same batches{', and so' * bool(others)}{others}, in "
-        f"{counted(longest.length, 'sampled step')} in a row. So they repeat each other's work.",
+        f"{counted(longest.length, 'sampled step')} in a row. {conclusion}",
         sample.forward_place or sample.place,
         _REMEDY,
     )

@@ -55,6 +55,9 @@ class _Group:
     last_step: int = 0
     averages: bool = False
     """They have differed, and then been equal again."""
+    was_reported: bool = False
+    equal_after: int | None = None
+    """The step after which they were first seen to be equal again."""
     agreed: int = 0
     started_equal: bool = False
     exchanges: bool | None = None
@@ -91,6 +94,7 @@ class Replicas:
         self._follow(group, samples, common, was_equal=differed == [])
         if group.differing and (not differing or differed == []):
             group.pending, group.averages = None, True
+            group.equal_after = group.equal_after or group.last_step - bool(differing)
         is_new, group.differing = not (group.differing or group.averages), differing
         if not differing:
             group.agreed += differed is not None and after[0] != before[0]
@@ -135,10 +139,24 @@ class Replicas:
                 yield self._overdue(group, group.pending)
 
     def _overdue(self, group: _Group, pending: Observation) -> Observation:
+        group.was_reported = True
         if group.last_step == pending.step:
             return pending
-        since = f"They still differ after step {group.last_step}, so this is no local SGD, or one that averages seldom."
+        since = (
+            f"They still differ after step {group.last_step}. It cannot be told yet whether you average the weights "
+            "less often than that, as in local SGD, which would be no fault."
+        )
         return replace(pending, message=f"{pending.message} {since}")
+
+    def afterword(self) -> str | None:
+        """For the closing line, if all that were reported have turned out to be averaged."""
+        steps = [each.equal_after for each in self._groups.values() if each.was_reported]
+        if not steps or None in steps:
+            return None
+        return (
+            f"The replicas became equal again after step {max(filter(None, steps)):,}, as in local SGD. If that is "
+            "meant, their divergence was no fault."
+        )
 
     def outcome(self) -> Outcome:
         groups = self._groups.values()

@@ -16,6 +16,8 @@ IN_TURNS = "".join(line * 2 for line in CAUGHT.splitlines(keepends=True))
 SURVIVED = {
     "the end of training": LOGGED + CAUGHT + FINISHED,
     "one more step": CAUGHT + steps(1),
+    "a metric": CAUGHT + "val_loss=0.31\n",
+    "a farewell": CAUGHT + "Training finished. Exiting.\n",
     "a saved model": CAUGHT + "Saved model to out/\n",
     "retries": (CAUGHT + "Retrying with a smaller batch\n") * 2,
     "errors in a row": caught("OSError: busy", "upload") + CAUGHT + FINISHED,
@@ -35,6 +37,7 @@ UNSETTLED = {
     "a bare line": f"{OOM}\n",
     "a batch script's last words": CAUGHT + "Job finished at 03:14\n",
     "a batch script's own exit code": AT_THE_TOP + "State: COMPLETED (exit code 0)\n",
+    "a farewell": CAUGHT + "Exiting.\n" + FINISHED,
     "cleaning up": CAUGHT + "Cleanup done\n",
     "a last checkpoint": CAUGHT + "Saving an emergency checkpoint\nSaved to out/\n",
     "a record that gives up": "CRITICAL:train:Training failed\n" + CAUGHT + FINISHED,

@@ -70,6 +70,8 @@ def test_a_job_that_advances(job, now, cause):
     assert job.wait() == 128 + signal.SIGTERM
     assert (job.report["verdict"], job.report["cause"], job.report["suspects"]) == ("failure", cause, [])
     assert job.errors.count("ran out of time") == bool(cause)
+    (job.folder / "log").write_text(f"Received 15 death signal, shutting down workers\n{job.errors}")
+    assert explain(read_paths([job.folder / "log"]))["cause"] == cause
 
 
 def test_a_job_that_stands_keeps_its_verdict(job):

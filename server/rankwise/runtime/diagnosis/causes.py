@@ -113,6 +113,7 @@ _SIGNS = [
         READY_TWICE,
     ),
     (r"CANCELLED AT \S+ DUE TO TIME LIMIT|job killed: walltime \d+ exceeded limit|TERM_RUNLIMIT", TIME_LIMIT),
+    (r"SIGTERM came at the time limit", TIME_LIMIT),
     (
         rf"environment variable {_LAUNCHER_VARIABLES} expected, but not set|^KeyError: '{_LAUNCHER_VARIABLES}'",
         NO_LAUNCHER,

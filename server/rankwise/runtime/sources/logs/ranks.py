@@ -50,12 +50,14 @@ def as_postmortem(facts: Facts) -> Postmortem:
         launcher_errors=tuple(each for each, _ in facts.launcher_errors),
         exit_code=min(facts.exit_codes, key=lambda code: code > 0, default=None),
         complaints=tuple(sorted(complaints, key=lambda text: causes.of_text(text) is not causes.HOST_MEMORY)),
-        ended_by=max(
-            (text for text, _ in facts.endings), key=lambda text: ("DUE TO" in text, "CANCELLED" in text), default=None
-        ),
+        ended_by=max((text for text, _ in facts.endings), key=_how_telling, default=None),
         fate=_fate(facts),
         named_late=frozenset(facts.late),
     )
+
+
+def _how_telling(ending: str) -> tuple[bool, bool, bool]:
+    return "DUE TO" in ending, causes.of_text(ending) is not None, "CANCELLED" in ending
 
 
 def _fate(facts: Facts) -> Fate:

@@ -103,6 +103,7 @@ class _Reader:
                 (rf"^(?:\S+: line \d+: +\d+ )?({_BY_WORD})(?: +\(core dumped\)|$|  )", self._shell_exit),
                 (r"\*\*\* (JOB|STEP) \S+ (ON \S+ )?CANCELLED|job killed: walltime|^TERM_[A-Z]+: ", self._cancelled),
                 (r"Received \S+ death signal|SignalException: Process \d+ got signal", self._cancelled),
+                (r"^(Failure: the job ran out of time\.|rankwise:) SIGTERM came at the time limit", self._cancelled),
                 (r"^Setting OMP_NUM_THREADS|\] Setting OMP_NUM_THREADS|will restart worker group", self._launch),
                 (r"\] dist_world_size=\d|All distributed processes registered", self._launch),
                 (r"\[([\d, ]+)\] finished collective #\d+, but didn't join", self._late),

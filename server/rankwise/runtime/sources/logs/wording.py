@@ -11,11 +11,12 @@ _TOLERATES = re.compile(
     r"|fall(ing|s) back|non-?fatal)\b"
 )
 _GIVES_UP = re.compile(
-    r"(?i)\b(abort(ing|ed)?|exiting|quitting|(?<!non-)fatal|critical|crash(ed)?|emergency|giving up|shutting down"
-    r"|terminating|un(caught|handled)|(training|run|job) (has )?failed)\b"
+    r"(?i)\b(abort(ing|ed)?|(?<!non-)fatal|critical|crash(ed)?|emergency|giving up|un(caught|handled)"
+    r"|(training|run|job) (has )?failed)\b"
 )
+_LEAVES = re.compile(r"(?i)\b(exiting|quitting|shutting down|terminating)\b")
 _WORKS = re.compile(
-    r"(?i)\b(step|epoch|iter\w*|loss|batch|acc(uracy)?)\b\W{0,4}\d"
+    r"(?i)(\b|_)(step|epoch|iter\w*|loss|batch|acc(uracy)?)\b\W{0,40}\d"
     r"|\b(done|finished|completed?|saved|wrote|written|succeeded|successful(ly)?|recovered)\b"
 )
 _ALSO_AFTER_A_CRASH = re.compile(r"(?i)^wandb:|\b(job|script|clean(ing|ed)? ?up|destroy\w*|closed|NCCL)\b")
@@ -43,14 +44,15 @@ def goes_on(text: str) -> bool:
 
 
 def gives_up(text: str) -> bool:
-    return _GIVES_UP.search(text) is not None
+    """A program also says that it exits when it has finished."""
+    return _GIVES_UP.search(text) is not None or (_LEAVES.search(text) is not None and not goes_on(text))
 
 
 def exit_code(text: str) -> int | None:
     """If the line says how the program ended. A batch job's 0 is only that of its script's last command."""
     if text.startswith(_HYDRA_EXITS):
         return 1
-    if any(each in text for each in _ALL_SUCCEEDED):
+    if "worker group" in text and any(each in text for each in _ALL_SUCCEEDED):
         return 0
     found = _EXIT_CODE.search(text) if "xit" in text or "XIT" in text or "eturn" in text else None
     if found is None or (_TOLERATES if int(found[1]) else _OF_SCHEDULER).search(text):

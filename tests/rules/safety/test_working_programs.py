@@ -39,6 +39,9 @@ SAVES = GROUP + "@\ntorch.save(model.module.state_dict(), 'm.pt')"
 EPOCHS = "for epoch in @:\n    for x in loader:\n        model(x).sum().backward()\n"
 PASSES = "for epoch in range(3):\n    for i, x in $:\n        model(x).sum().backward()\n"
 REPORTS = "with open('a.txt', 'w') as file:\n    file.write('a')\n    $"
+COUNTS = (
+    "rows = $\nfor x in DataLoader(rows, sampler=DistributedSampler(rows, %)):\n    model(x)\n    torch.save(1, 'm.pt')"
+)
 CLIPS = GROUP + (
     "for step, x in enumerate(loader):\n    model(x).sum().backward()\n"
     "    torch.nn.utils.clip_grad_norm_(model.parameters(), 1)\n    @\n    if step % 2 == 0:\n        optimizer.step()"
@@ -357,6 +360,28 @@ PAIRS = {
         GROUP + "torch.save(1, os.path.join(@, 'tmp', 'm.pt'))",
         "'out'",
         "os.sep",
+    ),
+    "the dataset holds a share": (
+        "Guard",
+        GROUP
+        + "class Rows:\n    def __len__(self):\n        return 1 + @\n"
+        + COUNTS.replace("$", "Rows()").replace("%", "2"),
+        "1",
+        "dist.get_rank()",
+    ),
+    "the samplers differ in size": ("Guard", GROUP + COUNTS.replace("$", "data").replace("%", "@"), "2", "2 + rank"),
+    "the other ranks return early from a long evaluation": (
+        "then wait",
+        GROUP + "def score():\n    if rank:\n        return\n    @(1)\nscore()\ntorch.save(1, 'm.pt')\nunknown()",
+        "print",
+        "unknown",
+    ),
+    "a folder is listed after the tracker": ("tracker", TRACKS.replace("@", "os.@(unknown())"), "fspath", "listdir"),
+    "another loader's pass is kept": (
+        "set_epoch",
+        GROUP + "kept = [x for x in DataLoader(data, sampler=@)]\n" + EPOCHS.replace("@", "range(3)"),
+        "None",
+        "sampler",
     ),
     "smoothing is set by name": (
         "collator that does not",

@@ -13,7 +13,9 @@ from rankwise.rules.safety import values
 from rankwise.rules.safety.claims import Doubt
 from rankwise.rules.safety.code import Code
 from rankwise.rules.safety.readers import opens_log
+from rankwise.rules.safety.timing import may_follow
 
+_NEED_A_FOLDER = ("listdir", "scandir", "iterdir", "chdir")
 Parts = tuple[tuple[str | Value, ...], ...]
 """A path, split at its slashes. Each part is made of text and of values that are not known."""
 
@@ -39,13 +41,16 @@ def folder_is_needed(code: Code, start: LibraryCall) -> Doubt | None:
                     return doubt
     if given is None or all(is_made_by_program(each[:1], start.site.order) for each in folders):
         return None
-    # Where a log file lies is not followed.
+    # Where a log file lies, or which folder is listed, is not followed.
     logs = (call for name in purity.OPEN_LOGS for call in code.calls_named(name) if opens_log(code, call))
-    return doubt if any(logs) or _is_handed_on(code, start) else None
+    listings = (
+        call for name in _NEED_A_FOLDER for call in code.calls_named(name) if may_follow(code, call, start.site)
+    )
+    return doubt if any(logs) or any(listings) or _is_handed_on(code, start) else None
 
 
 def _is_handed_on(code: Code, start: LibraryCall) -> bool:
-    """Whether what names a tracker's folder also goes into a call that no table knows, such as `os.listdir`."""
+    """Whether what names a tracker's folder also goes into a call that no table knows, such as a profiler's."""
     given = next(filter(None, map(start.node, services.FOLDER_PARAMETERS)), None)
     for mention in _mentions(code, given) if given else ():
         calls = (parent for _, parent in code.syntax(mention).lineage(mention) if isinstance(parent, ast.Call))

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator
 
 from rankwise.analysis.facts import Iteration
-from rankwise.analysis.queries import Region, last_name
+from rankwise.analysis.queries import Region, last_name, objects, setting
 from rankwise.fixes.scopes import Variable, bound_in, used_in
 from rankwise.fixes.syntax import called_name, walk
 from rankwise.rules.safety.callers import passed
@@ -42,10 +42,17 @@ def _earlier_collections(code: Code, iteration: Iteration, epochs: Region) -> It
     """Passes over the loader before the epochs that keep something for each batch, such as a teacher's outputs."""
     for each in code.facts.iterations:
         site = each.site
-        if each.loader is iteration.loader and site.order < iteration.site.order and epochs not in site.loops:
+        if _has_same_order(each, iteration) and site.order < iteration.site.order and epochs not in site.loops:
             statement = code.index(site.source).statement(site.node)
             if any(map(_collects, ast.walk(statement))):
                 yield site.node
+
+
+def _has_same_order(one: Iteration, other: Iteration) -> bool:
+    """Two samplers of one dataset agree until they are told the epoch."""
+    datasets = [setting(each.loader, "dataset") for each in (one, other)]
+    is_sampled = bool(objects(setting(one.loader, "sampler")))
+    return one.loader is other.loader or (is_sampled and datasets[0] is not None and datasets[0] is datasets[1])
 
 
 def _collects(node: ast.AST) -> bool:

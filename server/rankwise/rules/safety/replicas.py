@@ -7,11 +7,13 @@ import ast
 from rankwise.analysis.facts import Facts
 from rankwise.analysis.queries import (
     AbstractObject,
+    Instance,
     Value,
     Wrapper,
     atoms,
     heuristics,
     is_wrapper,
+    last_name,
     objects,
     setting,
     taint_of,
@@ -158,14 +160,24 @@ def _is_even(code: Code, loader: Value) -> bool:
     dataset, size = setting(loader, "dataset"), setting(loader, "batch_size")
     if any(each is not None and taint_of(each).may_differ for each in (dataset, size)):
         return False
-    if objects(setting(loader, "batch_sampler")):
+    if objects(setting(loader, "batch_sampler")) or any(map(_knows_its_rank, objects(dataset))):
         return False
     if loader.traits & Trait.PREPARED:
         return not code.mentions("even_batches")
     samplers = objects(setting(loader, "sampler"))
-    return bool(samplers) and all(
-        type(each) is AbstractObject and each.type == types.DISTRIBUTED_SAMPLER for each in samplers
+    shares = (each.made.value("num_replicas") for each in samplers if each.made)
+    return (
+        bool(samplers)
+        and all(type(each) is AbstractObject and each.type == types.DISTRIBUTED_SAMPLER for each in samplers)
+        and not any(each is not None and taint_of(each).may_differ for each in shares)
     )
+
+
+def _knows_its_rank(dataset: AbstractObject) -> bool:
+    """Such a dataset may hold only this rank's share, whatever it was made from."""
+    classes = dataset.cls.lineage if type(dataset) is Instance else ()
+    nodes = (node for each in classes for node in ast.walk(each.node) if isinstance(node, ast.Name | ast.Attribute))
+    return any(heuristics.may_be_rank(last_name(each)) for each in nodes)
 
 
 def is_of_all_ranks(code: Code, call: ast.Call) -> bool:

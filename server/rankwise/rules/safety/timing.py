@@ -6,7 +6,8 @@ import ast
 
 from rankwise.analysis.facts import Site
 from rankwise.analysis.queries import RANKS
-from rankwise.fixes.syntax import walk
+from rankwise.fixes.scopes import jumps_out
+from rankwise.fixes.syntax import Syntax, walk
 from rankwise.libraries import purity
 from rankwise.rules.safety import readers, values
 from rankwise.rules.safety.claims import Doubt
@@ -47,9 +48,8 @@ def long_wait(code: Code, site: Site) -> Doubt | None:
     def first_alone() -> tuple[int, ast.AST] | None:
         for decision, _ in code.facts.decisions:
             if decision.serial > met[0] and decision.is_ranked and isinstance(decision.statement, ast.If):
-                code.index(decision.source)
-                branches = walk([*decision.statement.body, *decision.statement.orelse])
-                if work := next((each for each in branches if _may_take_long(code, each)), None):
+                alone = _run_by_some(code.index(decision.source), decision.statement)
+                if work := next((each for each in walk(alone) if _may_take_long(code, each)), None):
                     return decision.serial, work
         return None
 
@@ -57,6 +57,12 @@ def long_wait(code: Code, site: Site) -> Doubt | None:
     if alone is None or alone[0] > site.order:
         return None
     return Doubt(f"that {code.quoted(alone[1])} ends before the waiting ranks time out")
+
+
+def _run_by_some(syntax: Syntax, branch: ast.If) -> list[ast.stmt]:
+    """The two sides of a rank test, and the rest of its block if one side leaves."""
+    block, index = syntax.place(branch)
+    return [*branch.body, *branch.orelse, *(block[index + 1 :] if jumps_out(syntax, [branch]) else ())]
 
 
 def _may_take_long(code: Code, node: ast.AST) -> bool:

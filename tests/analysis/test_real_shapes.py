@@ -488,3 +488,23 @@ def test_data_that_is_shuffled_anew_for_each_epoch(rows, mark):
             for batch in DataLoader(rows, sampler=DistributedSampler(rows)):  # expect: missing-set-epoch {mark}
                 model(batch).backward()
     """)
+
+
+@pytest.mark.parametrize(("more", "mark"), [("**args.options", "# expect: wrapped-attribute"), ("size=1", "")])
+def test_a_default_holds_only_if_the_key_is_known_to_be_missing(more, mark):
+    with_ddp(f"""
+        def describe(model, **options):
+            if options.get("verbose", False):
+                print(model.in_features)  {mark}
+        describe(model, {more})
+    """)
+
+
+@pytest.mark.parametrize(("more", "mark"), [("**args.options", ""), ("size=1", "# expect: write-on-every-rank")])
+def test_a_rank_that_may_be_among_unknown_keywords(more, mark):
+    with_group(f"""
+        def save(**options):
+            if options.get("rank", 0) == 0:
+                torch.save({{}}, "last.pt")  {mark}
+        save({more})
+    """)

@@ -122,7 +122,10 @@ def item(state: State, owner: Value, key: Value, node: ast.AST, default: Value |
         return found
 
     def filled(atom: Value) -> Value:
-        return atom if atom is not UNBOUND else default or state.models.part(state, owner, name, node, is_item=True)
+        if atom is not UNBOUND:
+            return atom
+        # A dictionary that is not known in full may have the key, so its default cannot be relied on.
+        return default if is_exact and default else state.models.part(state, owner, name, node, is_item=True)
 
     return state.narrow(join.mapped(state.narrow(stored or UNBOUND), state.live, filled))
 

@@ -192,6 +192,8 @@ class Function(Value):
     owner: Class | None = None
     binding: str = ""
     """`property`, `staticmethod` or `classmethod`."""
+    setter: Function | None = None
+    """Of a property."""
     is_context_manager: bool = False
     only_on: Value | None = None
     """A decorator calls it only where this is true."""

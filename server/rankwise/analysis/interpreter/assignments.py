@@ -6,9 +6,18 @@ import ast
 from collections.abc import Sequence
 
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.unions import atoms, items_of, sequence
-from rankwise.analysis.domain.values import LIST, AbstractObject, Instance, Series, Value
-from rankwise.analysis.interpreter import attributes, containers, definitions, expressions, operators, parameters
+from rankwise.analysis.domain.unions import atoms, items_of, sequence, taint_of
+from rankwise.analysis.domain.values import LIST, AbstractObject, Argument, Arguments, Instance, Series, Value
+from rankwise.analysis.interpreter import (
+    attributes,
+    calls,
+    containers,
+    definitions,
+    expressions,
+    operators,
+    parameters,
+    reflection,
+)
 from rankwise.analysis.interpreter.state import State
 
 
@@ -40,7 +49,10 @@ def execute_annotated(state: State, node: ast.AnnAssign) -> None:
 def execute_augmented(state: State, node: ast.AugAssign) -> None:
     current = expressions.evaluate(state, node.target)
     operand = expressions.evaluate(state, node.value)
-    assign(state, node.target, operators.binary(state, node.op, current, operand))
+    result = operators.binary(state, node.op, current, operand)
+    if type(current) is Series and current.type == LIST and isinstance(node.op, ast.Add):
+        containers.method(state, current, "extend", Arguments([Argument(operand)]), node)  # For its other names.
+    assign(state, node.target, result)
 
 
 def assign(state: State, target: ast.expr, value: Value) -> None:
@@ -49,13 +61,20 @@ def assign(state: State, target: ast.expr, value: Value) -> None:
     elif isinstance(target, ast.Attribute):
         attributes.write(state, expressions.evaluate(state, target.value), target.attr, value, target)
     elif isinstance(target, ast.Subscript):
-        containers.write_item(
-            state, expressions.evaluate(state, target.value), expressions.evaluate(state, target.slice), value
-        )
+        _assign_item(state, target, value)
     elif isinstance(target, ast.Tuple | ast.List):
         _unpack(state, target.elts, value)
     elif isinstance(target, ast.Starred):
         assign(state, target.value, value)
+
+
+def _assign_item(state: State, target: ast.Subscript, value: Value) -> None:
+    owner, key = expressions.evaluate(state, target.value), expressions.evaluate(state, target.slice)
+    containers.write_item(state, owner, key, value)
+    if isinstance(owner, AbstractObject) and owner.name == "__dict__" and owner.parent is not None:
+        reflection.set_attribute(state, "setattr", [owner.parent, key, value], target)
+    elif type(owner) is Instance and owner.cls.defines("__setitem__") and taint_of(value).ranked:
+        calls.call_method(state, owner, "__setitem__", Arguments([Argument(key), Argument(value)]), target)
 
 
 def _unpack(state: State, targets: Sequence[ast.expr], value: Value) -> None:

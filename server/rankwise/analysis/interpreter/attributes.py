@@ -151,6 +151,8 @@ def _of_object(state: State, owner: AbstractObject, name: str, node: ast.expr) -
     if member is not None:
         return _bound(state, member, owner, node)
     known = state.models.attribute(state, owner, name, node)
+    if known is None and cls is not None and owner.taint.ranked and cls.defines("__getattr__"):
+        return owner.remembered(name, lambda: unknown(DOUBT))  # It may hand out the rank that it was made with.
     return known or state.narrow(state.models.part(state, owner, name, node, is_item=False))
 
 
@@ -166,6 +168,9 @@ def write(state: State, owner: Value, name: str, value: Value, node: ast.expr) -
     for atom in atoms(owner, state.live):
         if isinstance(atom, AbstractObject):
             state.models.attribute_set(state, atom, name, value, node)
+            if type(atom) is Instance and type(member := find(atom.cls, name)) is Function and member.setter:
+                member.setter.owner = member.owner
+                calls.follow(state, member.setter, Arguments([Argument(atom), Argument(value)]), node)
             store = atom.own_store()
             if name not in store.values and (atom.is_dynamic or type(atom) not in (Instance, Wrapper)):
                 # On the paths that do not come this way, it keeps the value that it came with.

@@ -220,6 +220,14 @@ def _execute(state: State, name: str, values: list[Value], node: ast.expr) -> Va
     return AbstractObject()
 
 
+def _globals(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    """Writing to it overrides a script's settings as `exec` does."""
+    match state.statement:
+        case ast.Assign(targets=[ast.Subscript(value=written)]) | ast.Expr(ast.Call(ast.Attribute(written, "update"))):
+            return _execute(state, name, values, node) if written is node else None
+    return None
+
+
 _BUILTINS: dict[str, Builtin] = {
     **dict.fromkeys(("int", "float", "bool", "str"), _convert),
     **dict.fromkeys(("min", "max"), _extreme),
@@ -231,4 +239,5 @@ _BUILTINS: dict[str, Builtin] = {
     "map": _map,
     "next": _next,
     "exec": _execute,
+    "globals": _globals,
 }

@@ -238,6 +238,10 @@ def _summarised(state: State, function: Function, arguments: Arguments) -> Value
             )
         elif type(obj) in (Series, Dictionary):
             containers.write_item(state, obj, AbstractObject(), AbstractObject())
+    if function.binding == "classmethod" and given and type(cls := given[0]) is Class:
+        for name in mentions.assigned:
+            if type(attributes.find(cls, name)) is Const:
+                state.memory.write(cls.store, name, AbstractObject())
     result = partial(_result_from, arguments, state.models.result_of(state, function))
     if changed or any(value.taint is not CLEAN or type(value) is GuardedUnion for value in given):
         return result()

@@ -22,6 +22,7 @@ from rankwise.analysis.domain.unions import (
     is_none_by_rank,
     items_of,
     taint_of_all,
+    where,
 )
 from rankwise.analysis.domain.values import (
     FALSE,
@@ -31,6 +32,7 @@ from rankwise.analysis.domain.values import (
     AbstractObject,
     Class,
     Const,
+    Dictionary,
     External,
     GuardedUnion,
     Predicate,
@@ -209,6 +211,9 @@ def _membership(state: State, a: Value, b: Value) -> Value:
         return unknown(a.taint | b.taint)
     if (known := state.models.contains(state, b, a)) is not None:
         return known
+    entry = b.store.values.get(a.value) if type(b) is Dictionary and type(a) is Const else None
+    if type(entry) is GuardedUnion and where(entry, lambda atom: atom is not UNBOUND).lanes & RANKS != RANKS:
+        return unknown(DOUBT)  # Only some ranks have put it there.
     items = items_of(b)
     if items and len(items) <= limits.ALTERNATIVES:
         unequal: Value = TRUE

@@ -40,6 +40,10 @@ def define_function(state: State, node: ast.FunctionDef | ast.AsyncFunctionDef) 
     value: Value = function
     for decorator in reversed(node.decorator_list):
         name = syntax.last_name(decorator.func if isinstance(decorator, ast.Call) else decorator)
+        if name == "setter" and isinstance(getter := state.scope.store.values.get(node.name), Function):
+            getter.setter = function
+            if state.scope.module.is_entry:
+                state.definitions[node] = function
         if name in ("setter", "deleter", "overload"):
             return
         if name in _BINDINGS:

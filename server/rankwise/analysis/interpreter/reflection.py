@@ -128,7 +128,7 @@ def _get_attribute(state: State, name: str, values: list[Value], node: ast.expr)
     return join.mapped(values[0], state.live, get)
 
 
-def _set_attribute(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
+def set_attribute(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
     if len(values) == 3 and isinstance(values[1], Const) and isinstance(values[1].value, str):
         attributes.write(state, values[0], values[1].value, values[2], node)
     elif values:
@@ -154,7 +154,8 @@ BUILTINS = {
     "isinstance": _is_instance,
     "hasattr": _has_attribute,
     "getattr": _get_attribute,
-    "setattr": _set_attribute,
+    "setattr": set_attribute,
+    "__setattr__": set_attribute,
     "vars": _vars,
     "super": _super,
     "type": _type,

@@ -290,8 +290,7 @@ def variable(state: State, key: Value, default: Value | None, node: ast.AST) -> 
     name = key.value if isinstance(key, Const) else None
     meaning = standard.VARIABLES.get(name) if isinstance(name, str) else None
     if meaning is None:
-        taint = DOUBT if isinstance(name, str) and heuristics.may_be_rank(name) else CLEAN
-        return state.constants.remembered(("environment", name), lambda: unknown(taint)) if name else AbstractObject()
+        return _own_variable(state, name) if isinstance(name, str) else AbstractObject()
 
     def as_text(atom: Value) -> Value:
         text = Const(str(atom.value) if isinstance(atom, Const) else "")
@@ -300,6 +299,12 @@ def variable(state: State, key: Value, default: Value | None, node: ast.AST) -> 
 
     value = join.mapped(value_of(state, meaning, node), EVERY, as_text)
     return state.narrow(value if default is None else _lanes(value, default))
+
+
+def _own_variable(state: State, name: str) -> AbstractObject:
+    """An environment variable that no launcher sets."""
+    taint = DOUBT if heuristics.may_be_rank(name) else CLEAN
+    return state.constants.remembered(("environment", name), lambda: unknown(taint))
 
 
 def has_variable(state: State, key: Value) -> Value:
@@ -317,6 +322,8 @@ def set_variable(state: State, key: Value, value: Value) -> None:
     if name == "CUDA_VISIBLE_DEVICES" and taint_of(value).may_differ:
         state.unit.picks_devices = True
     is_by_rank = state.live & RANKS != RANKS or taint_of(value).may_differ
+    if isinstance(name, str) and (is_by_rank or len(set(by_rank(value) or ())) > 1):
+        _own_variable(state, name).update(state.memory, taint=DOUBT)
     if name in services.SWITCHES_OFF and (is_by_rank or not is_surely(value, "offline", "online", "dryrun", "false")):
         state.facts.switches_trackers_off = True
     if name == "MASTER_ADDR" and is_surely(value, "localhost", "127.0.0.1"):

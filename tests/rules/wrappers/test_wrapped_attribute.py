@@ -362,3 +362,27 @@ def test_pasted_without_imports():
         if accelerator.is_main_process:
             model.push_to_hub("me/model")  # expect: wrapped-attribute
     """).gains("accelerator.unwrap_model(model).push_to_hub")
+
+
+@pytest.mark.parametrize("handler", ["except Exception", "except"])
+@pytest.mark.parametrize(
+    ("fallback", "mark"), [("size = model.module.in_features", ""), ("print('failed')", "# expect: wrapped-attribute")]
+)
+def test_handler_of_any_error_counts_if_it_tries_the_other_way(handler, fallback, mark):
+    with_ddp(f"""
+        try:
+            size = model.in_features  {mark}
+        {handler}:
+            {fallback}
+    """)
+
+
+@pytest.mark.parametrize(("cls", "mark"), [("DDP", ""), ("nn.DataParallel", "# expect: wrapped-attribute")])
+def test_wrapper_that_is_matched_by_its_class(cls, mark):
+    with_ddp(f"""
+        match model:
+            case {cls}():
+                size = model.module.in_features
+            case _:
+                size = model.in_features  {mark}
+    """)

@@ -90,3 +90,12 @@ def test_data_parallel():
         model = nn.DataParallel(Net())
         torch.save(model.state_dict(), "model.pt")  # expect: wrapped-state-dict
     """)
+
+
+@pytest.mark.parametrize(("key", "mark"), [("key[7:]", ""), ("key", "# expect: wrapped-state-dict")])
+def test_prefix_that_is_cut_off_by_its_length(key, mark):
+    with_ddp(f"""
+        weights = model.state_dict()  {mark}
+        if rank == 0:
+            torch.save({{{key}: value for key, value in weights.items()}}, "last.pt")
+    """)

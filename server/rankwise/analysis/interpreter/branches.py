@@ -122,6 +122,11 @@ def _cases(state: State, node: ast.Match, subject: Value, position: int) -> None
         return
     if isinstance(pattern, ast.MatchValue) and case.guard is None:
         matches = comparisons.compare(state, ast.Eq(), subject, expressions.evaluate(state, pattern.value))
+    elif isinstance(pattern, ast.MatchClass) and not (pattern.patterns or pattern.kwd_patterns or case.guard):
+        cls = expressions.evaluate(state, pattern.cls)
+        matches = (
+            reflection.BUILTINS["isinstance"](state, "isinstance", [subject, cls], pattern.cls) or AbstractObject()
+        )
     else:
         matches = unknown(DOUBT if taint_of(subject).may_differ or case.guard else CLEAN)
         for inner in ast.walk(pattern):

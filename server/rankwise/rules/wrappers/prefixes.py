@@ -1,5 +1,7 @@
 """What the rules about `module.` in the keys of a checkpoint share."""
 
+import ast
+
 from rankwise.analysis.facts import Facts, FileAccess, LibraryCall, Site
 from rankwise.analysis.queries import Wrapper, is_prepared, is_wrapper, may_be_ruled_out, mentions_in, objects, taint_of
 from rankwise.libraries import types
@@ -7,6 +9,8 @@ from rankwise.libraries.vocabulary import Role, Trait
 from rankwise.rules.safety.code import code_of
 from rankwise.rules.tracing import headers_around
 from rankwise.source.source import Source
+
+_PREFIX = "module."
 
 
 def saved_weights(facts: Facts) -> list[tuple[LibraryCall, FileAccess]]:
@@ -43,4 +47,8 @@ def is_for_another_wrapper(facts: Facts, wrapper: Wrapper, site: Site) -> bool:
 
 
 def handles_prefix(source: Source) -> bool:
-    return any("module." in each.words for each in mentions_in(source))
+    """Whether a file names the prefix, or cuts off as many characters, as in `key[7:]`."""
+    starts = (each.lower for each in ast.walk(source.tree) if isinstance(each, ast.Slice) and each.upper is None)
+    return any(_PREFIX in each.words for each in mentions_in(source)) or any(
+        isinstance(each, ast.Constant) and each.value == len(_PREFIX) for each in starts
+    )

@@ -55,6 +55,7 @@ from rankwise.analysis.matching.causes import Divergence, Kind
 from rankwise.analysis.matching.divergences import matching
 from rankwise.analysis.models.callbacks import is_driven_by_trainer
 from rankwise.analysis.models.data import has_sampler, setting
+from rankwise.analysis.models.devices import is_own_gpu
 from rankwise.analysis.models.distributed import strategies_of
 from rankwise.analysis.models.layers import has_weights, layers_of
 from rankwise.analysis.models.training import kind_of
@@ -114,6 +115,7 @@ __all__ = [
     "heuristics",
     "is_driven_by_trainer",
     "is_inside",
+    "is_own_gpu",
     "is_prepared",
     "is_surely",
     "is_wrapper",

@@ -5,6 +5,7 @@ import re
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Call, Library, Meaning, Role, Trait
 
+CURRENT_DEVICE = "torch.cuda.current_device"
 _DIST = "torch.distributed"
 _STATE = "torch.distributed.checkpoint.state_dict"
 _ZERO = "torch.distributed.optim.ZeroRedundancyOptimizer"
@@ -189,7 +190,7 @@ LIBRARY = Library(
         "torch.onnx.export": Call("model args f", writes="f"),
         types.DEVICE: Call("type index", Role.DEVICE, types.DEVICE),
         "torch.cuda.set_device": Call("device", devices="device", traits=Trait.TOUCHES_CUDA),
-        "torch.cuda.current_device": Call(makes=types.INTEGER, traits=Trait.TOUCHES_CUDA),
+        CURRENT_DEVICE: Call(makes=types.INTEGER, traits=Trait.TOUCHES_CUDA),
         "torch.cuda.device_count": Call(makes=types.INTEGER),
         "torch.accelerator.set_device_index": Call("device", devices="device"),
         **{

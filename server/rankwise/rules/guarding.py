@@ -11,13 +11,18 @@ from rankwise.analysis.queries import (
     RANKS,
     Const,
     Region,
+    Value,
+    atoms,
     constants,
     heuristics,
+    is_own_gpu,
     is_surely,
     last_name,
     matching,
+    mentions_around,
     mentions_in,
     overlap,
+    pieces,
     taint_of,
 )
 from rankwise.libraries.vocabulary import Role, Trait
@@ -77,10 +82,19 @@ def _is_contested(facts: Facts, access: FileAccess) -> bool:
         return False
     if any(taint_of(path).may_differ for path in access.paths) or _is_checked_in_turn(facts, site):
         return False
-    if _is_in_own_folder(facts, access) or _has_it_alone(access):
+    if _is_in_own_folder(facts, access) or _has_it_alone(access) or any(map(_names_device, access.paths)):
+        return False
+    modes = [str(each) for each in constants(access.call.value("mode"))]
+    if any("a" in each for each in modes) and not mentions_around(site).attributes.isdisjoint(("flock", "lockf")):
         return False
     # Losing the race to create or delete something raises, and so a handler settles it.
-    return access.action not in ("create", "delete") or not any(map(_catches_os_error, site.regions))
+    has_one_winner = access.action in ("create", "delete") or any("x" in each for each in modes)
+    return not (has_one_winner and any(map(_catches_os_error, site.regions)))
+
+
+def _names_device(path: Value) -> bool:
+    parts = (piece for each in atoms(path) for piece in pieces(each) if not isinstance(piece, str))
+    return any(is_own_gpu(each) for part in parts for each in atoms(part))
 
 
 def _catches_os_error(region: Region) -> bool:

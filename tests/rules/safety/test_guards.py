@@ -167,7 +167,6 @@ def test_ordinary_writes_under_accelerate_stay_safe(script):
         ('metric = unknown()\ntorch.save(metric.compute(), "a.pt")', "`metric.compute()`"),
         ('torch.save(torch.rand(2), "a.pt")', "`torch.rand(2)`"),
         ('torch.manual_seed(0)\ntorch.save(torch.rand(2), "a.pt")', "`torch.rand(2)`"),
-        ('torch.save(1, f"{torch.cuda.current_device()}.pt")', "current_device"),
         ('torch.save(1, os.environ["OUT"])', "environ"),
         ('shutil.copy("data.bin", "/tmp/data.bin")', "all nodes share"),
         ('shutil.copy("a.bin", args.out)\nunknown(args.out)', "all nodes share"),

@@ -238,3 +238,54 @@ def test_uncalled_class_that_has_an_accelerator():
             def save(self):
                 torch.save({}, "a.pt")  # expect: write-on-every-rank
     """).gains('        if self.accelerator.is_main_process:\n            torch.save({}, "a.pt")\n')
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "torch.save(1, f'{{{}}}.pt')",
+        "if {}.index == 0: torch.save(1, 'a.pt')",
+    ],
+)
+@pytest.mark.parametrize(
+    ("device", "mark"),
+    [
+        ("torch.device('cuda', local_rank)", ""),
+        ("torch.ones(1).cuda().device", ""),
+        ("torch.device('cpu')", "# expect: write-on-every-rank"),
+    ],
+)
+def test_device_stands_for_the_rank(use, device, mark):
+    with_group(f"place = {device}\n{use.format('place')}  {mark}")
+
+
+@pytest.mark.parametrize(
+    ("test", "mark"),
+    [
+        ("torch.cuda.current_device() == 0", ""),
+        ("str(torch.device(local_rank)) == 'cuda:0'", ""),
+        ("torch.cuda.device_count() > 0", "# expect: write-on-every-rank"),
+    ],
+)
+def test_guard_on_the_device(test, mark):
+    with_group(f"if {test}:\n    torch.save(1, 'a.pt')  {mark}")
+
+
+@pytest.mark.parametrize(("mode", "mark"), [("a", ""), ("w", "# expect: write-on-every-rank")])
+def test_lock_that_is_taken_once_the_file_is_open(mode, mark):
+    with_group(f"""
+        import fcntl
+        with open("log.txt", "{mode}") as file:  {mark}
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write("done")
+    """)
+
+
+@pytest.mark.parametrize(("mode", "mark"), [("x", ""), ("w", "# expect: write-on-every-rank")])
+def test_file_that_only_the_first_rank_can_create(mode, mark):
+    with_group(f"""
+        try:
+            open("log.txt", "{mode}").write(args.name)  {mark}
+        except FileExistsError:
+            pass
+    """)

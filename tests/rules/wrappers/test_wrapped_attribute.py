@@ -366,7 +366,8 @@ def test_pasted_without_imports():
 
 @pytest.mark.parametrize("handler", ["except Exception", "except"])
 @pytest.mark.parametrize(
-    ("fallback", "mark"), [("size = model.module.in_features", ""), ("print('failed')", "# expect: wrapped-attribute")]
+    ("fallback", "mark"),
+    [("print(model.module.in_features)", ""), ("size = 4", ""), ("print('failed')", "# expect: wrapped-attribute")],
 )
 def test_handler_of_any_error_counts_if_it_tries_the_other_way(handler, fallback, mark):
     with_ddp(f"""
@@ -385,4 +386,24 @@ def test_wrapper_that_is_matched_by_its_class(cls, mark):
                 size = model.module.in_features
             case _:
                 size = model.in_features  {mark}
+    """)
+
+
+@pytest.mark.parametrize(
+    ("attempt", "mark"), [("model.module.in_features", ""), ("args.size", "# expect: wrapped-attribute")]
+)
+def test_bare_model_is_tried_when_unwrapping_has_failed(attempt, mark):
+    with_ddp(f"""
+        try:
+            size = {attempt}
+        except AttributeError:
+            size = model.in_features  {mark}
+    """)
+
+
+@pytest.mark.parametrize(("name", "mark"), [("generate", ""), ("train", "# expect: wrapped-attribute")])
+def test_method_that_is_asked_for_first(name, mark):
+    with_ddp(f"""
+        if callable(getattr(model, "{name}", None)):
+            model.generate()  {mark}
     """)

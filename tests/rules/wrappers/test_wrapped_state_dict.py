@@ -1,3 +1,5 @@
+import pytest
+
 from tests.rules.openings import with_ddp, with_fsdp, with_imports, with_prepared
 
 

@@ -17,6 +17,7 @@ from rankwise.analysis.interpreter import (
     expressions,
     merging,
     operators,
+    reflection,
     statements,
 )
 from rankwise.analysis.interpreter.state import State
@@ -124,9 +125,7 @@ def _cases(state: State, node: ast.Match, subject: Value, position: int) -> None
         matches = comparisons.compare(state, ast.Eq(), subject, expressions.evaluate(state, pattern.value))
     elif isinstance(pattern, ast.MatchClass) and not (pattern.patterns or pattern.kwd_patterns or case.guard):
         cls = expressions.evaluate(state, pattern.cls)
-        matches = (
-            reflection.BUILTINS["isinstance"](state, "isinstance", [subject, cls], pattern.cls) or AbstractObject()
-        )
+        matches = reflection.is_instance(state, "isinstance", [subject, cls], pattern.cls) or AbstractObject()
     else:
         matches = unknown(DOUBT if taint_of(subject).may_differ or case.guard else CLEAN)
         for inner in ast.walk(pattern):

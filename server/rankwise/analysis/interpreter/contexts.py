@@ -16,7 +16,6 @@ from rankwise.analysis.domain.unions import atoms, objects
 from rankwise.analysis.domain.values import AbstractObject, Arguments, Instance, Value
 from rankwise.analysis.interpreter import assignments, attributes, calls, expressions, merging, statements, syntax
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.summaries.mentions import mentions_of
 
 # These say nothing about a rank's own data, so all ranks catch them alike.
 _SHARED = frozenset(
@@ -154,7 +153,7 @@ def _handled(state: State, node: ast.Try) -> None:
     when, base = state.when, state.guard
     region = state.region = Region(state.region, "try", node, state.frame, base)
     caught = [_caught(handler) for handler in node.handlers]
-    region.catches_attribute_error = any(_expects_attribute_error(node, handler) for handler in node.handlers)
+    region.catches_attribute_error = any("AttributeError" in names for names in caught)
     start = state.memory.snapshot()
     statements.block(state, node.body)
     state.region = region.parent
@@ -178,16 +177,6 @@ def _handled(state: State, node: ast.Try) -> None:
         paths.append(state.set_aside())
     merging.merge(state, paths)
     state.memory.release(start)
-
-
-def _expects_attribute_error(node: ast.Try, handler: ast.ExceptHandler) -> bool:
-    """A handler of any error counts if it offers another way to the same end, and is no net under a whole program."""
-    caught = _caught(handler)
-    if "AttributeError" in caught or caught.isdisjoint(("Exception", "BaseException")):
-        return "AttributeError" in caught
-    tried = {name for each in node.body for name in mentions_of(each).attributes}
-    fallback = mentions_of(handler).attributes
-    return "module" in tried | fallback and not tried.isdisjoint(fallback)
 
 
 def _caught(handler: ast.ExceptHandler) -> set[str]:

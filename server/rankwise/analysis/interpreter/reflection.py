@@ -29,7 +29,7 @@ from rankwise.analysis.interpreter import assignments, attributes, comparisons, 
 from rankwise.analysis.interpreter.state import State
 
 
-def _is_instance(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
+def is_instance(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
     if len(values) != 2:
         return None
     classes = items_of(values[1]) or (values[1],)
@@ -80,6 +80,12 @@ def _open(state: State, atom: Value, question: object) -> Value:
     holds = atom.remembered(("is", question), lambda: state.facts.diagrams.either_way(taint))
     state.models.asked(atom, question, holds)
     return Predicate(holds, taint)
+
+
+def _is_callable(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
+    if len(values) != 1:
+        return None
+    return join.mapped(values[0], state.live, lambda atom: FALSE if type(atom) is Const else _open(state, atom, name))
 
 
 def _type(state: State, name: str, values: list[Value], node: ast.expr) -> Value | None:
@@ -151,7 +157,8 @@ def _super(state: State, name: str, values: list[Value], node: ast.expr) -> Valu
 
 
 BUILTINS = {
-    "isinstance": _is_instance,
+    "isinstance": is_instance,
+    "callable": _is_callable,
     "hasattr": _has_attribute,
     "getattr": _get_attribute,
     "setattr": set_attribute,

@@ -6,7 +6,7 @@ import ast
 import re
 
 from rankwise.analysis.domain import join
-from rankwise.analysis.domain.unions import constants
+from rankwise.analysis.domain.unions import atoms, constants
 from rankwise.analysis.domain.values import (
     NONE,
     AbstractObject,
@@ -23,7 +23,7 @@ from rankwise.analysis.facts import DeviceUse, LibraryCall
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models.registry import handles
 from rankwise.libraries import types
-from rankwise.libraries.vocabulary import Call, Role
+from rankwise.libraries.vocabulary import Call, Meaning, Role
 
 _GPU = re.compile(r"cuda:(\d+)")
 
@@ -50,6 +50,13 @@ def _gpu_index(state: State, device: Value) -> Value:
         return AbstractObject() if isinstance(atom, AbstractObject) else atom
 
     return join.mapped(device, state.live, of_atom)
+
+
+def is_own_gpu(device: Value) -> bool:
+    """Whether it may be another GPU on each rank. Its taint does not say so, or all that is put there would have it."""
+    if type(device) is Wrapper and device.type == types.DEVICE:
+        return not all(type(each) is Const and not each.taint.ranked for each in atoms(device.inner))
+    return isinstance(device, AbstractObject) and device.name in ("device", Meaning.OWN_DEVICE.name)
 
 
 def use_device(state: State, device: Argument, call: ast.expr) -> None:

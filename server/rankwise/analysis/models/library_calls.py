@@ -28,7 +28,7 @@ from rankwise.analysis.models import (
     wrappers,
 )
 from rankwise.analysis.models.registry import HANDLERS, new_object
-from rankwise.libraries import types
+from rankwise.libraries import pytorch, types
 from rankwise.libraries.vocabulary import Call, Strategies, Trait
 
 _MODULES_WITH_HANDLERS = (callbacks, data, launching, networks, options, plumbing, randomness, trackers, training)
@@ -95,7 +95,7 @@ def _plain_result(state: State, made: LibraryCall) -> Value:
         return unknown(taint._replace(samples=None, length=None, weights=()) if taint is not CLEAN else taint)
     result = new_object(made)
     if spec.makes == types.INTEGER:
-        result.taint = Taint(topics=Topic.PARALLELISM)
+        result.taint = Taint(doubt=made.name == pytorch.CURRENT_DEVICE, topics=Topic.PARALLELISM)
         return state.constants.remembered(made.name, lambda: result)
     if result.is_a(types.DATASET):
         result.taint = taint.of_difference()._replace(uneven=taint.uneven) if taint.may_differ else CLEAN

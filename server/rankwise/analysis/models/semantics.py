@@ -25,6 +25,7 @@ from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models import (
     collectives,
     data,
+    devices,
     distributed,
     following,
     forwards,
@@ -71,6 +72,8 @@ def imported(name: str) -> External | None:
 
 
 def taint_of_text(text: str) -> Taint:
+    if text.startswith("cuda:"):
+        return DOUBT  # To ask for one GPU is to ask for one rank of each node.
     return Taint(topics=Topic.STRATEGY) if text.lower() == "ddp" or heuristics.may_tell_strategy(text) else CLEAN
 
 
@@ -135,6 +138,8 @@ def attribute(state: State, owner: AbstractObject | External, name: str, node: a
         return instance(known) if isinstance(known, str) else distributed.value_of(state, known, node)
     if type(owner) is Wrapper and (through := wrappers.through_wrapper(state, owner, name, node)) is not None:
         return through
+    if name == "index" and devices.is_own_gpu(owner):
+        return owner.remembered(name, lambda: unknown(DOUBT))
     if owner.type == types.TRACKER:
         trackers.notice_use(state, owner, name, node)
     known = index.attribute(owner.type, name) if owner.type else None

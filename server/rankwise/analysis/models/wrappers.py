@@ -5,11 +5,10 @@ from __future__ import annotations
 import ast
 from typing import TypeGuard, cast
 
-from rankwise.analysis import heuristics, limits
+from rankwise.analysis import limits
 from rankwise.analysis.domain import join
 from rankwise.analysis.domain.conditions import NEVER, Condition
 from rankwise.analysis.domain.lanes import RANKS
-from rankwise.analysis.domain.paths import Guard, guards, regions
 from rankwise.analysis.domain.taint import Taint, Topic
 from rankwise.analysis.domain.unions import alternatives, atoms, objects, sequence, taint_of, where
 from rankwise.analysis.domain.values import (
@@ -39,9 +38,8 @@ from rankwise.analysis.facts import (
 )
 from rankwise.analysis.interpreter import attributes, decisions, expressions, syntax
 from rankwise.analysis.interpreter.state import State
-from rankwise.analysis.models import distributed
+from rankwise.analysis.models import distributed, precautions
 from rankwise.analysis.models.registry import add_traits, handles
-from rankwise.analysis.summaries.mentions import mentions_of
 from rankwise.libraries import index, pytorch, types
 from rankwise.libraries.vocabulary import Role, Strategies, Trait
 
@@ -197,7 +195,7 @@ def attribute_read(state: State, owner: Value, name: str, node: ast.expr, value:
     wrapper, when = _hiding(state, owner, name)
     if wrapper is None:
         _read_from_bare(state, owner, name, node, expression)
-    if wrapper is None or _is_checked(state, expression):
+    if wrapper is None or precautions.is_checked(state, expression, name):
         return value
     hidden = HiddenAttribute(state.site(node), expression, owner, wrapper, name, when)
     state.facts.hidden_attributes.append(hidden)
@@ -213,45 +211,18 @@ def _read_from_bare(state: State, owner: Value, name: str, node: ast.expr, expre
     around = [obj.wrapper for obj in objects(owner, lanes=state.live) if obj.wrapper and is_wrapper(obj.wrapper)]
     if state.facts.rebindings and any(_hides(wrapper, name) for wrapper in around):
         state.facts.bare_uses.append(state.site(expression))
-    if name == "module" and around and isinstance(node, ast.Attribute) and not _is_checked(state, expression):
+    if (
+        name == "module"
+        and around
+        and isinstance(node, ast.Attribute)
+        and not precautions.is_checked(state, expression, name)
+    ):
         bare = where(
             owner,
             lambda atom: isinstance(atom, AbstractObject) and bool(atom.wrapper) and has_attribute(atom, name) is False,
         )
         if (bare & state.when).lanes:
             state.facts.module_attributes.append(ModuleAttribute(state.site(node), owner, around[0], bare))
-
-
-def _is_checked(state: State, model: ast.expr) -> bool:
-    """Whether the error is caught, or the model has passed a test that is not understood, such as `is_compiled(m)`."""
-    if any(region.catches_attribute_error for region in regions(state.region)):
-        return True
-    tests = [each for each in guards(state.guard) if each.decision.frame is state.frame and each.decision.undecided]
-    if any(_unwraps_otherwise(each, model) for each in tests):
-        return True
-    asked = (inner for each in tests for inner in ast.walk(each.decision.test) if isinstance(inner, ast.Call))
-    return any(
-        heuristics.is_question(syntax.last_name(call.func))
-        and any(ast.dump(each) == ast.dump(model) for each in call.args)
-        for call in asked
-    )
-
-
-def _unwraps_otherwise(guard: Guard, model: ast.expr) -> bool:
-    """Whether the test chooses between `model.x` and `model.module.x`. It is then the program's test for a wrapper."""
-    branch = guard.decision.statement
-    if not isinstance(branch, ast.If | ast.IfExp):
-        return False
-    wanted = (*ast.unparse(model).split("."), "module")
-    sides = [side if isinstance(side, list) else [side] for side in (branch.body, branch.orelse)]
-    ours, theirs = (
-        [chain[: len(wanted)] for each in side for chain in mentions_of(each).chains]
-        for side in (sides if guard.outcome else sides[::-1])
-    )
-    return (wanted in theirs) != (wanted in ours) and all(
-        any(chain[: len(wanted) - 1] == wanted[:-1] and chain[len(wanted) - 1 :] for chain in side)
-        for side in (ours, theirs)
-    )
 
 
 def returned(state: State, node: ast.Call, callee: Value, result: Value) -> Value:

@@ -244,6 +244,7 @@ def test_uncalled_class_that_has_an_accelerator():
     "use",
     [
         "torch.save(1, f'{{{}}}.pt')",
+        "torch.save(1, str({}).replace(':', '_'))",
         "if {}.index == 0: torch.save(1, 'a.pt')",
     ],
 )

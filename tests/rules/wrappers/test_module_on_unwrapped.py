@@ -71,3 +71,24 @@ def test_wrapped_under_a_flag():
             model = DDP(model)
         print(model.module.weight)  # expect: module-on-unwrapped
     """).gains('getattr(model, "module", model).weight')
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "try:\n    model.module.generate()\nexcept Exception:\n    model.generate()",
+        "try:\n    model.generate()\nexcept Exception:\n    model.module.generate()",
+        "run = model.generate if hasattr(model, 'generate') else model.module.generate",
+    ],
+)
+def test_both_ways_are_tried(script):
+    with_prepared(script)
+
+
+def test_handler_that_only_reports():
+    with_prepared("""
+        try:
+            model.module.generate()  # expect: module-on-unwrapped
+        except Exception:
+            print("failed")
+    """)

@@ -16,9 +16,10 @@ def is_checked(state: State, model: ast.expr, attribute: str) -> bool:
     """Whether the error is caught, or the model has passed a test that is not understood, such as `is_compiled(m)`."""
     if any(each.catches_attribute_error or _has_other_way(state, each, attribute) for each in regions(state.region)):
         return True
-    if any(_follows_failed_unwrap(state, each.decision) for each in guards(state.guard)):
+    if any(_is_second_try(state, each.decision, attribute) for each in guards(state.guard)):
         return True
-    tests = [each for each in guards(state.guard) if each.decision.frame is state.frame and each.decision.undecided]
+    here = (each for each in guards(state.guard) if each.decision.frame is state.frame)
+    tests = [each for each in here if each.decision.truth.yes.lanes & each.decision.truth.no.lanes]
     if any(_unwraps_otherwise(each, model) for each in tests):
         return True
     asked = (inner for each in tests for inner in ast.walk(each.decision.test) if isinstance(inner, ast.Call))
@@ -32,9 +33,11 @@ def is_checked(state: State, model: ast.expr, attribute: str) -> bool:
 def _has_other_way(state: State, region: Region, attribute: str) -> bool:
     """Whether a handler of any error gets the same thing otherwise. One that only logs the error hides a real fault."""
     handlers = region.node.handlers if isinstance(region.node, ast.Try) else []
-    wanted = _targets([state.statement]) if handlers and region.frame is state.frame else set()
+    is_here = bool(handlers) and region.frame is state.frame
+    wanted = _targets([state.statement]) if is_here else set()
+    names = mentions_of(state.statement).attributes if is_here and attribute == "module" else {attribute, "module"}
     return any(
-        {attribute, "module"} & mentions_of(each).attributes or wanted & _targets(each.body)
+        names & mentions_of(each).attributes or wanted & _targets(each.body)
         for each in handlers
         if each.type is None or syntax.last_name(each.type) in ("Exception", "BaseException")
     )
@@ -44,12 +47,12 @@ def _targets(statements: Iterable[ast.AST]) -> set[str]:
     return {ast.unparse(target) for each in statements if isinstance(each, ast.Assign) for target in each.targets}
 
 
-def _follows_failed_unwrap(state: State, decision: Decision) -> bool:
-    """Whether this is the handler of a `try` that asks for `.module`, and so is meant for a bare model."""
+def _is_second_try(state: State, decision: Decision, attribute: str) -> bool:
+    """Whether this is a handler, and either it or its `try` asks for `.module`."""
     attempt = decision.statement
     if not (decision.is_handler and decision.frame is state.frame and isinstance(attempt, ast.Try)):
         return False
-    return any("module" in mentions_of(each).attributes for each in attempt.body)
+    return attribute == "module" or any("module" in mentions_of(each).attributes for each in attempt.body)
 
 
 def _unwraps_otherwise(guard: Guard, model: ast.expr) -> bool:

@@ -138,8 +138,6 @@ def attribute(state: State, owner: AbstractObject | External, name: str, node: a
         return instance(known) if isinstance(known, str) else distributed.value_of(state, known, node)
     if type(owner) is Wrapper and (through := wrappers.through_wrapper(state, owner, name, node)) is not None:
         return through
-    if name == "index" and devices.is_own_gpu(owner):
-        return owner.remembered(name, lambda: unknown(DOUBT))
     if owner.type == types.TRACKER:
         trackers.notice_use(state, owner, name, node)
     known = index.attribute(owner.type, name) if owner.type else None
@@ -175,6 +173,8 @@ def _new_part(state: State, owner: AbstractObject, key: object, node: ast.AST, i
     elif owner.taint is not CLEAN and (is_item or type(owner) is not Instance):
         inherited = tensors.taint_through(owner, name if name in pytorch.REDUCTIONS or not is_item else "")
         child.taint |= inherited.of_element() if is_item else inherited
+    if name != "type" and devices.is_own_gpu(owner):
+        child.taint |= DOUBT
     if traits := tensors.traits_through(owner, key):
         child.traits = traits
     if owner.changed is not None and is_item:

@@ -57,6 +57,7 @@ def call(state: State, callee: Value, arguments: Arguments, node: ast.expr) -> V
         taint = (
             callee.taint if receiver is None or type(receiver) is Instance else tensors.taint_through(receiver, name)
         )
+        taint |= DOUBT if receiver is not None and devices.is_own_gpu(receiver) else CLEAN
     elif isinstance(callee, Const):
         return callee if callee.value is not None else AbstractObject()
     if name == "update" and receiver is not None and receiver.name == "__dict__" and receiver.parent is not None:

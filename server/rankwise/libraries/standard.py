@@ -56,6 +56,7 @@ LIBRARY = Library(
             for name in ("random", "randint", "randrange", "choice", "choices", "uniform", "sample")
         },
         **{name: Call("status", Role.EXIT) for name in ("sys.exit", "os._exit")},
+        "os.abort": Call(role=Role.EXIT),
         **{name: Call("code", Role.EXIT) for name in ("builtins.exit", "builtins.quit")},
         "multiprocessing.Process": Call("group target name args", Role.PROCESS),
         "multiprocessing.set_start_method": Call("method", Role.START_METHOD),

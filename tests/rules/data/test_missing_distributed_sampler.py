@@ -68,3 +68,22 @@ def test_same_data_on_every_rank():
     """)
     checked.gains("DistributedSampler(digits")
     checked.gains("set_epoch(epoch)")
+
+
+@pytest.mark.parametrize(
+    ("before", "batch", "mark"),
+    [
+        ("pass", "batch.chunk(world_size)[rank]", ""),
+        ("pass", "batch[rank::world_size]", ""),
+        ("dataset.set_shard(rank, world_size)", "batch", ""),
+        ("dataset.part = rank", "batch", ""),
+        ("dataset.describe(world_size)", "batch.to(local_rank)", "# expect: missing-distributed-sampler"),
+    ],
+)
+def test_data_that_is_split_by_hand(before, batch, mark):
+    with_ddp(f"""
+        {before}
+        whole = DataLoader(dataset)  {mark}
+        for batch in whole:
+            model({batch}).backward()
+    """)

@@ -94,3 +94,25 @@ def test_epoch_in_a_method():
                     self.one_epoch()
         Runner().fit()
     """)
+
+
+@pytest.mark.parametrize(("rows", "severity"), [("load_data(name)", "hint"), ("load_data('train')", "warning")])
+def test_dataset_for_each_pass(rows, severity):
+    with_ddp(f"""
+        for name in args.files:
+            rows = {rows}
+            for batch in DataLoader(rows, sampler=DistributedSampler(rows)):  # expect: missing-set-epoch {severity}
+                model(batch).backward()
+    """)
+
+
+@pytest.mark.parametrize(("name", "mark"), [("seed", ""), ("label", "# expect: missing-set-epoch")])
+def test_seed_for_each_epoch(name, mark):
+    with_ddp(f"""
+        sampler = DistributedSampler(dataset)
+        shuffled = DataLoader(dataset, sampler=sampler)
+        for epoch in range(args.epochs):
+            sampler.{name} = epoch
+            for batch in shuffled:  {mark}
+                model(batch).backward()
+    """)

@@ -99,3 +99,14 @@ def test_suppress(error, mark):
             with suppress({error}):
                 model(x).sum().backward()  {mark}
     """).has_no_fix()
+
+
+@pytest.mark.parametrize(("handling", "mark"), [("os.abort()", ""), ("os.sync()", "# expect: swallowed-exception")])
+def test_handler_that_aborts(handling, mark):
+    with_ddp(f"""
+        for batch in loader:
+            try:
+                model(batch).backward()  {mark}
+            except Exception:
+                {handling}
+    """)

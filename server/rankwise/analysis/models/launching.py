@@ -106,7 +106,7 @@ def _only_on(state: State, made: LibraryCall) -> Value | None:
 @handles(Role.EXIT)
 def _exit(state: State, made: LibraryCall) -> Value:
     status = made.value("status") or made.value("code")
-    if status is None or is_surely(status, 0, None):
+    if made.title != "abort" and (status is None or is_surely(status, 0, None)):
         state.leave("quit", made.site.node)
     state.when = NEVER  # Any other status makes the launcher end the whole job.
     return AbstractObject()

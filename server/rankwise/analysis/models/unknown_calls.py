@@ -8,7 +8,7 @@ from rankwise.analysis import heuristics
 from rankwise.analysis.domain.lanes import MAIN, RANKS
 from rankwise.analysis.domain.paths import Region
 from rankwise.analysis.domain.taint import CLEAN, DOUBT, Taint, Topic
-from rankwise.analysis.domain.unions import atoms, objects, taint_of
+from rankwise.analysis.domain.unions import atoms, by_rank, objects, taint_of
 from rankwise.analysis.domain.values import (
     NONE,
     AbstractObject,
@@ -113,11 +113,21 @@ def call(state: State, callee: Value, arguments: Arguments, node: ast.expr) -> V
     if first is not None and (traits := tensors.traits_through(first, name if len(arguments.positional) < 3 else "")):
         result.traits = traits
     if receiver is not None:
+        _notice_telling_rank(state, receiver, arguments, node)
         result.parent, result.name = receiver, name
         _derive_dataset(state, receiver, result, arguments, node)
     elif (name in ("zeros", "ones") and arguments.positional) or (name == "arange" and len(arguments.positional) == 1):
         tensors.note_rows(state, result, arguments.positional[0].value, node)
     return result
+
+
+def _notice_telling_rank(state: State, receiver: AbstractObject, arguments: Arguments, node: ast.expr) -> None:
+    """After `dataset.set_shard(rank, world_size)`, each rank's object is its own."""
+    is_for_effect = isinstance(state.statement, ast.Expr) and state.statement.value is node
+    if is_for_effect and receiver.type in ("", types.DATASET) and type(receiver) is AbstractObject:
+        given = {by_rank(each.value) for each in arguments.every()}
+        if {(0, 1, 2, 3), (4, 4, 4, 4)} <= given:
+            receiver.update(state.memory, taint=receiver.taint | DOUBT)
 
 
 def _may_give_rank(state: State, callback: External | Function) -> bool:

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from rankwise.analysis.facts import Facts
+from rankwise.analysis.facts import Facts, Iteration
 from rankwise.analysis.queries import (
     NONE,
     AbstractObject,
@@ -11,6 +11,7 @@ from rankwise.analysis.queries import (
     Topic,
     Value,
     atoms,
+    by_rank,
     class_of,
     contents_of,
     has_sampler,
@@ -43,6 +44,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             or not made.site.ranks
             or made.site.topics & Topic.PARALLELISM
             or _may_shard_itself(facts, dataset)
+            or _cuts_batches_by_rank(facts, iteration)
         ):
             continue
         shuffles = not is_surely(made.value("shuffle") or NONE, None, False)
@@ -80,6 +82,12 @@ def _is_prepared_and_dropped(facts: Facts, loader: AbstractObject) -> bool:
     )
 
 
+def _cuts_batches_by_rank(facts: Facts, iteration: Iteration) -> bool:
+    """Whether what is trained on depends on the rank, as in `batch.chunk(world_size)[rank]`."""
+    calls = (each.call for each in facts.backwards if iteration.loop in each.site.loops)
+    return any(taint_of(each.value("self") or each.first).ranked for each in calls)
+
+
 def _may_shard_itself(facts: Facts, dataset: Value) -> bool:
     parts = [
         part
@@ -94,5 +102,11 @@ def _may_shard_itself(facts: Facts, dataset: Value) -> bool:
     return (
         is_unseen
         or taint_of(dataset).may_differ
+        or any(
+            by_rank(value) == (0, 1, 2, 3)
+            for obj in objects(dataset)
+            if not class_of(obj)
+            for value in contents_of(obj)
+        )
         or any(may_sample_by_rank(facts, part) or part.taint.may_differ for part in parts)
     )

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from dataclasses import replace
 
-from rankwise.analysis.facts import Facts, Iteration, Site
+from rankwise.analysis.facts import Facts, Iteration, LibraryCall, Site
 from rankwise.analysis.queries import (
     RANKS,
     SOLO,
@@ -57,7 +57,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             made = sampler.made
             if made is None or sampler in told or sampler in facts.escaped or type(sampler) is Instance:
                 continue
-            if sampler.store is not None and "epoch" in sampler.store.values:
+            if sampler.store is not None and not {"epoch", "seed"}.isdisjoint(sampler.store.values):
                 continue
             is_remade = epochs in made.site.regions
             shuffle = made.value("shuffle") or Const(True)
@@ -68,7 +68,7 @@ def check(facts: Facts) -> Iterator[Finding]:
                     "missing-set-epoch",
                     iteration.site,
                     _MESSAGE,
-                    severity="hint" if _shuffles_by_hand(facts, epochs) else None,
+                    severity="hint" if _shuffles_by_hand(facts, epochs) or _has_new_data(made, epochs) else None,
                     related=[
                         here("the sampler is made here", made.site),
                         Related("the epochs", epochs.source, span_of(epochs.source, epochs.node)),
@@ -81,6 +81,22 @@ def _shuffles_by_hand(facts: Facts, epochs: Region) -> bool:
     """Whether each epoch may put the data itself in a new order."""
     called = {each.function.node for each in facts.invocations if epochs in each.site.regions}
     return any(called_name(each) == "shuffle" for code in (epochs.node, *called) for each in ast.walk(code))
+
+
+def _has_new_data(sampler: LibraryCall, epochs: Region) -> bool:
+    """Whether its dataset is made from the loop's variable, as for each fold or each file."""
+    dataset, loop = sampler.node("dataset"), epochs.node
+    if dataset is None or sampler.site.frame is not epochs.frame or not isinstance(loop, ast.For):
+        return False
+    changing = _names(loop.target)
+    for each in ast.walk(loop):
+        if isinstance(each, ast.Assign) and changing & _names(each.value):
+            changing.update(target.id for target in each.targets if isinstance(target, ast.Name))
+    return bool(changing & _names(dataset))
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _read_by_hand(facts: Facts) -> Iterator[Finding]:

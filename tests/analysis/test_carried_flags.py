@@ -4,7 +4,7 @@ from textwrap import dedent
 
 import pytest
 
-from tests.rules.openings import with_ddp
+from tests.rules.openings import with_accelerator, with_ddp, with_imports, with_transformers
 
 BOX = """
 class Box:
@@ -65,3 +65,52 @@ def test_a_rank_test_still_guards(way):
 @pytest.mark.parametrize("way", (WAYS | OVERRIDES).values(), ids=WAYS | OVERRIDES)
 def test_an_option_neither_guards_nor_rules_code_out(way):
     saving("args.keep", way, "# expect: write-on-every-rank")
+
+
+@pytest.mark.parametrize("noting", ["self.on = {}", "if {}: self.on = True"])
+@pytest.mark.parametrize(
+    ("test", "mark"), [("state.is_world_process_zero", ""), ("state.epoch", "# expect: write-on-every-rank")]
+)
+def test_a_flag_that_another_hook_sets(noting, test, mark):
+    with_transformers(f"""
+        class Saver(TrainerCallback):
+            def __init__(self):
+                self.on = False
+            def on_save(self, args, state, control):
+                if self.on:
+                    torch.save(1, "a.pt")  {mark}
+            def on_train_begin(self, args, state, control):
+                {noting.format(test)}
+        dist.init_process_group()
+        Trainer(model, callbacks=[Saver()]).train()
+    """)
+
+
+@pytest.mark.parametrize(
+    ("action", "mark"),
+    [
+        ("torch.save(1, batch['name'][0])", ""),
+        ("if rank_zero_only.rank == 0: torch.save(1, 'a.pt')", ""),
+        ("rank_zero_only(torch.save)(1, 'a.pt')", ""),
+        ("torch.save(1, f'{index}.pt')", "# expect: write-on-every-rank"),
+    ],
+)
+def test_a_hook_for_each_batch(action, mark):
+    with_imports(f"""
+        import lightning
+        from lightning.pytorch.utilities import rank_zero_only
+        class Saver(lightning.Callback):
+            def on_train_batch_end(self, trainer, module, outputs, batch, index):
+                {action}  {mark}
+        lightning.Trainer(devices=2, strategy="ddp", callbacks=[Saver()]).fit(Net())
+    """)
+
+
+@pytest.mark.parametrize(("wrap", "mark"), [("accelerator.on_main_process", ""), ("", "# expect: write-on-every-rank")])
+def test_a_method_that_is_restricted_where_it_is_called(wrap, mark):
+    with_accelerator(f"""
+        class Saver:
+            def write(self):
+                torch.save(1, "a.pt")  {mark}
+        {wrap}(Saver().write)()
+    """)

@@ -6,17 +6,19 @@ import ast
 from dataclasses import replace
 
 from rankwise.analysis import heuristics
+from rankwise.analysis.domain import join
 from rankwise.analysis.domain.conditions import ALWAYS
 from rankwise.analysis.domain.memory import Store
 from rankwise.analysis.domain.paths import Frame
+from rankwise.analysis.domain.taint import DOUBT
 from rankwise.analysis.domain.unions import atoms
-from rankwise.analysis.domain.values import Argument, Arguments, Class, Const, Function, Instance
+from rankwise.analysis.domain.values import NONE, Argument, Arguments, Class, Const, Function, Instance, Value, unknown
 from rankwise.analysis.facts import DistributedEvidence, Root, Unit
 from rankwise.analysis.interpreter import attributes, parameters
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.models import callbacks, guesses, wrappers
 from rankwise.analysis.summaries.call_graph import CallGraph, Node, node_of
-from rankwise.analysis.summaries.effects import Effect
+from rankwise.analysis.summaries.effects import Effect, set_by_rank
 from rankwise.analysis.summaries.mentions import DEFINITIONS, definitions_in, mentions_of
 from rankwise.analysis.summaries.relevance import is_telling
 from rankwise.libraries import index, types
@@ -31,6 +33,10 @@ def is_about_ranks(graph: CallGraph, node: Node, effects: int = Effect.DISTRIBUT
         members += [Node(node.source, each, node.code) for each in node.code.body if isinstance(each, DEFINITIONS)]
     used = (other for member in members for other in graph.neighbours(member) if other.source is not node.source)
     return any(graph.reaches(other, Effect.SETUP | Effect.RANK | Effect.COLLECTIVE, in_own_file=True) for other in used)
+
+
+def _is_blank(atom: Value) -> bool:
+    return not atom.taint.ranked and (type(atom) is Const or join.is_plain(atom))
 
 
 class Uncalled:
@@ -221,10 +227,25 @@ class Uncalled:
             return True
         return bool(unit.evidence) and self.graph.reaches(node_of(method), Effect.WRITE)
 
+    def _doubt_flags(self, obj: Instance, method: Function) -> None:
+        """Another method may have run before this one, and have noted on the object which rank this is."""
+        others = (each for base in obj.cls.lineage for each in base.node.body if isinstance(each, ast.FunctionDef))
+        flags = {
+            name
+            for each in others
+            if each.name != "__init__" and not heuristics.may_set_up(each.name)
+            for name in set_by_rank(each)
+        }
+        mentions, store = mentions_of(method.node), obj.own_store()
+        for name in sorted(flags & mentions.attributes - mentions.assigned):
+            if name not in heuristics.MEANINGS and all(map(_is_blank, atoms(store.values.get(name, NONE)))):
+                self.state.memory.write(store, name, unknown(DOUBT))
+
     def _run_method(self, unit: Unit, obj: Instance, method: Function) -> None:
         is_private = method.name.startswith("_") and not method.name.endswith("__")
         if index.override(obj.type, method.name) is None and (is_private or index.is_called_back(obj.type)):
             unit = replace(unit, may_be_alone=True)  # Its library, or a subclass, may call it on one rank only.
+        self._doubt_flags(obj, method)
         receiver = obj.cls if method.binding == "classmethod" else obj
         arguments = Arguments(
             [] if method.binding == "staticmethod" else [Argument(receiver)], spread=parameters.UNSEEN

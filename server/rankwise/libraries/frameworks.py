@@ -19,6 +19,12 @@ _EVENTS = [
     for moment in ("start", "end", "epoch_start", "epoch_end", "batch_start", "batch_end")
 ] + ["fit_start", "fit_end", "save_checkpoint", "load_checkpoint", "before_optimizer_step", "after_backward"]
 
+
+def _batch_of(event: str) -> tuple[str, ...]:
+    """A hook for the end of a batch gets the step's outputs first."""
+    return (OWN_BATCH,) if event.endswith("batch_start") else ("", OWN_BATCH) if event.endswith("batch_end") else ()
+
+
 DEEPSPEED = Library(
     packages=("deepspeed",),
     calls={
@@ -90,6 +96,7 @@ LIGHTNING = Library(
         **{f"{owner}.global_rank": Meaning.RANK for owner in (_F, _TRAINER, _MODULE)},
         **{f"{owner}.local_rank": Meaning.LOCAL_RANK for owner in (_F, _TRAINER, _MODULE)},
         **{f"{owner}.world_size": Meaning.WORLD_SIZE for owner in (_F, _TRAINER)},
+        "lightning.pytorch.utilities.rank_zero_only.rank": Meaning.RANK,
         f"{_F}.device": Meaning.OWN_DEVICE,
         **{f"{owner}.trainer": _TRAINER for owner in (_MODULE, _DATA)},
         f"{_TRAINER}.strategy": _STRATEGY,
@@ -98,8 +105,8 @@ LIGHTNING = Library(
     aliases={"pytorch_lightning": "lightning", "lightning_fabric": "lightning", "lightning_utilities": "lightning"},
     overrides={
         **{f"{_MODULE}.{stage}_step": (OWN_BATCH,) for stage in ("training", "validation", "test", "predict")},
-        **{f"{_MODULE}.on_{event}": () for event in _EVENTS},
-        **{f"{_CALLBACK}.on_{event}": (_TRAINER, _MODULE) for event in _EVENTS},
+        **{f"{_MODULE}.on_{event}": _batch_of(event) for event in _EVENTS},
+        **{f"{_CALLBACK}.on_{event}": (_TRAINER, _MODULE, *_batch_of(event)) for event in _EVENTS},
         **{f"{owner}.{name}": () for owner in (_MODULE, _DATA) for name in ("setup", "train_dataloader")},
     },
 )

@@ -13,6 +13,7 @@ from rankwise.analysis.domain.values import (
     AbstractObject,
     Argument,
     Arguments,
+    Bound,
     External,
     Function,
     Partial,
@@ -95,12 +96,13 @@ def _only_on(state: State, made: LibraryCall) -> Value | None:
     if function is None:
         callee = External(made.name, made.value("self"), made.spec)
         return Partial(callee, Arguments([], made.arguments.keywords))
-    if not isinstance(function, Function) or made.spec.gives is None:
-        return function
+    if not isinstance(function, Function | Bound) or made.spec.gives is None:
+        return unknown(DOUBT) if isinstance(function, External) else function
     is_known = position is None or is_surely(position, 0)
-    return definitions.restricted(
-        function, distributed.value_of(state, made.spec.gives, made.site.node) if is_known else unknown(DOUBT)
-    )
+    only_on = distributed.value_of(state, made.spec.gives, made.site.node) if is_known else unknown(DOUBT)
+    if isinstance(function, Bound):
+        return Bound(definitions.restricted(function.function, only_on), function.receiver)
+    return definitions.restricted(function, only_on)
 
 
 @handles(Role.EXIT)

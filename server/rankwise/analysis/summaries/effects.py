@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ast
 import builtins
 import re
 from functools import cache
 
 from rankwise.analysis import heuristics
-from rankwise.analysis.summaries.mentions import Chain
+from rankwise.analysis.summaries.mentions import Chain, mentions_of
 from rankwise.libraries import index, services, standard, types
 from rankwise.libraries.vocabulary import Call, Meaning, Role, Trait
 
@@ -118,3 +119,16 @@ def of_unbound(chain: Chain) -> int:
     """For a name that nothing in its file binds: a local, a built-in, or one that pasted code did not import."""
     name = f"builtins.{chain[0]}" if hasattr(builtins, chain[0]) else heuristics.usual_import(chain[0])
     return of_library_name(".".join((name, *chain[1:]))) if name else of_word(chain[0])
+
+
+def set_by_rank(method: ast.FunctionDef) -> set[str]:
+    """The attributes that it sets to a rank or a test of one, or under such a test."""
+    found: set[str] | None = method.__dict__.get("_set_by_rank")
+    if found is None:
+        found = method.__dict__["_set_by_rank"] = set()
+        for each in ast.walk(method) if mentions_of(method).assigned else ():
+            if isinstance(each, ast.If | ast.Assign):
+                asked = mentions_of(each.test if isinstance(each, ast.If) else each.value)
+                if any(of_word(chain[-1]) & (Effect.RANK | Effect.DOUBT) for chain in asked.chains):
+                    found |= mentions_of(each).assigned
+    return found

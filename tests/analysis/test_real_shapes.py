@@ -508,3 +508,87 @@ def test_a_rank_that_may_be_among_unknown_keywords(more, mark):
                 torch.save({{}}, "last.pt")  {mark}
         save({more})
     """)
+
+
+_LOSSES = ", ".join(f"loss_{number}=loss" for number in range(20))
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for name, value in batch.items():",
+        "for name, value in model(batch)[1].items():",
+        f"for name, value in dict({_LOSSES}).items():",
+        f"for name, value in sorted(dict({_LOSSES}).items()):",
+    ],
+)
+@pytest.mark.parametrize(("test", "mark"), [('name != "lr"', ""), ("value > 3", "# expect: rank-local-branch")])
+def test_the_keys_of_a_ranks_own_values_are_not_its_own(loop, test, mark):
+    with_ddp(f"""
+        for batch in DataLoader(rows, sampler=DistributedSampler(rows, shuffle=False)):
+            loss = model(batch)
+            {loop}
+                if {test}:
+                    dist.all_reduce(torch.ones(1))  {mark}
+    """)
+
+
+def test_files_that_are_named_by_the_keys_of_a_ranks_own_results():
+    with_ddp("""
+        for batch in DataLoader(rows, sampler=DistributedSampler(rows, shuffle=False)):
+            for image, mask in model(batch).items():
+                torch.save(mask, f"{image}.pt")
+    """)
+
+
+@pytest.mark.parametrize(
+    ("before", "inside", "mark"),
+    [
+        ("pass", "layer.eval()", ""),
+        ("layer.train(False)", "pass", ""),
+        ("pass", "pass", "# expect: rank-guarded-collective"),
+        ("layer.eval(); layer.train()", "pass", "# expect: rank-guarded-collective"),
+    ],
+)
+def test_a_layer_that_communicates_only_in_training(before, inside, mark):
+    with_group(f"""
+        class Codebook(torch.nn.Module):
+            def forward(self, usage):
+                if self.training:
+                    dist.all_reduce(usage)
+                return usage
+        layer = Codebook()
+        {before}
+        if rank == 0:
+            {inside}
+            layer(torch.ones(1))  {mark}
+    """)
+
+
+@pytest.mark.parametrize(
+    ("region", "mark"),
+    [
+        ("iopath.common.file_io.file_lock('a')", ""),
+        ("portalocker.Lock('a')", ""),
+        ("fasteners.InterProcessLock('a')", ""),
+        ("torch.no_grad()", "# expect: write-on-every-rank"),
+    ],
+)
+def test_a_cache_that_is_written_under_a_lock(region, mark):
+    with_group(f"""
+        import fasteners, iopath, portalocker
+        with {region}:
+            if not os.path.exists("cache.pt"):
+                torch.save([], "cache.pt")  {mark}
+    """)
+
+
+@pytest.mark.parametrize(("more", "path", "severity"), [(", path", "path", "hint"), ("", "'stats.pt'", "warning")])
+def test_an_uncalled_method_that_is_told_where_to_write(more, path, severity):
+    with_imports(f"""
+        class Statistics:
+            def add(self, features):
+                dist.all_reduce(features)
+            def save(self{more}):
+                torch.save(self.sums, {path})  # expect: write-on-every-rank {severity}
+    """)

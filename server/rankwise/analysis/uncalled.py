@@ -151,8 +151,14 @@ class Uncalled:
         for method in self._inherited_wrapping(cls):
             self._run_inherited(unit, obj, method)
         for method in sorted(methods, key=self._turn):
-            if method.node not in state.followed and self._may_show_something(method, unit, obj):
+            if method.node in state.followed:
+                continue
+            if self._may_show_something(method, unit, obj):
                 self._run_method(unit, obj, method)
+            elif unit.evidence and self.graph.reaches(node_of(method), Effect.WRITE):
+                # A caller that tells it what to write may give each rank its own, or call it on one.
+                is_told = len(method.node.args.args) > 1
+                self._run_method(replace(unit, evidence=DistributedEvidence.TRAINER) if is_told else unit, obj, method)
         for method in self._inherited(cls, obj):
             self._run_inherited(unit, obj, method)
         state.memory.restore(before)
@@ -223,9 +229,7 @@ class Uncalled:
         if is_about_ranks(self.graph, node_of(method)):
             return True
         used, held = mentions_of(method.node).attributes, obj.own_store().values
-        if any(is_telling(held[name]) for name in used & held.keys()):
-            return True
-        return bool(unit.evidence) and self.graph.reaches(node_of(method), Effect.WRITE)
+        return any(is_telling(held[name]) for name in used & held.keys())
 
     def _doubt_flags(self, obj: Instance, method: Function) -> None:
         """Another method may have run before this one, and have noted on the object which rank this is."""

@@ -3,6 +3,7 @@
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Call, Library, Meaning, Role, Trait
 
+_LOCK = Call(role=Role.REGION, traits=Trait.LOCKED)
 _P = types.PATH
 _CLOCKS = ("time.time", "time.time_ns", "time.perf_counter", "time.monotonic", "time.strftime", "time.process_time")
 _DATES = ("datetime.datetime.now", "datetime.datetime.utcnow", "datetime.datetime.today")
@@ -77,8 +78,9 @@ LIBRARY = Library(
         "typing.cast": Call("typ val", Role.FIRST_ARGUMENT),
         **{f"itertools.{name}": Call("iterable", Role.ITERATE) for name in ("cycle", "islice")},
         **{name: Call(role=Role.INVOKE) for name in ("fire.Fire", "typer.run", "absl.app.run")},
+        **dict.fromkeys(("iopath.common.file_io.file_lock", "portalocker.Lock", "fasteners.InterProcessLock"), _LOCK),
     },
-    patterns={r"filelock\.\w*Lock": Call(role=Role.REGION, traits=Trait.LOCKED)},
+    patterns={r"filelock\.\w*Lock": _LOCK},
     attributes={"os.environ": types.ENVIRONMENT},
 )
 

@@ -77,6 +77,7 @@ class Role(Enum):
     UNWRAP = auto()
     TRAIT = auto()
     FREEZE = auto()
+    SET_MODE = auto()
     PARAMETERS = auto()
     RESHAPE = auto()
     CHECKPOINT = auto()

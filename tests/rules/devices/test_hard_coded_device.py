@@ -60,3 +60,18 @@ def test_trainer_as_the_only_sign_is_a_hint():
         model.to("cuda:0")  # expect: hard-coded-device hint
         Trainer(model).train()
     """)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "mark"), [("os.environ['SLURM_LOCALID']", ""), ("'0,1'", "# expect: hard-coded-device")]
+)
+def test_gpus_that_an_imported_module_hides(gpus, mark):
+    with_group(
+        "from engine import fit\nfit(Net())",
+        engine=f"""
+            import os
+            os.environ["CUDA_VISIBLE_DEVICES"] = {gpus}
+            def fit(model):
+                model.to("cuda:0")  {mark}
+        """,
+    )

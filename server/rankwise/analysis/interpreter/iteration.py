@@ -100,7 +100,7 @@ def start(state: State, iterable: Value, node: ast.expr, loop: Region | None) ->
         if type(atom) is View and atom.name in VIEWS:
             value = containers.any_element(state, objects(atom.over[0])[0]) if atom.name != "keys" else None
             pair = sequence(TUPLE, (AbstractObject(), value)) if value and atom.name == "items" else value
-            return pair or unknown(atom.taint.of_element())
+            return pair or _with_key(atom) or unknown(atom.taint.of_element())
         if type(atom) is View and atom.over:
             parts = [join.mapped(state.narrow(source), state.live, element) for source in atom.over]
             if atom.name.startswith("enumerate"):
@@ -108,6 +108,8 @@ def start(state: State, iterable: Value, node: ast.expr, loop: Region | None) ->
             return sequence(TUPLE, tuple(parts)) if atom.name == "zip" else parts[0]
         if (special := state.models.element(state, atom, node, loop)) is not None:
             return special
+        if (keyed := _with_key(atom)) is not None:
+            return keyed
         if type(atom) is Instance and loop is not None and isinstance(attributes.find(atom.cls, "__iter__"), Function):
             produced = calls.call_method(state, atom, "__iter__", Arguments(), node)
             if atom not in sources(produced):
@@ -122,6 +124,21 @@ def start(state: State, iterable: Value, node: ast.expr, loop: Region | None) ->
         return _any_unknown_element(atom) if loop and not atom.certain else unknown(atom.taint.of_element())
 
     return join.mapped(iterable, state.live, element)
+
+
+def _with_key(iterable: AbstractObject) -> Value | None:
+    """A key, or a key and its value, of a dictionary of a rank's own values. Its keys need not be the rank's own."""
+    shown: AbstractObject = iterable
+    while type(shown) is Series and shown.parent is not None and shown.name in _SHOWING:
+        shown = shown.parent
+    name = "keys" if type(shown) is Dictionary else shown.name
+    taint = iterable.taint.of_element()
+    if name not in ("keys", "items") or not taint.local:
+        return None
+    tables = objects(shown.over[0]) if type(shown) is View else [shown]
+    are_constants = all(type(each) is Dictionary and each.is_exact for each in tables)
+    key = unknown(taint.of_structure() if are_constants else taint._replace(local=None, doubt=True))
+    return key if name == "keys" else sequence(TUPLE, (key, unknown(taint)))
 
 
 def _any_unknown_element(collection: AbstractObject) -> Value:

@@ -12,7 +12,9 @@ from rankwise.analysis.domain.memory import now
 from rankwise.analysis.domain.taint import Taint
 from rankwise.analysis.domain.unions import atoms, constants, is_surely, objects, sequence, taint_of, taint_of_all
 from rankwise.analysis.domain.values import (
+    FALSE,
     LIST,
+    TRUE,
     TUPLE,
     AbstractObject,
     Arguments,
@@ -88,6 +90,20 @@ def _freeze(state: State, made: LibraryCall) -> Value | None:
     for obj in objects(made.value("self")):
         _set_frozen(state, obj, made.value("requires_grad"), made.site.node)
     return made.value("self")
+
+
+@handles(Role.SET_MODE)
+def _set_mode(state: State, made: LibraryCall) -> Value | None:
+    """Only the latest switch is kept, whichever model it was for."""
+    is_training = made.title == "train" and is_surely(made.value("mode") or TRUE, True)
+    state.memory.write(state.world, "training", TRUE if is_training else FALSE)
+    return made.value("self")
+
+
+def mode(state: State) -> Value | None:
+    """A layer's `training`, where some ranks run a model that may have been switched to evaluation."""
+    is_switched = False in constants(state.narrow(state.world.values.get("training", TRUE)))
+    return FALSE if is_switched and is_partial(state) else None
 
 
 @handles(Role.PARAMETERS)

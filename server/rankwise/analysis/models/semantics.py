@@ -138,6 +138,8 @@ def attribute(state: State, owner: AbstractObject | External, name: str, node: a
         return instance(known) if isinstance(known, str) else distributed.value_of(state, known, node)
     if type(owner) is Wrapper and (through := wrappers.through_wrapper(state, owner, name, node)) is not None:
         return through
+    if name == "training" and owner.is_a(types.MODULE):
+        return networks.mode(state)
     if owner.type == types.TRACKER:
         trackers.notice_use(state, owner, name, node)
     known = index.attribute(owner.type, name) if owner.type else None

@@ -53,7 +53,7 @@ _BY_ROLE: dict[Role | None, int] = {
         (Role.PARSE_OPTIONS, Role.CONFIGURATION, Role.NAMESPACE, Role.TRANSFORM, Role.NAMED_PARTS, Role.REPLACE),
         Effect.MAKES,
     ),
-    **dict.fromkeys((None, Role.MOVE, Role.RECEIVER, Role.FIRST_ARGUMENT, Role.ITERATE, Role.REGION), 0),
+    **dict.fromkeys((None, Role.MOVE, Role.SET_MODE, Role.RECEIVER, Role.FIRST_ARGUMENT, Role.ITERATE, Role.REGION), 0),
     **dict.fromkeys((Role.PATH, Role.ENVIRONMENT, Role.PARTIAL, Role.DICTIONARY, Role.CONTEXT_MANAGER), 0),
 }
 _WHERE_IN_JOB = (

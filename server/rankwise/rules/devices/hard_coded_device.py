@@ -11,6 +11,7 @@ from rankwise.fixes.imports import qualified
 from rankwise.fixes.syntax import syntax_of
 from rankwise.libraries import types
 from rankwise.rules import idioms
+from rankwise.rules.devices.visibility import sees_own_gpu_only
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import finding, here, weight
 
@@ -19,11 +20,11 @@ def check(facts: Facts) -> Iterator[Finding]:
     for use in () if facts.is_test else facts.devices:
         site, severity = use.site, weight(use.site)
         numbers = [atom for atom in atoms(use.device) if not is_surely(atom, None)]
-        if severity is None or site.sure_ranks != RANKS or site.unit.picks_devices or _may_be_single(site):
+        if severity is None or site.sure_ranks != RANKS or _may_be_single(site):
             continue
         if not all(
             isinstance(each, Const) and each.value == 0 and each.literal and not each.taint.ranked for each in numbers
-        ):
+        ) or sees_own_gpu_only(facts, site):
             continue
         for number in numbers:
             if isinstance(number, Const) and number.literal is not None and number.source is not None:

@@ -18,6 +18,7 @@ from rankwise.analysis.queries import (
 from rankwise.fixes.arguments import set_keyword
 from rankwise.libraries import types
 from rankwise.libraries.vocabulary import Role
+from rankwise.rules.devices.visibility import sees_own_gpu_only
 from rankwise.rules.finding import Finding
 from rankwise.rules.reporting import call_chain, finding, weight
 
@@ -34,7 +35,6 @@ def check(facts: Facts) -> Iterator[Finding]:
             or (load in restored and all(map(_is_of_scheduler, restored[load])))
             or severity is None
             or site.sure_ranks != RANKS
-            or site.unit.picks_devices
             or load.arguments.spread
         ):
             continue
@@ -42,6 +42,7 @@ def check(facts: Facts) -> Iterator[Finding]:
             is_surely(load.value("map_location") or NONE, None)
             and not taint_of(load.value("f") or NONE).may_differ
             and not _has_alternative(facts, load)
+            and not sees_own_gpu_only(facts, site)
         ):
             title = "Load onto the CPU"
             yield finding(

@@ -323,9 +323,9 @@ PAIRS = {
         "len",
         "next",
     ),
-    "the seed counts the epochs": (
+    "the seed may count the epochs": (
         "set_epoch",
-        GROUP + PASSES.replace("$", "loader") + "    @.seed = -epoch",
+        GROUP + PASSES.replace("$", "loader") + "    sys.modules['state'].@.seed = -epoch",
         "data",
         "sampler",
     ),

@@ -11,6 +11,8 @@ from rankwise.analysis.interpreter import syntax
 from rankwise.analysis.interpreter.state import State
 from rankwise.analysis.summaries.mentions import mentions_of
 
+_ANY_ERROR = ("Exception", "BaseException")
+
 
 def is_checked(state: State, model: ast.expr, attribute: str) -> bool:
     """Whether the error is caught, or the model has passed a test that is not understood, such as `is_compiled(m)`."""
@@ -39,7 +41,7 @@ def _has_other_way(state: State, region: Region, attribute: str) -> bool:
     return any(
         names & mentions_of(each).attributes or wanted & _targets(each.body)
         for each in handlers
-        if each.type is None or syntax.last_name(each.type) in ("Exception", "BaseException")
+        if each.type is None or syntax.last_name(each.type) in _ANY_ERROR
     )
 
 
@@ -48,9 +50,13 @@ def _targets(statements: Iterable[ast.AST]) -> set[str]:
 
 
 def _is_second_try(state: State, decision: Decision, attribute: str) -> bool:
-    """Whether this is a handler, and either it or its `try` asks for `.module`."""
+    """Whether this is a handler of a missing attribute, and either it or its `try` asks for `.module`."""
     attempt = decision.statement
     if not (decision.is_handler and decision.frame is state.frame and isinstance(attempt, ast.Try)):
+        return False
+    here = (each for each in attempt.handlers if state.statement in ast.walk(each))
+    caught = (name for each in here for name in getattr(each.type, "elts", [each.type]))
+    if not any(each is None or syntax.last_name(each) in ("AttributeError", *_ANY_ERROR) for each in caught):
         return False
     return attribute == "module" or any("module" in mentions_of(each).attributes for each in attempt.body)
 

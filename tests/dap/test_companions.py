@@ -153,3 +153,22 @@ def test_a_process_that_turns_out_to_be_a_rank_keeps_its_step(client, tmp_path):
     client.request("next", threadId=client.next_stop(1)["threadId"])
     assert client.next_stop(1)["threadId"] == 1
     assert (client.thread_names(), client.mark_at(0)) == (["rank 0"], "joined")
+
+
+def test_a_forked_child_does_not_keep_the_id_that_pydevd_gave_its_parents_thread(client, tmp_path):
+    """pydevd would renew it at a moment of its own. If that is during a stop, the editor never hears of the stop."""
+    (tmp_path / "forking.py").write_text(
+        "import os, threading\n"
+        "child = os.fork()  # @fork\n"
+        "known = getattr(threading.current_thread(), '__pydevd_id__', '')\n"
+        "if child:\n"
+        "    os.wait()\n"
+        "else:\n"
+        "    print('inherited:', known.startswith(f'pid_{os.getppid()}_'), flush=True)\n"
+        "    os._exit(0)\n"
+    )
+    client.launch(tmp_path / "forking.py", ["fork"], launcher="python", python=sys.executable)
+    client.next_stop(1)
+    client.resume()
+    client.finish()
+    assert "inherited: False" in client.output

@@ -104,6 +104,8 @@ class Debugger:
             api, engine, thread, self._step_of(self._idents.get(thread, 0), command)
         )
         _Engine.debugger, pydevd.PyDB = self, _Engine
+        # pydevd numbers threads without a lock, so this one gets its number before the engine's threads start.
+        _Schema._translate_id_to_dap(pydevd.get_current_thread_id(threading.current_thread()))
         pydevd.settrace(
             host="adapter",
             suspend=False,
@@ -134,6 +136,8 @@ class Debugger:
     def forget(self) -> None:
         """In a forked child, which lacks the engine's threads. It can get a debugger of its own afterwards."""
         _constants.after_fork()
+        # Or pydevd renews the id later, perhaps between our `arrived` and its `stopped`, which then do not match.
+        _constants.clear_cached_thread_id(threading.current_thread())
         stacks.held.clear()
         if self._engine is not None:
             self._engine.pydb_disposed = True

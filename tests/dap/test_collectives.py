@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import signal
 import sys
 import time
@@ -172,7 +173,9 @@ def test_a_killed_rank_is_named_and_restarted_ranks_attach_again(client):
     client.launch("train.py", ["wrap"], launcherArgs="--max-restarts 1")
     client.next_stop()
     os.kill(int(client.watch("os.getpid()", 1)), signal.SIGKILL)
-    client.wait_for_output("rank 1 failed first: it was killed by SIGKILL")
+    client.wait_for_output("Failure: ")
+    # torchrun may take the exit code before the adapter can read it.
+    assert re.search("rank 1 failed first: it (was killed by SIGKILL|vanished)", client.output)
     client.next_stop()
     assert client.thread_names() == ["rank 0", "rank 1"]
     assert client.console("os.environ['TORCHELASTIC_RESTART_COUNT']") == "ranks 0-1: '1'"

@@ -173,3 +173,18 @@ def test_a_hook_that_fails_is_said_once_and_harms_nothing(job):
 def test_bad_usage(job, options, command, exit_code, said):
     assert job.run(*command, options=options) == exit_code
     assert said in job.errors
+
+
+def test_an_abort_stays_one_though_the_process_crashes_while_its_stacks_are_written(job):
+    (job.folder / "train.py").write_text(
+        "import os, signal, stat\n"
+        "def is_socket(number):\n"
+        "    return os.path.exists(f'/proc/self/fd/{number}') and stat.S_ISSOCK(os.fstat(number).st_mode)\n"
+        "crash_log = max(filter(is_socket, range(3, 64)))\n"
+        "os.write(crash_log, b'Fatal Python error: Aborted\\n\\n')\n"
+        "os.kill(os.getpid(), signal.SIGSEGV)\n"
+    )
+    # A parent that never collects the exit code, so that it can surely be read.
+    job.start("sh", "-c", "RANK=0 python train.py & exec sleep 3600")
+    job.wait_for("failed first")
+    assert "killed by SIGABRT" in job.errors

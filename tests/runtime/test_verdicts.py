@@ -11,7 +11,7 @@ from rankwise.runtime.diagnosis.hang import explain_hang
 from rankwise.runtime.diagnosis.labels import ranks_label
 from rankwise.runtime.protocol.collectives import BATCH, SETUP, Collective, Group, Record
 from rankwise.runtime.protocol.frames import Frame
-from rankwise.runtime.protocol.snapshot import Evidence, Raised, Thread
+from rankwise.runtime.protocol.snapshot import Ending, Evidence, Look, Raised, Snapshot, Thread
 from tests.runtime.snapshots import ended, evidence, op, queued, waits, with_thread, works
 
 LOST = Raised("RuntimeError", "RuntimeError: [gloo/transport/tcp/pair.cc:553] Connection closed by peer")
@@ -241,3 +241,10 @@ def test_a_long_stack_keeps_the_users_frames_among_a_frameworks():
         place in text for place in ("loop0.py:1 in run", "train.py:8 in training_step", "train.py:13 in <module>")
     )
     assert text.count(" in run") == 4
+
+
+@pytest.mark.parametrize(("ended_at", "first"), [(10.3, 1), (500.0, 0)])
+def test_a_rank_whose_exit_code_the_launcher_took_is_still_the_first_to_fail(ended_at, first):
+    terminated = Snapshot(0, Look(), "exited", Ending(exit_code=-signal.SIGTERM, at=ended_at))
+    vanished = Snapshot(1, Look(), "exited", Ending(at=10.0))
+    assert first_to_fail([terminated, vanished]).rank == first

@@ -33,10 +33,17 @@ _NOBODY_LISTENS = Cause(
     "With a file:// store, delete the file between runs.",
 )
 _LONGEST_ASIDE = 200
+_LAUNCHER_REACTS = 10.0
 
 
 def _follows(snapshot: Snapshot) -> bool:
     return snapshot.ending.raised is not None and is_follow_on(snapshot.ending.raised)
+
+
+def _has_set_off_launcher(snapshot: Snapshot, snapshots: Sequence[Snapshot]) -> bool:
+    """Whether the launcher, which may take a rank's exit code before we can read it, ended the others just after."""
+    ended = (each.ending.at for each in snapshots if each.ending.exit_code == -signal.SIGTERM)
+    return snapshot.ending.exit_code is None and any(0 < at - snapshot.ending.at < _LAUNCHER_REACTS for at in ended)
 
 
 def first_to_fail(snapshots: Sequence[Snapshot], job_failed: bool = False) -> Snapshot | None:
@@ -50,7 +57,8 @@ def first_to_fail(snapshots: Sequence[Snapshot], job_failed: bool = False) -> Sn
         ending = snapshot.ending
         # After a lost connection the launcher ends the rest with SIGTERM, even one that is on its way out.
         collateral = lost_at is not None and ending.at > lost_at and ending.exit_code == -signal.SIGTERM
-        vanished = snapshot.presence == "exited" and not ending.orderly and (job_failed or lost_at is not None)
+        went_wrong = job_failed or lost_at is not None or _has_set_off_launcher(snapshot, snapshots)
+        vanished = snapshot.presence == "exited" and not ending.orderly and went_wrong
         if ending.raised and not _follows(snapshot):
             return snapshot
         if not ending.raised and not collateral and (ending.failed or vanished):

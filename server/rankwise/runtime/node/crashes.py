@@ -48,6 +48,10 @@ class CrashLog:
             return isinstance(error, BlockingIOError)
         return False
 
+    @property
+    def began_as_abort(self) -> bool:
+        return self._written.startswith(b"Fatal Python error: Aborted")
+
     def main_stack(self, file: Path, stdlib: str) -> Stack:
         """Without Unix sockets, the rank has written to `file`."""
         self._read()

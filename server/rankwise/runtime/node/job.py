@@ -202,6 +202,9 @@ class Job:
             rank.note_end()
             rank.exit_code = rank.exit_code or exit_code()
         rank.last_stack = rank.crash_log.main_stack(Path(self.folder, f"crash-{rank.process.pid}"), rank.arrival.stdlib)
+        if rank.exit_code == -signal.SIGSEGV and rank.crash_log.began_as_abort:
+            # `faulthandler` reads the stacks of threads that still run, and may crash before it gets to the main one.
+            rank.exit_code, rank.last_stack = -signal.SIGABRT, ()
         if rank.exit_code and rank in self.ranks and not self.interrupted:
             self.note_failure()
         self._listener.changed(rank)

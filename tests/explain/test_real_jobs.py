@@ -11,7 +11,7 @@ from tests.waiting import PATIENCE
 pytestmark = pytest.mark.skipif(not find_spec("torch"), reason="it needs torch")
 
 SCRIPT = """\
-import os, pathlib, time, torch, torch.distributed as dist
+import os, pathlib, pickle, time, torch, torch.distributed as dist
 os.environ["TORCH_FR_BUFFER_SIZE"] = "50"
 dist.init_process_group("gloo")
 rank = dist.get_rank()
@@ -19,6 +19,11 @@ dist.all_reduce(torch.ones(4))
 if rank == 0:
     work = dist.barrier(async_op=True)
 native = torch._C._distributed_c10d
+# gloo wakes the caller before it notes in the recorder that a collective has finished.
+def is_noted(dump):
+    return dump["entries"][0]["retired"] and int(dump["pg_status"]["0"]["last_completed_collective"]) > 0
+while not is_noted(pickle.loads(native._dump_fr_trace())):
+    time.sleep(0.05)
 pathlib.Path(f"pickles/trace_{rank}").write_bytes(native._dump_fr_trace())
 pathlib.Path(f"json/trace_{rank}.json").write_bytes(native._dump_fr_trace_json())
 if rank == 0:

@@ -177,11 +177,16 @@ def test_bad_usage(job, options, command, exit_code, said):
 
 def test_an_abort_stays_one_though_the_process_crashes_while_its_stacks_are_written(job):
     (job.folder / "train.py").write_text(
-        "import os, signal, stat\n"
-        "def is_socket(number):\n"
-        "    return os.path.exists(f'/proc/self/fd/{number}') and stat.S_ISSOCK(os.fstat(number).st_mode)\n"
-        "crash_log = max(filter(is_socket, range(3, 64)))\n"
-        "os.write(crash_log, b'Fatal Python error: Aborted\\n\\n')\n"
+        "import contextlib, fcntl, os, signal, socket, termios, time\n"
+        "def has_send_timeout(number):\n"
+        "    with contextlib.suppress(OSError), socket.fromfd(number, socket.AF_UNIX, socket.SOCK_STREAM) as copy:\n"
+        "        return any(copy.getsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, 16))\n"
+        "[crash_log] = filter(has_send_timeout, range(3, 64))\n"
+        # What comes while the watcher is still reading the greeting is dropped with that.
+        "for _ in range(8):\n"
+        "    os.write(crash_log, b'Fatal Python error: Aborted\\n\\n')\n"
+        "    while any(fcntl.ioctl(crash_log, termios.TIOCOUTQ, bytes(4))):\n"
+        "        time.sleep(0.01)\n"
         "os.kill(os.getpid(), signal.SIGSEGV)\n"
     )
     # A parent that never collects the exit code, so that it can surely be read.
